@@ -1,0 +1,1 @@
+"""Records, the metric catalogue, wire messages, settings and CPU topology."""

@@ -1,0 +1,186 @@
+"""Every metric: its name, unit, kind, scope and scale, and the sensor that reads it.
+
+A counter is sampled as its rate per second, so a counter of seconds reads as a number of CPUs or a
+share of the time. `scale` is a large but ordinary value of the sample.
+"""
+
+from typing import Literal
+
+import msgspec
+
+Kind = Literal["counter", "gauge"]
+Scope = Literal["node", "cpu", "disk", "interface", "numa", "job", "process", "thread"]
+Pace = Literal["fast", "steady", "slow"]
+"""Fast sensors run every tick; steady ones at most once a second; slow ones every fifth tick."""
+
+GIB = float(2**30)
+
+
+class Metric(msgspec.Struct, frozen=True):
+    name: str
+    kind: Kind
+    unit: str
+    scale: float
+    help: str
+    scope: Scope
+    sensor: str
+
+
+class SensorSpec(msgspec.Struct, frozen=True):
+    name: str
+    scope: Scope
+    pace: Pace
+    metrics: tuple[Metric, ...]
+
+    @property
+    def of_job(self) -> bool:
+        return self.scope in ("job", "process", "thread")
+
+
+def _sensor(name: str, scope: Scope, pace: Pace, *rows: tuple[str, Kind, str, float, str]) -> SensorSpec:
+    return SensorSpec(name, scope, pace, tuple(Metric(*row, scope, name) for row in rows))
+
+
+# fmt: off
+_SENSORS = (
+    _sensor("cpus", "cpu", "fast",
+        ("cpu_user", "counter", "seconds", 1, "Time in user code, with niced tasks and guests"),
+        ("cpu_system", "counter", "seconds", 1, "Time in the kernel"),
+        ("cpu_interrupt", "counter", "seconds", 1, "Time in hard and soft interrupts"),
+        ("cpu_steal", "counter", "seconds", 1, "Time taken by the hypervisor"),
+        ("cpu_iowait", "counter", "seconds", 1, "Idle time with I/O outstanding"),
+        ("cpu_idle", "counter", "seconds", 1, "Other idle time")),
+    _sensor("kernel", "node", "fast",
+        ("node_cpu_busy", "counter", "seconds", 64, "Time that the node's CPUs worked"),
+        ("node_cpu_idle", "counter", "seconds", 64, "Time that the node's CPUs were idle"),
+        ("node_context_switches", "counter", "", 1e5, "Context switches"),
+        ("node_interrupts", "counter", "", 1e5, "Hardware interrupts"),
+        ("node_soft_interrupts", "counter", "", 1e5, "Soft interrupts"),
+        ("node_forks", "counter", "", 1e3, "Processes and threads started"),
+        ("node_running", "gauge", "", 64, "Runnable threads"),
+        ("node_blocked", "gauge", "", 64, "Threads waiting for I/O")),
+    _sensor("load", "node", "steady",
+        ("node_load1", "gauge", "", 64, "Load average over 1 minute"),
+        ("node_load5", "gauge", "", 64, "Load average over 5 minutes"),
+        ("node_load15", "gauge", "", 64, "Load average over 15 minutes")),
+    _sensor("memory", "node", "steady",
+        ("node_memory_size", "gauge", "bytes", 256 * GIB, "Usable memory"),
+        ("node_memory_available", "gauge", "bytes", 256 * GIB, "Memory that can be had without swapping"),
+        ("node_memory_free", "gauge", "bytes", 256 * GIB, "Unused memory"),
+        ("node_memory_anonymous", "gauge", "bytes", 256 * GIB, "Anonymous memory"),
+        ("node_memory_shared", "gauge", "bytes", 16 * GIB, "Shared memory and tmpfs"),
+        ("node_memory_cache", "gauge", "bytes", 256 * GIB, "File cache, without shared memory"),
+        ("node_memory_dirty", "gauge", "bytes", GIB, "Cache waiting to be written"),
+        ("node_swap_used", "gauge", "bytes", 16 * GIB, "Swap in use")),
+    _sensor("paging", "node", "steady",
+        ("node_faults", "counter", "", 1e6, "Page faults"),
+        ("node_major_faults", "counter", "", 1e3, "Page faults that read from disk"),
+        ("node_paged_in", "counter", "bytes", GIB, "Data paged in from disk"),
+        ("node_paged_out", "counter", "bytes", GIB, "Data paged out to disk"),
+        ("node_swapped_in", "counter", "bytes", GIB, "Data read from swap"),
+        ("node_swapped_out", "counter", "bytes", GIB, "Data written to swap"),
+        ("node_oom_kills", "counter", "", 1, "Processes killed for lack of memory")),
+    _sensor("pressure", "node", "steady",
+        ("node_cpu_stall", "counter", "seconds", 1, "Time that some task waited for a CPU"),
+        ("node_memory_stall", "counter", "seconds", 1, "Time that some task waited for memory"),
+        ("node_memory_full_stall", "counter", "seconds", 1, "Time that all busy tasks waited for memory"),
+        ("node_io_stall", "counter", "seconds", 1, "Time that some task waited for I/O"),
+        ("node_io_full_stall", "counter", "seconds", 1, "Time that all busy tasks waited for I/O")),
+    _sensor("disks", "disk", "steady",
+        ("disk_reads", "counter", "", 1e4, "Reads completed"),
+        ("disk_writes", "counter", "", 1e4, "Writes completed"),
+        ("disk_read", "counter", "bytes", GIB, "Data read"),
+        ("disk_written", "counter", "bytes", GIB, "Data written"),
+        ("disk_busy", "counter", "seconds", 1, "Time with I/O in flight")),
+    _sensor("network", "interface", "steady",
+        ("network_received", "counter", "bytes", GIB, "Data received"),
+        ("network_sent", "counter", "bytes", GIB, "Data sent"),
+        ("network_received_packets", "counter", "", 1e5, "Packets received"),
+        ("network_sent_packets", "counter", "", 1e5, "Packets sent"),
+        ("network_faults", "counter", "", 100, "Packets dropped or in error, both ways")),
+    _sensor("numa", "numa", "slow",
+        ("numa_free", "gauge", "bytes", 64 * GIB, "Unused memory on the NUMA node"),
+        ("numa_local_pages", "counter", "", 1e6, "Pages allocated here by tasks running here"),
+        ("numa_remote_pages", "counter", "", 1e6, "Pages allocated here by tasks running elsewhere"),
+        ("numa_missed_pages", "counter", "", 1e6, "Pages allocated here though wanted elsewhere")),
+    _sensor("frequency", "cpu", "slow",
+        ("cpu_frequency", "gauge", "hertz", 4e9, "Clock frequency")),
+    _sensor("threads", "thread", "fast",
+        ("cpu", "counter", "seconds", 1, "Time on a CPU"),
+        ("wait", "counter", "seconds", 1, "Time runnable but waiting for a CPU"),
+        ("system", "counter", "seconds", 1, "Time in the kernel"),
+        ("minor_faults", "counter", "", 1e5, "Page faults served from memory"),
+        ("major_faults", "counter", "", 1e3, "Page faults that read from disk"),
+        ("current_cpu", "gauge", "", 1, "The CPU that it last ran on"),
+        ("allowed_cpus", "gauge", "", 1, "How many CPUs it may run on"),
+        ("blocked", "gauge", "", 1, "1 in uninterruptible sleep, which is mostly I/O")),
+    _sensor("switches", "thread", "slow",
+        ("voluntary_switches", "counter", "", 1e4, "Times that it gave up its CPU"),
+        ("involuntary_switches", "counter", "", 1e3, "Times that it was preempted")),
+    _sensor("processes", "process", "fast",
+        ("process_user", "counter", "seconds", 8, "Time in user code, over all threads"),
+        ("process_system", "counter", "seconds", 8, "Time in the kernel, over all threads"),
+        ("process_minor_faults", "counter", "", 1e5, "Page faults served from memory"),
+        ("process_major_faults", "counter", "", 1e3, "Page faults that read from disk"),
+        ("process_threads", "gauge", "", 8, "Threads"),
+        ("process_resident", "gauge", "bytes", 4 * GIB, "Resident memory"),
+        ("process_virtual", "gauge", "bytes", 16 * GIB, "Address space")),
+    _sensor("footprint", "process", "slow",
+        ("process_anonymous", "gauge", "bytes", 4 * GIB, "Resident anonymous memory"),
+        ("process_mapped", "gauge", "bytes", GIB, "Resident pages of mapped files"),
+        ("process_shared", "gauge", "bytes", GIB, "Resident shared memory"),
+        ("process_swapped", "gauge", "bytes", GIB, "Memory in swap")),
+    _sensor("io", "process", "steady",
+        ("process_read", "counter", "bytes", GIB, "Data read by system calls, with reaped children's"),
+        ("process_written", "counter", "bytes", GIB, "Data written by system calls, with reaped children's"),
+        ("process_read_calls", "counter", "", 1e5, "Calls that read"),
+        ("process_write_calls", "counter", "", 1e5, "Calls that write"),
+        ("process_disk_read", "counter", "bytes", GIB, "Data fetched from storage"),
+        ("process_disk_written", "counter", "bytes", GIB, "Data sent to storage")),
+    _sensor("job", "job", "fast",
+        ("job_cpu", "counter", "seconds", 64, "CPU time of the process tree, with exited children"),
+        ("job_wait", "counter", "seconds", 64, "Time that its threads waited for a CPU"),
+        ("job_resident", "gauge", "bytes", 256 * GIB, "Resident memory, summed over processes"),
+        ("job_processes", "gauge", "", 64, "Processes"),
+        ("job_threads", "gauge", "", 64, "Threads")),
+    _sensor("cgroup", "job", "steady",
+        ("cgroup_cpu", "counter", "seconds", 64, "CPU time of the job's cgroup"),
+        ("cgroup_quota", "gauge", "", 64, "The tightest CPU quota on it or above it, in CPUs"),
+        ("cgroup_periods", "counter", "", 10, "Periods of that quota"),
+        ("cgroup_throttled_periods", "counter", "", 10, "Periods in which the quota ran out"),
+        ("cgroup_throttled", "counter", "seconds", 1, "Time held back by the quota"),
+        ("cgroup_memory", "gauge", "bytes", 256 * GIB, "Memory charged to the cgroup"),
+        ("cgroup_memory_limit", "gauge", "bytes", 256 * GIB, "The tightest memory limit on it or above it"),
+        ("cgroup_anonymous", "gauge", "bytes", 256 * GIB, "Anonymous memory"),
+        ("cgroup_shared", "gauge", "bytes", 16 * GIB, "Shared memory and tmpfs"),
+        ("cgroup_cache", "gauge", "bytes", 256 * GIB, "File cache, without shared memory"),
+        ("cgroup_memory_stall", "counter", "seconds", 1, "Time that some task waited for memory (v2)")),
+)
+
+SIGNALS = _sensor("signals", "thread", "fast",
+    ("demand", "gauge", "ratio", 1, "Share of the time that the thread ran or wanted to"),
+    ("own_cpu_busy", "gauge", "ratio", 1, "How busy its CPU is"),
+    ("spare_cpu", "gauge", "ratio", 1, "How idle the job's best CPU is, of those it cannot reach"),
+    ("remote_spare_cpu", "gauge", "ratio", 1, "The same, on other NUMA nodes"),
+    ("blocked_share", "gauge", "ratio", 1, "Share of about the last second in uninterruptible sleep"),
+    ("runnable_threads", "gauge", "", 64, "The job's demand, summed over threads"),
+    ("runnable_per_cpu", "gauge", "", 2, "That, for each CPU that the job was given"),
+    ("idle_share", "gauge", "ratio", 1, "How idle the job's CPUs are"),
+    ("mean_use", "gauge", "ratio", 1, "Share of its CPUs that the job has used since the start"),
+    ("gpu", "gauge", "", 1, "1 if the job holds a GPU"),
+    ("quota_use", "gauge", "ratio", 1, "Share of the CPU quota in use"),
+    ("throttled_share", "gauge", "ratio", 1, "Share of periods in which the quota ran out"),
+    ("memory_use", "gauge", "ratio", 1, "Share that cannot be freed, of the cgroup's limit or of the node"),
+    ("memory_stall", "gauge", "ratio", 1, "Time stalled on memory: the cgroup's, or else the node's"),
+)
+"""Derived by the agent for the rules. They are stored with each decision, not as samples."""
+# fmt: on
+
+SENSORS = {sensor.name: sensor for sensor in _SENSORS}
+METRICS = {metric.name: metric for sensor in _SENSORS for metric in sensor.metrics}
+RULE_INPUTS = {
+    metric.name: metric
+    for metric in (*METRICS.values(), *SIGNALS.metrics)
+    if metric.scope not in ("disk", "interface", "numa")
+}
+"""The metrics that have one value for each thread: its own, or its process's, CPU's, job's or node's."""

@@ -1,0 +1,38 @@
+"""The kernel's notations for sets of CPUs."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+from .errors import UserError
+
+MAX_CPU = 65535
+_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+
+
+def parse_cpulist(text: str) -> frozenset[int]:
+    """'0-3,8', with taskset's strides ('0-14:2'). Blank text is the empty set, as in sysfs."""
+    cpus: set[int] = set()
+    for part in filter(None, map(str.strip, text.strip("\0\n").split(","))):
+        match = _RANGE.fullmatch(part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_CPU:
+            raise UserError(f"'{text}' is not a CPU list; write it like 0-3,8")
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return frozenset(cpus)
+
+
+def parse_cpumap(text: str) -> frozenset[int]:
+    """A hexadecimal bitmap in comma-separated words, such as '00000000,0000000f'."""
+    bits = int(text.strip("\0\n").replace(",", ""), 16)
+    return frozenset(cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1)
+
+
+def format_cpulist(cpus: Iterable[int]) -> str:
+    runs = ([cpu for _, cpu in run] for _, run in groupby(enumerate(sorted(cpus)), lambda p: p[1] - p[0]))
+    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def name_cpus(cpus: Iterable[int]) -> str:
+    """'CPU 3' or 'CPUs 0-3'."""
+    unique = set(cpus)
+    return ("CPU " if len(unique) == 1 else "CPUs ") + format_cpulist(unique) if unique else "no CPU"

@@ -1,0 +1,115 @@
+"""What is known about a job. These travel on the wire, and are stored in its run as JSON.
+
+Times count seconds from the job's start. A record replaces any earlier one of its type and key.
+New fields need defaults, so that stored runs keep opening.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from .identity import TaskId
+
+
+class Record(msgspec.Struct, tag=str.lower, tag_field="record"):
+    key: str
+
+
+class Job(Record, kw_only=True):
+    """Its key is the id of the job and of its run."""
+
+    argv: list[str]
+    mode: Literal["run", "watch"]
+    host: str
+    boot_id: str
+    started_unix: float
+    started_clock: float
+    root: TaskId
+    owner: TaskId
+    """The `trimtab run` or `trimtab watch` that asked. The agent lets go of the job if it dies."""
+    cpus: list[int]
+    """What the job was given. No action goes outside these."""
+    steer: bool = True
+    helpers: list[int] = []
+    """Children of the owner that are trimtab's, not the job's."""
+    interval_seconds: float | None = None
+    tags: dict[str, str] = {}
+    slurm_job_id: str | None = None
+    rules: dict[str, Any] | None = None
+    """The rule base in force, as rules.model.RuleBase."""
+
+
+class Task(Record):
+    pid: int
+    tid: int | None
+    """None for a whole process."""
+    name: str
+    rank: int | None = None
+    allowed_cpus: str = ""
+    """As first seen."""
+    environment: dict[str, str] = {}
+
+
+class Finding(Record):
+    """One kind of trouble, over the whole run. Its key is the rule output that found it."""
+
+    kind: str
+    at: float
+    end: float
+    seconds: float
+    """How long it held, over all its episodes."""
+    degree: float
+    text: str
+    advice: str
+    tasks: list[str]
+
+
+class Decision(Record):
+    """Why an output fired, for the task on which it was strongest."""
+
+    at: float
+    output: str
+    task: str
+    value: float
+    inputs: dict[str, float | None]
+    memberships: dict[str, dict[str, float]]
+    strengths: dict[str, float]
+    """By the text of each rule that bears on the output."""
+
+
+class Action(Record):
+    actuator: str
+    at: float
+    text: str
+    by: Literal["rules", "user"]
+    tasks: list[str]
+    decision: str | None = None
+    error: str | None = None
+    gain: float | None = None
+    """Progress with the action over progress without it; None where no progress signal verified it."""
+    wait_before: float | None = None
+    wait_after: float | None = None
+    """Seconds waited for a CPU per second, over the job's threads."""
+    undone_at: float | None = None
+    undone_because: str | None = None
+
+
+class Note(Record):
+    """Something that trimtab could not see or do."""
+
+    text: str
+
+
+class Ending(Record, kw_only=True):
+    key: str = ""
+    wall_seconds: float
+    cpu_seconds: float
+    exact: bool = False
+    """Whether the totals come from wait4, not from the last sample."""
+    exit_code: int | None = None
+    """As a shell gives it: 128 + N after signal N."""
+    signal: int | None = None
+    totals: dict[str, float] = {}
+
+
+AnyRecord = Job | Task | Finding | Decision | Action | Note | Ending

@@ -1,0 +1,51 @@
+"""The services' settings. One file may hold both sections."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from .errors import UserError
+
+MIN_INTERVAL_SECONDS = 0.02
+MAX_INTERVAL_SECONDS = 3600.0
+MAX_WINDOW_SAMPLES = 600
+MAX_FILE_BYTES = 2**20
+
+Interval = Annotated[float, msgspec.Meta(ge=MIN_INTERVAL_SECONDS, le=MAX_INTERVAL_SECONDS)]
+Reducer = Literal["mean", "min", "max", "count"]
+
+
+class SensorSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    enabled: bool = True
+    interval: Interval | None = None
+    """Seconds. None follows the job's or the agent's interval, at the sensor's pace."""
+    window: Annotated[int, msgspec.Meta(ge=1, le=MAX_WINDOW_SAMPLES)] = 1
+    """How many samples each recorded value is reduced over."""
+    reduce: Reducer = "mean"
+
+
+class AgentSettings(msgspec.Struct, forbid_unknown_fields=True):
+    connect: str | None = None
+    interval: Interval | None = None
+    rules: str | None = None
+    sensors: dict[str, SensorSettings] = {}
+
+
+class AggregatorSettings(msgspec.Struct, forbid_unknown_fields=True):
+    listen: str | None = None
+    metrics: str = "127.0.0.1:9775"
+
+
+class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    agent: AgentSettings = msgspec.field(default_factory=AgentSettings)
+    aggregator: AggregatorSettings = msgspec.field(default_factory=AggregatorSettings)
+
+
+def read_small_file(path: Path) -> bytes:
+    """A settings or rule file."""
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is larger than the limit of 1 MiB; check that it is the right file")
+    return data

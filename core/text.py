@@ -1,0 +1,31 @@
+"""Users' text (process names, commands, tags) made safe to store and to show."""
+
+import os
+from collections.abc import Sequence
+
+
+def decode(raw: bytes | str) -> str:
+    """Valid Unicode from a kernel or command-line string. Bytes that are not UTF-8 become escapes."""
+    return os.fsencode(raw).decode("utf-8", "backslashreplace")
+
+
+def printable(text: str) -> str:
+    """One line with no control characters, so that it cannot drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def spreadsheet_cell(text: str) -> str:
+    """A CSV cell that a spreadsheet shows and does not compute."""
+    text = printable(text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def series(words: Sequence[str], most: int = 4) -> str:
+    """'a', 'a and b', 'a, b and c', or 'a, b, c and 9 more'."""
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
