@@ -1,0 +1,1 @@
+"""Reading the node, a job's tasks and its cgroup."""

@@ -1,0 +1,136 @@
+"""The cgroup of a job, under v1, v2 or a mixture (the kernel's Documentation/admin-guide/cgroup-v*)."""
+
+import os
+import re
+from math import inf, isinf, nan
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from ..core.cpulist import parse_cpulist
+from .files import KernelFiles, read_once
+from .procfs import parse_pressure, parse_vmstat
+from .sampler import Reading
+
+# v1 writes "no limit" as the largest whole number of pages in a signed 64-bit integer.
+_V1_NO_LIMIT = 2**62
+
+
+class Hierarchy(NamedTuple):
+    version: int
+    folders: list[str]
+    """The job's own, then each one above it, as far as the mount point."""
+
+
+def parse_pid_cgroup(data: bytes) -> dict[str, str]:
+    """The path under each controller; v2's is under ''."""
+    lines = (os.fsdecode(line).split(":", 2) for line in data.splitlines())
+    return {name: path for _, names, path in lines for name in names.split(",")}
+
+
+def locate(cgroup: bytes, mountinfo: bytes) -> dict[str, Hierarchy]:
+    """Where each controller keeps the files of a task. A container may see only a subtree."""
+    paths = parse_pid_cgroup(cgroup)
+    found: dict[str, Hierarchy] = {}
+    for line in os.fsdecode(mountinfo).splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        kind, *_, options = filesystem.split(" ")
+        if kind not in ("cgroup", "cgroup2"):
+            continue
+        subtree, point = (re.sub(r"\\(\d{3})", lambda m: chr(int(m[1], 8)), f) for f in mount.split()[3:5])
+        for name in paths.keys() & ([""] if kind == "cgroup2" else options.split(",")):
+            path = PurePosixPath(paths[name])
+            if path.is_relative_to(subtree) and ".." not in path.parts:
+                own = path.relative_to(subtree)
+                folders = [str(point.lstrip("/") / folder) for folder in (own, *own.parents)]
+                found[name] = Hierarchy(1 if name else 2, folders)
+    return {
+        name: hierarchy
+        for name in ("cpu", "cpuacct", "cpuset", "memory")
+        if (hierarchy := found.get(name if name in paths else ""))
+    }
+
+
+class Cgroup:
+    """Follows a process if it moves to another cgroup."""
+
+    def __init__(self, pid: int, root: Path = Path("/")) -> None:
+        self.pid = pid
+        self._files = KernelFiles(root)
+        self._membership = b""
+        self._where: dict[str, Hierarchy] = {}
+
+    def close(self) -> None:
+        self._files.close()
+
+    def _follow(self) -> None:
+        membership = read_once(f"{self._files.root}/proc/{self.pid}/cgroup")
+        if membership and membership != self._membership:
+            self._files.close()
+            self._membership = membership
+            self._where = locate(membership, read_once(f"{self._files.root}/proc/self/mountinfo") or b"")
+
+    def _number(self, name: str) -> float:
+        text = (self._files.read(name) or b"").strip()
+        return int(text) if text.isdigit() else nan
+
+    def _keyed(self, name: str) -> dict[bytes, int]:
+        return parse_vmstat(self._files.read(name) or b"")
+
+    def cpuset(self) -> frozenset[int] | None:
+        self._follow()
+        version, folders = self._where.get("cpuset", (2, []))
+        name = "cpuset.effective_cpus" if version == 1 else "cpuset.cpus.effective"
+        for folder in folders:
+            if text := self._files.read(f"{folder}/{name}"):
+                return parse_cpulist(text.decode())
+        return None
+
+    def cgroup(self) -> Reading:
+        self._follow()
+        return {"job": [self._cpu_seconds(), *self._quota(), *self._memory()]} if self._where else {}
+
+    def _cpu_seconds(self) -> float:
+        match self._where.get("cpuacct"):
+            case (1, folders):
+                return self._number(f"{folders[0]}/cpuacct.usage") / 1e9
+            case (2, folders):
+                return self._keyed(f"{folders[0]}/cpu.stat").get(b"usage_usec", nan) / 1e6
+        return nan
+
+    def _quota_cpus(self, version: int, folder: str) -> float:
+        if version == 2:
+            quota, period = (self._files.read(f"{folder}/cpu.max") or b"max 1").split()
+            return inf if quota == b"max" else int(quota) / int(period)
+        quota_us = self._number(f"{folder}/cpu.cfs_quota_us")
+        return quota_us / self._number(f"{folder}/cpu.cfs_period_us") if quota_us > 0 else inf
+
+    def _quota(self) -> list[float]:
+        version, folders = self._where.get("cpu", (2, []))
+        quota, folder = min(((self._quota_cpus(version, f), f) for f in folders), default=(inf, ""))
+        if isinf(quota):
+            return [nan] * 4
+        get = self._keyed(f"{folder}/cpu.stat").get
+        seconds = get(b"throttled_time", nan) / 1e9 if version == 1 else get(b"throttled_usec", nan) / 1e6
+        return [quota, get(b"nr_periods", nan), get(b"nr_throttled", nan), seconds]
+
+    def _memory(self) -> list[float]:
+        version, folders = self._where.get("memory", (2, []))
+        # Under v2 a leaf may lack the controller; its memory is then charged to a cgroup above.
+        for folder in folders:
+            if stat := self._keyed(f"{folder}/memory.stat"):
+                break
+        else:
+            return [nan] * 6
+        if version == 1:
+            used, stall = self._number(f"{folder}/memory.usage_in_bytes"), nan
+            limits = [stat.get(b"hierarchical_memory_limit", nan)]
+            keys = (b"total_rss", b"total_shmem", b"total_cache")
+        else:
+            used = self._number(f"{folder}/memory.current")
+            pressure = parse_pressure(self._files.read(f"{folder}/memory.pressure") or b"")
+            stall = pressure[b"some"][b"total"] / 1e6 if pressure else nan
+            limits = [self._number(f"{above}/memory.max") for above in folders]
+            keys = (b"anon", b"shmem", b"file")
+        anonymous, shared, files = (stat.get(key, nan) for key in keys)
+        limit = min((limit for limit in limits if limit < _V1_NO_LIMIT), default=nan)
+        return [used, limit, anonymous, shared, files - stat.get(keys[1], 0), stall]

@@ -1,0 +1,74 @@
+"""What a process's environment and open files say about it: its rank, its launcher, whether it has a GPU.
+
+Reading these can hang, so a thread of its own does it. The environment is the user's to forge: it labels a
+task and never authorises anything.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+
+from ..core.text import decode
+from .files import read_once
+
+RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
+STORED_VARIABLES = frozenset({
+    *RANK_VARIABLES, "SLURM_JOB_ID", "SLURM_STEP_ID", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
+    "OMP_WAIT_POLICY", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
+})  # fmt: skip
+MAX_VALUE_BYTES = 256
+MAX_QUEUED = 20000
+GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
+
+_STORED = {name.encode(): name for name in STORED_VARIABLES}
+
+
+def parse_pid_environ(data: bytes) -> dict[str, str]:
+    """Only the listed variables: the rest may hold secrets."""
+    pairs = (entry.partition(b"=") for entry in data.split(b"\0"))
+    return {_STORED[name]: decode(value[:MAX_VALUE_BYTES]) for name, _, value in pairs if name in _STORED}
+
+
+def read_environment(pid: int) -> dict[str, str]:
+    return parse_pid_environ(read_once(f"/proc/{pid}/environ") or b"")
+
+
+def rank_of(environment: dict[str, str]) -> int | None:
+    for name in RANK_VARIABLES:
+        if (value := environment.get(name, "")).isdecimal() and len(value) < 10:
+            return int(value)
+    return None
+
+
+def holds_gpu(pids: list[int], root: Path = Path("/")) -> bool:
+    if not any(f"/dev/{path.name}".startswith(GPU_DEVICES) for path in (root / "dev").iterdir()):
+        return False
+    for pid in pids:
+        for link in (root / f"proc/{pid}/fd").glob("*"):
+            with contextlib.suppress(OSError):
+                if os.fspath(link.readlink()).startswith(GPU_DEVICES):
+                    return True
+    return False
+
+
+class SlowReader:
+    """Runs reads that may hang, in order, off the sampling loop."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=self._work, name="slow-reader", daemon=True).start()
+
+    def submit(self, read: Callable[[], None]) -> None:
+        if self._queue.qsize() < MAX_QUEUED:
+            self._queue.put(read)
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+    def _work(self) -> None:
+        while read := self._queue.get():
+            with contextlib.suppress(OSError):
+                read()
