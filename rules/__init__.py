@@ -1,0 +1,1 @@
+"""The fuzzy rule language, its engine and the shipped rule base."""

@@ -1,0 +1,164 @@
+# Trimtab's shipped rules. To change them: `trimtab rules show > mine.yaml`, edit, then `--rules mine.yaml`.
+# They are evaluated for each thread. `trimtab metrics` describes the inputs.
+
+inputs:
+  wait:                     # under 0.1 when healthy; 0.5 each for two busy threads on one CPU
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.1, 0.3, 1, 1]}}
+  demand:
+    range: [0, 1]
+    terms: {some: {trapezoid: [0.02, 0.1, 1, 1]}}
+  own_cpu_busy:             # a throttled thread waits too, but its CPU then sits idle
+    range: [0, 1]
+    terms: {full: {trapezoid: [0.7, 0.9, 1, 1]}}
+  spare_cpu:
+    range: [0, 1]
+    terms: {idle: {trapezoid: [0.45, 0.75, 1, 1]}}
+  remote_spare_cpu:
+    range: [0, 1]
+    terms: {idle: {trapezoid: [0.45, 0.75, 1, 1]}}
+  runnable_per_cpu:
+    range: [0, 4]
+    terms: {excessive: {trapezoid: [1.1, 1.4, 4, 4]}}
+  runnable_threads:
+    range: [0, 16384]
+    terms: {any: {trapezoid: [0, 1, 16384, 16384]}}
+  idle_share:
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.2, 0.4, 1, 1]}}
+  mean_use:
+    range: [0, 1]
+    terms: {low: {trapezoid: [0, 0, 0.55, 0.75]}}
+  gpu:
+    range: [0, 1]
+    terms: {held: {triangle: [0, 1, 1]}}
+  quota_use:
+    range: [0, 1]
+    missing: 0              # no quota
+    terms: {full: {trapezoid: [0.8, 0.95, 1, 1]}}
+  throttled_share:
+    range: [0, 1]
+    missing: 0
+    terms: {high: {trapezoid: [0.1, 0.4, 1, 1]}}
+  memory_use:
+    range: [0, 1]
+    terms: {full: {trapezoid: [0.85, 0.95, 1, 1]}}
+  memory_stall:
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.03, 0.15, 1, 1]}}
+  blocked_share:
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.2, 0.45, 1, 1]}}
+
+outputs:
+  stacked:
+    range: [0, 1]
+    terms: &verdict
+      absent: {triangle: [0, 0, 1]}
+      present: {triangle: [0, 1, 1]}
+    on: 0.55
+    off: 0.45
+    hold: 0.15              # two looks of the 100 ms watch
+    cooldown: 2
+    actuator: pin
+    finding: $sharers shared $cpus while $idle_cpus sat idle.
+    advice: $binding
+
+  working:                  # a repair hides its own symptom, so it is kept while the thread has work
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0
+    renews: pin
+
+  stacked_across_numa:      # advice only: a moved thread's memory would stay behind
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    finding: $sharers shared $cpus while $idle_cpus, on another NUMA node, sat idle.
+    advice: $binding
+
+  oversubscribed:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    scope: job
+    finding: About $runnable_threads threads were runnable at once, on $given.
+    advice: keep ranks × threads to $given_count (for one process, OMP_NUM_THREADS=$given_count), or ask for more CPUs
+
+  unused_cpus:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 2
+    scope: job
+    finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
+    advice: ask for fewer CPUs, or run more threads or ranks
+
+  throttled:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0.5
+    scope: job
+    finding: The cgroup's CPU quota ran out, and throttled the job, in $throttled_share of its periods.
+    advice: raise the CPU quota (docker --cpus, CPUQuota=), or run no more threads than it allows
+
+  memory_pressure:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    scope: job
+    finding: The job was under memory pressure, with $memory_use of what it may have in use.
+    advice: ask for more memory, or run fewer ranks on each node
+
+  io_wait:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    scope: job
+    finding: $tasks waited for I/O about $blocked_share of the time.
+    advice: read and write in larger blocks, sync less often, or use faster storage
+
+# Each verdict has a rule for it and one against, so that its value follows the weight of the evidence.
+rules:
+  - if wait is high and own_cpu_busy is full and spare_cpu is idle and quota_use is not full
+    then stacked is present
+  - if wait is not high or own_cpu_busy is not full or spare_cpu is not idle or quota_use is full
+    then stacked is absent
+
+  - if demand is some then working is present
+  - if demand is not some then working is absent
+
+  - if wait is high and own_cpu_busy is full and spare_cpu is not idle and remote_spare_cpu is idle
+    then stacked_across_numa is present
+  - if wait is not high or own_cpu_busy is not full or spare_cpu is idle or remote_spare_cpu is not idle
+    then stacked_across_numa is absent
+
+  - if runnable_per_cpu is excessive and wait is high then oversubscribed is present
+  - if runnable_per_cpu is not excessive or wait is not high then oversubscribed is absent
+
+  - if idle_share is high and mean_use is low and gpu is not held and throttled_share is not high
+    then unused_cpus is present
+  - if idle_share is not high or mean_use is not low or gpu is held or throttled_share is high
+    then unused_cpus is absent
+
+  - if throttled_share is high then throttled is present
+  - if throttled_share is not high then throttled is absent
+
+  - if memory_use is full or memory_stall is high then memory_pressure is present
+  - if memory_use is not full and memory_stall is not high then memory_pressure is absent
+
+  - if blocked_share is high then io_wait is present
+  - if blocked_share is not high then io_wait is absent

@@ -1,0 +1,186 @@
+"""Reads a rule file. Every error names its line."""
+
+import re
+from collections.abc import Mapping
+from importlib.resources import as_file, files
+from pathlib import Path
+from string import Template
+from typing import Any, cast
+
+from ..core.catalogue import RULE_INPUTS
+from ..core.errors import UserError, suggest
+from ..core.yamlfile import Entry, read_yaml
+from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
+from .model import ACTUATORS, TEXT_FIELDS, Input, Output, Rule, RuleBase, Shape, Term, clauses
+
+MAX_VARIABLES = 200
+MAX_TERMS = 50
+MAX_RULES = 5000
+MAX_RULE_CHARACTERS = 4000
+
+SHIPPED = files("trimtab.rules") / "default.yaml"
+
+_POINTS = {"triangle": 3, "trapezoid": 4, "gaussian": 2}
+_OPERATORS = {
+    "and": ("min", "product"), "or": ("max", "probor"),
+    "implication": ("min",), "aggregation": ("max",), "defuzzifier": ("centroid",),
+}  # fmt: skip
+_OUTPUT_KEYS = (
+    "range", "terms", "on", "off", "hold", "cooldown", "scope", "finding", "advice", "actuator", "renews",
+)  # fmt: skip
+
+
+def load_rules(path: Path) -> RuleBase:
+    sections = ("inputs", "outputs", "rules")
+    top = read_yaml(path).mapping("a rule file", ("name", "operators", *sections), sections)
+    chosen = top["operators"].mapping("operators", _OPERATORS) if "operators" in top else {}
+    operators: dict[str, Any] = {
+        key: chosen[key].choice(f"'{key}' operator", options) if key in chosen else options[0]
+        for key, options in _OPERATORS.items()
+    }
+    inputs = {name: _input(name, e) for name, e in _named(top["inputs"], "inputs", MAX_VARIABLES).items()}
+    outputs = {
+        name: _output(name, entry, inputs)
+        for name, entry in _named(top["outputs"], "outputs", MAX_VARIABLES).items()
+    }
+    sentences = top["rules"].sequence("rules")
+    if not 0 < len(sentences) <= MAX_RULES:
+        raise top["rules"].error(f"give from 1 to {MAX_RULES} rules")
+    rules = [_rule(entry, inputs, outputs) for entry in sentences]
+    return RuleBase(inputs, outputs, rules, operators["and"], operators["or"])
+
+
+def load_live_rules(path: Path | None) -> RuleBase:
+    """A rule base for an agent, whose inputs must all be metrics. None gives the shipped one."""
+    if path is None:
+        with as_file(SHIPPED) as shipped:
+            return load_rules(shipped)
+    base = load_rules(path)
+    for line, problem in unknown_metrics(base):
+        raise UserError(f"{path}, line {line}: {problem}")
+    return base
+
+
+def unknown_metrics(base: RuleBase) -> list[tuple[int, str]]:
+    return [
+        (variable.line, f"'{variable.metric}' is no metric that rules can read; {_remedy(variable.metric)}")
+        for variable in base.inputs.values()
+        if variable.metric not in RULE_INPUTS
+    ]
+
+
+def _remedy(metric: str) -> str:
+    hint = suggest(metric, RULE_INPUTS)
+    return hint if hint.endswith("?") else "set 'metric:' to one from `trimtab metrics`"
+
+
+def _named(entry: Entry, what: str, most: int) -> dict[str, Entry]:
+    entries = entry.mapping(what)
+    if not 0 < len(entries) <= most:
+        raise entry.error(f"give from 1 to {most} {what}")
+    for name, value in entries.items():
+        if not re.fullmatch(NAME_PATTERN, name) or name.lower() in KEYWORDS:
+            raise value.error(f"'{name}' cannot be a name; use one word that is not a keyword of the rules")
+    return entries
+
+
+def _numbers(entry: Entry, what: str, count: int) -> tuple[float, ...]:
+    items = entry.sequence(what)
+    if len(items) != count:
+        raise entry.error(f"{what} takes {count} numbers, not {len(items)}; write decimals with a point")
+    return tuple(item.number(f"each value of {what}") for item in items)
+
+
+def _range(entry: Entry) -> tuple[float, float]:
+    low, high = _numbers(entry, "a range", 2)
+    if low >= high:
+        raise entry.error("a range must go from a lower to a higher number")
+    return low, high
+
+
+def _term(name: str, entry: Entry) -> Term:
+    shapes = entry.mapping(f"term '{name}'", _POINTS)
+    if len(shapes) != 1:
+        raise entry.error(f"term '{name}' needs one shape: triangle, trapezoid or gaussian")
+    ((shape, listed),) = shapes.items()
+    points = _numbers(listed, f"a {shape}", _POINTS[shape])
+    if shape == "gaussian" and points[1] <= 0:
+        raise listed.error("a gaussian is [mean, sd], and its sd must be above 0")
+    if shape != "gaussian" and list(points) != sorted(points):
+        raise listed.error(f"the points of a {shape} must be in rising order")
+    return Term(cast(Shape, shape), points)
+
+
+def _input(name: str, entry: Entry) -> Input:
+    keys = entry.mapping(f"input '{name}'", ("range", "terms", "metric", "missing"), ("range", "terms"))
+    return Input(
+        range=_range(keys["range"]),
+        terms={term: _term(term, e) for term, e in _named(keys["terms"], "terms", MAX_TERMS).items()},
+        metric=keys["metric"].text("a metric") if "metric" in keys else name,
+        missing=keys["missing"].number("missing") if "missing" in keys else None,
+        line=keys.get("metric", entry).line,
+    )
+
+
+def _output(name: str, entry: Entry, inputs: Mapping[str, Input]) -> Output:
+    if name in inputs:
+        raise entry.error(f"'{name}' is already an input; give the output another name")
+    keys = entry.mapping(f"output '{name}'", _OUTPUT_KEYS, ("range", "terms"))
+    low, high = _range(keys["range"])
+    terms = {}
+    for term_name, term_entry in _named(keys["terms"], "terms", MAX_TERMS).items():
+        term = terms[term_name] = _term(term_name, term_entry)
+        if term.shape != "gaussian" and min(term.points[-1], high) <= max(term.points[0], low):
+            raise term_entry.error(f"term '{term_name}' has no width inside the output's range; widen it")
+
+    def number(key: str, default: float, least: float, most: float) -> float:
+        return keys[key].number(key, least, most) if key in keys else default
+
+    def choice(key: str, options: tuple[str, ...]) -> Any:
+        return keys[key].choice(f"choice for '{key}'", options) if key in keys else None
+
+    on = number("on", low + 0.6 * (high - low), low, high)
+    return Output(
+        range=(low, high),
+        terms=terms,
+        on=on,
+        off=number("off", max(low, on - 0.2 * (high - low)), low, on),
+        hold_seconds=number("hold", 0.15, 0, 86400),
+        cooldown_seconds=number("cooldown", 2, 0, 86400),
+        scope=choice("scope", ("thread", "job")) or "thread",
+        finding=_template(keys["finding"], inputs) if "finding" in keys else None,
+        advice=_template(keys["advice"], inputs) if "advice" in keys else "",
+        actuator=choice("actuator", ACTUATORS),
+        renews=choice("renews", ACTUATORS),
+        line=entry.line,
+    )
+
+
+def _template(entry: Entry, inputs: Mapping[str, Input]) -> str:
+    text = entry.text("a finding or its advice").strip()
+    fields = [*TEXT_FIELDS, *inputs]
+    for field in Template(text).get_identifiers():
+        if field not in fields:
+            raise entry.error(f"'${field}' is no field or input; {suggest(field, fields)}")
+    return text
+
+
+def _rule(entry: Entry, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> Rule:
+    text = " ".join(entry.text("a rule").split())
+    if len(text) > MAX_RULE_CHARACTERS:
+        raise entry.error(f"the rule is longer than the limit of {MAX_RULE_CHARACTERS} characters; split it")
+    try:
+        rule = parse_rule(text)
+    except ValueError as error:
+        raise entry.error(f"{error}; a rule reads 'if wait is very high then relief is urgent'") from None
+    if not 0 <= rule.weight <= 1:
+        raise entry.error(f"a weight must be from 0 to 1, not {rule.weight:g}")
+    asked = [(clause.input, clause.term) for clause in clauses(rule.condition)]
+    for kind, variables, pairs in (("input", inputs, asked), ("output", outputs, rule.conclusions)):
+        for name, term in pairs:
+            if name not in variables:
+                raise entry.error(f"'{name}' is no {kind}; {suggest(name, variables)}")
+            if term not in variables[name].terms:
+                raise entry.error(f"'{term}' is no term of '{name}'; {suggest(term, variables[name].terms)}")
+    rule.text, rule.line = text, entry.line
+    return rule

@@ -1,0 +1,76 @@
+"""A rule base once it has been read and checked. Agents get it in this form, and never parse rules."""
+
+from typing import Literal
+
+import msgspec
+
+Shape = Literal["triangle", "trapezoid", "gaussian"]
+HEDGE_POWERS = {"very": 2.0, "extremely": 3.0, "slightly": 0.5, "somewhat": 0.5}
+ACTUATORS = ("pin",)
+TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding")
+"""What `finding` and `advice` may name after a '$', besides the inputs."""
+
+
+class Term(msgspec.Struct, frozen=True):
+    shape: Shape
+    points: tuple[float, ...]
+
+
+class Input(msgspec.Struct, kw_only=True):
+    range: tuple[float, float]
+    terms: dict[str, Term]
+    metric: str
+    missing: float | None = None
+    """Stands in where the metric has no value. Without it, no clause on this input holds there."""
+    line: int = 0
+
+
+class Output(msgspec.Struct, kw_only=True):
+    range: tuple[float, float]
+    terms: dict[str, Term]
+    on: float
+    off: float
+    """It turns on at `on`, and stays on until it falls below `off`."""
+    hold_seconds: float = 0.0
+    cooldown_seconds: float = 0.0
+    scope: Literal["thread", "job"] = "thread"
+    finding: str | None = None
+    advice: str = ""
+    actuator: str | None = None
+    renews: str | None = None
+    line: int = 0
+
+
+class Clause(msgspec.Struct, frozen=True, tag="is"):
+    input: str
+    term: str
+    hedges: tuple[str, ...] = ()
+    """As written; the one nearest the term applies first."""
+
+
+class Join(msgspec.Struct, frozen=True, tag="join"):
+    operator: Literal["and", "or"]
+    parts: tuple["Clause | Join", ...]
+
+
+class Rule(msgspec.Struct):
+    condition: Clause | Join
+    conclusions: list[tuple[str, str]]
+    """Pairs of an output and its term."""
+    weight: float = 1.0
+    text: str = ""
+    line: int = 0
+
+
+class RuleBase(msgspec.Struct):
+    inputs: dict[str, Input]
+    outputs: dict[str, Output]
+    rules: list[Rule]
+    conjunction: Literal["min", "product"] = "min"
+    disjunction: Literal["max", "probor"] = "max"
+
+
+def clauses(condition: Clause | Join) -> list[Clause]:
+    if isinstance(condition, Clause):
+        return [condition]
+    return [clause for part in condition.parts for clause in clauses(part)]

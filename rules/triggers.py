@@ -1,0 +1,35 @@
+"""From an output's value to a steady yes or no: a threshold with hysteresis, a hold and a cool-down."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ..core.samples import Floats
+from .model import Output
+
+
+class Trigger:
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self.since: dict[str, float] = {}
+        """When each task that is now on came on."""
+        self._cool_until: dict[str, float] = {}
+
+    def update(self, start: float, end: float, keys: Sequence[str], values: Floats) -> list[int]:
+        """Takes values measured from `start` to `end`; gives the tasks that have been on for the hold."""
+        output = self._output
+        above = np.flatnonzero(values >= output.off).tolist()
+        if output.scope == "job":
+            keys = ["job"] * len(keys)
+        on = [i for i in above if keys[i] in self.since or values[i] >= output.on]
+        self.since = {keys[i]: self.since.get(keys[i], start) for i in on}
+        return [i for i in on if end - self.since[keys[i]] >= output.hold_seconds]
+
+    def rested(self, now: float, key: str) -> bool:
+        return self._cool_until.get(key, now) <= now
+
+    def cool(self, now: float, keys: Iterable[str], stretch: float = 1.0) -> None:
+        """After an action: these tasks rest, and every task must show the trouble afresh."""
+        self._cool_until = {key: until for key, until in self._cool_until.items() if until > now}
+        self._cool_until |= dict.fromkeys(keys, now + self._output.cooldown_seconds * stretch)
+        self.since = {}
