@@ -1,0 +1,1 @@
+"""Changing a running job, under leases that can always be undone."""

@@ -1,0 +1,106 @@
+"""Where threads should go. Pure functions of a topology: nothing here touches a task."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from ..core.topology import Topology
+
+POLICIES = ("by-node", "fill", "spread")
+# A CPU that is less idle than this is somebody's.
+MIN_IDLE_SHARE = 0.5
+# In CPUs. /proc/stat counts in ticks of 10 ms, so over 100 ms anything less is rounding.
+NOISE = 0.2
+
+
+class Runner(NamedTuple):
+    """A thread, as the planner sees it."""
+
+    cpu: int
+    mask: frozenset[int]
+    use: float
+    demand: float
+
+
+class Move(NamedTuple):
+    runner: int
+    """Its index in the list that was planned for."""
+    cpu: int
+    mask: frozenset[int]
+
+
+def cpu_order(policy: str, topology: Topology, given: Collection[int]) -> list[int]:
+    """The CPUs in the order that a policy hands them to threads.
+
+    Fill and spread use every core once before any core's second hardware thread, and the fast cores of a
+    hybrid processor before the slow ones.
+    """
+    cpus = sorted(cpu for cpu in given if cpu in topology.cpus)
+    if policy == "by-node":
+        return cpus
+    slowness = _slowness(topology)
+    on_core: Counter[int] = Counter()
+    on_socket: Counter[tuple[int, int, int]] = Counter()
+    keys = {}
+    for cpu in cpus:
+        place = topology.cpus[cpu]
+        tier = (on_core[place.core], slowness[cpu])
+        turn = on_socket[*tier, place.socket]
+        keys[cpu] = (*tier, place.socket, turn) if policy == "fill" else (*tier, turn, place.socket)
+        on_core[place.core] += 1
+        on_socket[*tier, place.socket] += 1
+    return sorted(cpus, key=keys.__getitem__)
+
+
+def _slowness(topology: Topology) -> dict[int, int]:
+    return {cpu: rank for rank, kind in enumerate(reversed(topology.kinds)) for cpu in kind}
+
+
+def out_of_reach(topology: Topology, cpu: int, own_cpu: int, mask: frozenset[int]) -> bool:
+    """Whether the scheduler will never move a thread to `cpu` by itself."""
+    return cpu != own_cpu and (cpu not in mask or cpu in topology.isolated or own_cpu in topology.isolated)
+
+
+def smallest_repair(
+    topology: Topology, idle: Mapping[int, float], runners: Sequence[Runner], movable: Sequence[int]
+) -> list[Move]:
+    """The fewest moves that even out the load between crowded CPUs and idle ones.
+
+    `idle` is the idle share of each CPU that the job was given, and no thread goes elsewhere or leaves
+    its NUMA node. `movable` lists the runners that may move; the first stay where they are if any do.
+    """
+    load: defaultdict[int, float] = defaultdict(float)
+    used: defaultdict[int, float] = defaultdict(float)
+    for runner in runners:
+        load[runner.cpu] += runner.demand
+        used[runner.cpu] += runner.use
+    for cpu in {*idle, *load}:
+        if (foreign := 1 - idle.get(cpu, 0.0) - used[cpu]) > NOISE:
+            load[cpu] += foreign
+    slowness = _slowness(topology)
+    on_core: defaultdict[int, float] = defaultdict(float)
+    for cpu, place in topology.cpus.items():
+        on_core[place.core] += load[cpu]
+    spare = [cpu for cpu, share in idle.items() if share >= MIN_IDLE_SHARE and cpu in topology.cpus]
+
+    moves = []
+    for index in reversed(movable):
+        runner = runners[index]
+        if (home := topology.cpus.get(runner.cpu)) is None:
+            continue
+        choices = [
+            (round(load[cpu]), round(on_core[place.core]), slowness[cpu], place.l3 != home.l3, cpu)
+            for cpu in spare
+            if (place := topology.cpus[cpu]).node == home.node
+            and out_of_reach(topology, cpu, runner.cpu, runner.mask)
+            and load[cpu] + runner.demand < load[runner.cpu] - NOISE / 2
+        ]
+        if choices:
+            target = min(choices)[-1]
+            for cpu, change in ((runner.cpu, -runner.demand), (target, runner.demand)):
+                load[cpu] += change
+                on_core[topology.cpus[cpu].core] += change
+            # The mask keeps its size, since programs choose their thread counts from it.
+            mask = runner.mask if target in runner.mask else runner.mask - {runner.cpu} | {target}
+            moves.append(Move(index, target, mask))
+    return moves[::-1]
