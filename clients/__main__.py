@@ -1,0 +1,5 @@
+"""`python -m trimtab.clients` is the `trimtab` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,68 @@
+"""`topology` and `metrics`."""
+
+from pathlib import Path
+
+import click
+
+from ...core.cpulist import format_cpulist
+from ...core.text import counted
+from ..output import show, show_json, show_table
+from . import options
+
+
+@click.command()
+@click.option(
+    "--sysroot", default="/", type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Read DIRECTORY/sys, a copy from another machine.",
+)  # fmt: skip
+@options.as_json
+def topology(sysroot: Path, as_json: bool) -> None:
+    """Show the cores, sockets, L3 caches and NUMA nodes of the online CPUs.
+
+    \b
+    Example:
+      trimtab topology --json
+    """
+    import msgspec
+
+    from ...core.topology import read_topology
+
+    found = read_topology(sysroot)
+    fields = ("core", "socket", "node", "l3")
+    counts = {"cpus": len(found.cpus)} | {
+        f"{field}s": len({getattr(place, field) for place in found.cpus.values()} - {None})
+        for field in fields
+    }
+    hybrid = len(found.kinds) > 1
+    if as_json:
+        described = {"online": list(found.cpus), "counts": counts, "cpus": msgspec.to_builtins(found.cpus)}
+        show_json(described | ({"cpu_kinds": found.kinds} if hybrid else {}))
+        return
+    show(", ".join(map(counted, counts.values(), ("CPU", "core", "socket", "NUMA node", "L3 cache"))))
+    if hybrid:
+        show("Kinds of core, from slowest to fastest: " + "; ".join(map(format_cpulist, found.kinds)))
+    rows = ([cpu, *msgspec.structs.astuple(place)] for cpu, place in found.cpus.items())
+    show_table(["CPU", *map(str.upper, fields)], rows)
+
+
+@click.command()
+@options.as_json
+def metrics(as_json: bool) -> None:
+    """List every metric with its sensor, and the signals derived for the rules.
+
+    \b
+    Example:
+      trimtab metrics | grep cgroup
+    """
+    import msgspec
+
+    from ...core.catalogue import METRICS, SIGNALS
+
+    listed = [*METRICS.values(), *SIGNALS.metrics]
+    if as_json:
+        show_json(msgspec.to_builtins(listed))
+    else:
+        rows = (
+            [m.name, m.sensor, m.scope, m.unit + "/s" * (m.kind == "counter") or None, m.help] for m in listed
+        )
+        show_table(["METRIC", "SENSOR", "SCOPE", "UNIT", "MEANING"], rows)

@@ -1,0 +1,100 @@
+"""`run` and `watch`."""
+
+import gc
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...core.cpulist import name_cpus, parse_cpulist
+from ...core.errors import UserError
+from ..output import say
+from . import options
+
+
+def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed([
+        click.option("--observe", is_flag=True, help="Record and advise, but change nothing."),
+        click.option("--exact", is_flag=True, expose_value=False,
+                     help="Take only actions that leave the arithmetic alone. Pinning is one."),
+        click.option("--no-probe", is_flag=True, expose_value=False,
+                     help="Load nothing into the job. Pinning needs nothing loaded."),
+        click.option("--cpus", metavar="LIST", help="Move threads only among these CPUs, such as 0-3,8."),
+        click.option("--rules", type=options.FILE, help="Use this rule file, not the shipped one."),
+        click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Store a tag with the run."),
+        options.interval("How often to record. [default: 0.2 for the first minute, then 1]"),
+    ]):  # fmt: skip
+        function = option(function)
+    return function
+
+
+def _check(
+    observe: bool, cpus: str | None, rules: Path | None, tags: tuple[str, ...], interval: float | None
+) -> dict[str, Any]:
+    """Every mistake is found before the job starts."""
+    if cpus is not None and not parse_cpulist(cpus):
+        raise UserError("--cpus is empty; write it like 0-3,8")
+    base = None
+    if rules:
+        from ...rules.loader import load_live_rules
+
+        base = load_live_rules(rules)
+    return {
+        "observe": observe,
+        "cpus": parse_cpulist(cpus) if cpus else None,
+        "rules": base,
+        "tags": options.pairs(tags, "tag", "size=large"),
+        "interval_seconds": interval,
+    }
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@_shared_options
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(command: tuple[str, ...], **given: Any) -> None:
+    """Run a command: watch it, repair it, and store the run.
+
+    Its input, output, terminal, signals and exit status are its own. The summary goes to stderr.
+
+    \b
+    Example:
+      trimtab run --tag size=large -- mpirun -np 2 lmp -in in.lj
+    """
+    from ..launch import Launch
+
+    checked = _check(**given)
+    own = frozenset(os.sched_getaffinity(0))
+    if not (cpus := own & (checked["cpus"] or own)):
+        raise UserError(f"--cpus names none of the CPUs that trimtab may use; choose among {name_cpus(own)}")
+    launch = Launch(command)
+    try:
+        # Loading takes CPU time from the job, and a tenth of that would go on collecting no garbage.
+        gc.disable()
+        from ..supervise import Options, supervise_run
+
+        gc.freeze()
+        gc.enable()
+        supervise_run(launch, command, cpus, Options(**checked))
+    except Exception as error:
+        say(f"trimtab: cannot watch the job ({error}). It goes on, with its own settings.")
+    launch.reap(block=True)
+    launch.exit_alike()
+
+
+@click.command()
+@_shared_options
+@click.argument("pid", type=click.IntRange(1, 2**31 - 1))
+def watch(pid: int, **given: Any) -> None:
+    """Watch and repair a process tree that is already running.
+
+    It ends when the tree does. Ctrl-C undoes any change and leaves the job running.
+
+    \b
+    Example:
+      trimtab watch $(pgrep -n gmx)
+    """
+    from ..supervise import Options, supervise_watch
+
+    supervise_watch(pid, Options(**_check(**given)))

@@ -1,0 +1,142 @@
+"""Hands a job to an agent (the local service, or else a private one) and stays in touch until it ends."""
+
+import contextlib
+import os
+
+import zmq
+
+from ..actuators.pinning import recover
+from ..core import clock, paths
+from ..core.errors import UserError
+from ..core.identity import TaskId
+from ..core.messages import PROTOCOL_VERSION, Adopt, Adopted, Finish, Finished, Ping, Refused
+from ..core.records import Action, AnyRecord, Ending, Finding, Job, Note
+from ..daemon import sockets
+from ..daemon.private import PrivatePair
+from ..rules.model import RuleBase
+from ..store.reader import Run
+from ..store.writer import STORE_ERRORS, RunWriter
+
+# Pings are counted, not timed, so that a suspended job or laptop does not look like a hung agent.
+PING_SECONDS = 1.0
+MAX_UNANSWERED_PINGS = 10
+
+
+class Handover:
+    """If the agent dies or hangs, this undoes its leases from the journal."""
+
+    def __init__(self, rules: RuleBase) -> None:
+        self._runtime, self._runs = paths.runtime_folder(), paths.runs_folder()
+        sockets.sweep(self._runtime)
+        service = sockets.service_endpoint(self._runtime, "agent")
+        self._pair = None
+        if not sockets.listening(service):
+            self._pair = PrivatePair(self._runtime, paths.user_runtime_folder(), self._runs, rules)
+        self.helpers = [self._pair.agent.id, self._pair.aggregator.id] if self._pair else []
+        self._socket = sockets.connect(self._pair.control if self._pair else service, queue=True)
+        self._agent: TaskId | None = None
+        self._unanswered, self._ping_due = 0, clock.now() + PING_SECONDS
+        self._finished: Finished | None = None
+        self._failed_at = 0.0
+        self._undone: set[str] = set()
+        self.failure: str | None = None
+
+    def start(self, job: Job) -> None:
+        self._job = job
+        sockets.send(self._socket, Adopt(PROTOCOL_VERSION, job))
+
+    @property
+    def active(self) -> bool:
+        return self._finished is None and self.failure is None
+
+    def wait(self, *descriptors: int) -> bool:
+        """Waits up to a second, and says whether one of the descriptors became readable."""
+        poller = zmq.Poller()
+        for source in (self._socket, *descriptors):
+            poller.register(source, zmq.POLLIN)
+        ready = dict(poller.poll(int(1000 * max(self._ping_due - clock.now(), 0)) + 1))
+        refusal = self._hear()
+        if clock.now() >= self._ping_due:
+            self._unanswered, self._ping_due = self._unanswered + 1, clock.now() + PING_SECONDS
+            sockets.send(self._socket, Ping())
+        if self.active and (failure := refusal or self._trouble()):
+            self._hear()  # an agent that was asked to stop has said goodbye first
+            if self._finished is None:
+                self._fail(failure)
+        return any(descriptor in ready for descriptor in descriptors)
+
+    def _hear(self) -> str | None:
+        for _, message in sockets.drain(self._socket):
+            self._unanswered = 0
+            match message:
+                case Adopted(agent=agent):
+                    self._agent = agent
+                case Finished():
+                    self._finished = message
+                case Refused(reason=reason):
+                    return reason
+        return None
+
+    def _trouble(self) -> str | None:
+        if self._unanswered > MAX_UNANSWERED_PINGS:
+            return "its agent stopped answering"
+        if self._pair:
+            return self._pair.failure()
+        return "its agent was killed" if self._agent and not self._agent.alive() else None
+
+    def _fail(self, failure: str) -> None:
+        self.failure, self._failed_at = failure, round(clock.now() - self._job.started_clock, 3)
+        # If the aggregator is what failed, the agent can still undo, and tell what it found.
+        if self._pair and self._pair.agent.alive() and self._unanswered <= MAX_UNANSWERED_PINGS:
+            sockets.send(self._socket, Finish(self._job.key, wait_for_store=False))
+            while self._finished is None and self._socket.poll(2000):
+                self._hear()
+        elif not self._pair:
+            sockets.send(self._socket, Finish(self._job.key))
+        self._stop_pair(force=True)
+        self._undone = {lease.action for lease in recover(self._runtime, self._job.key)}
+
+    def _stop_pair(self, *, force: bool) -> None:
+        if self._pair:
+            self._pair.stop(force=force)
+            self._pair = None
+
+    def finish(self, ending: Ending | None, *descriptors: int) -> tuple[list[AnyRecord], bool]:
+        """Ends the job's run. Gives the records for its summary, and whether the run is stored."""
+        cut_short = not self.active
+        if self.active:
+            sockets.send(self._socket, Finish(self._job.key, ending))
+        while self.active:
+            if self.wait(*descriptors):
+                os.read(descriptors[0], 4096)
+        self._stop_pair(force=False)
+        self._socket.close(linger=0)
+        if self._finished and not self.failure and not (cut_short and ending):
+            return self._finished.records, self._finished.stored
+        return self._salvage(ending)
+
+    def _salvage(self, ending: Ending | None) -> tuple[list[AnyRecord], bool]:
+        """Completes the run's file directly, after the agent or the aggregator has dropped out."""
+        writer = RunWriter(self._runs, self._job)
+        records: list[AnyRecord] = []
+        if self._finished:
+            records = [
+                record for record in self._finished.records if not (ending and isinstance(record, Ending))
+            ]
+        elif writer.path.exists():
+            with contextlib.suppress(UserError), Run(writer.path) as run:
+                records = [*run.records(Finding), *run.records(Action), *run.records(Note)]
+        for record in records:
+            if isinstance(record, Action) and record.key in self._undone:
+                record.undone_at, record.undone_because = self._failed_at, "trimtab failed"
+        if self.failure:
+            text = f"Trimtab stopped at {self._failed_at:.1f} s, and undid its changes: {self.failure}."
+            records = [
+                *(r for r in records if not (isinstance(r, Note) and r.key == "stopped")),
+                Note("stopped", text),
+            ]
+        records += [ending] if ending else []
+        writer.add("owner", 1, [], records)
+        with contextlib.suppress(*STORE_ERRORS):
+            writer.commit()
+        return records, writer.path.exists()

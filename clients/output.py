@@ -1,0 +1,39 @@
+"""Printing. Every line passes through here, so users' text never reaches a terminal as control codes."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+from ..core.text import printable
+
+
+def say(*lines: str) -> None:
+    """To stderr. If that is closed or full, the job's own exit status still counts for more."""
+    with contextlib.suppress(OSError, ValueError):
+        if sys.stderr:
+            print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+def show(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """On a terminal, the last column is cut to fit."""
+    from rich.cells import cell_len, set_cell_size
+    from rich.console import Console
+
+    cells = [
+        list(headers),
+        *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows),
+    ]
+    widths = [max(cell_len(row[i]) for row in cells) for i in range(len(headers) - 1)]
+    room = max(Console().width - sum(widths) - 2 * len(widths), 20) if sys.stdout.isatty() else sys.maxsize
+    for *first, last in cells:
+        last = last if cell_len(last) <= room else set_cell_size(last, room - 3) + "..."
+        print("  ".join([*map(set_cell_size, first, widths), last]))

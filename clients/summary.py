@@ -1,0 +1,80 @@
+"""A run in words: what happened, what was done, what it gained, and what to set next time."""
+
+from collections.abc import Sequence
+
+from ..core.records import Action, AnyRecord, Ending, Finding, Job, Note
+from ..core.text import counted
+
+MAX_LISTED_ACTIONS = 8
+# Trouble that held for less of the run than this, and needed no repair, is reported without advice.
+MIN_ADVISED_SHARE = 0.1
+
+
+def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds: float) -> list[str]:
+    repaired = {task for action in actions if action.by == "rules" for task in action.tasks}
+    chosen = (
+        finding.advice
+        for finding in findings
+        if finding.seconds >= MIN_ADVISED_SHARE * wall_seconds
+        or any(finding.at <= action.at <= finding.end for action in actions if repaired & set(finding.tasks))
+    )
+    return list(dict.fromkeys(filter(None, chosen)))
+
+
+def _action_line(action: Action, wall_seconds: float) -> str:
+    line = f"{action.text} at {action.at:.1f} s"
+    if action.gain is not None:
+        line += f": {action.gain:.1f}× more progress"
+    elif action.wait_before is not None and action.wait_after is not None:
+        line += (
+            f": waiting for a CPU went from {action.wait_before:.2f} to {action.wait_after:.2f} s a second"
+            " (gain unverified: no progress signal)"
+        )
+    if action.undone_at is not None and action.undone_at < wall_seconds:
+        line += f". Undone at {action.undone_at:.1f} s, because {action.undone_because}"
+    return line + "."
+
+
+def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None) -> list[str]:
+    """`stored` is given for the summary at a job's end, and left out for a report."""
+    findings = sorted((record for record in records if isinstance(record, Finding)), key=lambda f: f.at)
+    actions = [record for record in records if isinstance(record, Action)]
+    notes = [record for record in records if isinstance(record, Note)]
+    ending = next((record for record in records if isinstance(record, Ending)), None)
+    wall_seconds = ending.wall_seconds if ending else max((finding.end for finding in findings), default=0.0)
+
+    head = f"trimtab: run {job.key}"
+    if ending:
+        busy = ending.cpu_seconds / ending.wall_seconds if ending.wall_seconds else 0.0
+        head += (
+            f" took {ending.wall_seconds:.1f} s and kept {busy:.1f} of {counted(len(job.cpus), 'CPU')} busy"
+        )
+        if ending.exit_code:
+            head += (
+                f"; killed by signal {ending.signal}"
+                if ending.signal
+                else f"; exit status {ending.exit_code}"
+            )
+    else:
+        head += " has no recorded end"
+    lines = [head + "."]
+    for finding in findings:
+        lasted = finding.seconds >= 1
+        lines.append(finding.text + (f" (For {finding.seconds:.0f} s in all.)" if lasted else ""))
+    lines += [
+        _action_line(action, wall_seconds if ending else float("inf"))
+        for action in actions[:MAX_LISTED_ACTIONS]
+    ]
+    if len(actions) > MAX_LISTED_ACTIONS:
+        lines.append(
+            f"And {len(actions) - MAX_LISTED_ACTIONS} more; `trimtab report {job.key} --json` has them all."
+        )
+    if not findings and not actions and not notes:
+        lines.append("Found nothing wrong, and changed nothing.")
+    elif findings and not actions:
+        lines.append("Changed nothing" + ("." if job.steer else ", as --observe asks."))
+    lines += [f"Next time: {text}" for text in advice(findings, actions, wall_seconds)]
+    lines += [note.text for note in notes]
+    if stored is False:
+        lines.append("The run is not stored: the aggregator is down or cannot write.")
+    return lines

@@ -1,0 +1,151 @@
+"""`trimtab run` and `trimtab watch`, once their options have been checked."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from ..core import clock
+from ..core.cpulist import name_cpus
+from ..core.errors import UserError
+from ..core.identity import TaskId, boot_id, identify
+from ..core.records import Ending, Job
+from ..core.text import decode
+from ..core.topology import read_topology
+from ..daemon import sockets
+from ..rules.loader import load_live_rules
+from ..rules.model import RuleBase
+from ..sensors.cgroup import Cgroup
+from ..sensors.files import read_once
+from ..sensors.labels import read_environment
+from ..sensors.tree import ProcessTree
+from .handover import Handover
+from .launch import Launch
+from .output import say
+from .summary import summarise
+
+MAX_ARGUMENT_CHARACTERS = 2**18
+
+
+class Options(NamedTuple):
+    observe: bool
+    cpus: frozenset[int] | None
+    rules: RuleBase | None
+    tags: dict[str, str]
+    interval_seconds: float | None
+
+
+def _new_job(
+    mode: Literal["run", "watch"],
+    argv: Sequence[str],
+    root: TaskId,
+    cpus: frozenset[int],
+    options: Options,
+    **rest: Any,
+) -> Job:
+    kept, room = [], MAX_ARGUMENT_CHARACTERS
+    for argument in argv:
+        if (room := room - len(argument) - 1) < 0:
+            kept.append("...")
+            break
+        kept.append(decode(argument))
+    random = os.urandom(5)
+    return Job(
+        # It starts with a letter, so that no prefix of it is a Slurm job id.
+        key="abcdef"[random[0] % 6] + random.hex()[1:],
+        argv=kept,
+        mode=mode,
+        host=decode(os.uname().nodename),
+        boot_id=boot_id(),
+        root=root,
+        owner=identify(os.getpid()),
+        cpus=sorted(cpus),
+        steer=not options.observe,
+        interval_seconds=options.interval_seconds,
+        tags={decode(key): decode(value) for key, value in options.tags.items()},
+        rules=options.rules and msgspec.to_builtins(options.rules),
+        **rest,
+    )
+
+
+def supervise_run(launch: Launch, argv: Sequence[str], cpus: frozenset[int], options: Options) -> None:
+    """Returns when the command has ended."""
+    handover = Handover(options.rules or load_live_rules(None))
+    launch.helpers += handover.helpers
+    job = _new_job(
+        "run", argv, identify(launch.pid), cpus, options,
+        started_unix=launch.started_unix, started_clock=launch.started_clock, helpers=list(launch.helpers),
+        slurm_job_id=read_environment(os.getpid()).get("SLURM_JOB_ID"),
+    )  # fmt: skip
+    handover.start(job)
+    while not launch.reap(block=not handover.active):
+        handover.wait(launch.wakeup)
+        if handover.failure:
+            say(f"trimtab: {handover.failure}. The job goes on, with its own settings.")
+    code, totals = launch.returncode, launch.totals
+    ending = Ending(
+        wall_seconds=round((launch.ended_clock or clock.now()) - launch.started_clock, 3),
+        cpu_seconds=round(totals["user_seconds"] + totals["system_seconds"], 6),
+        exact=True,
+        exit_code=code if code >= 0 else 128 - code,
+        signal=-code if code < 0 else None,
+        totals=totals,
+    )
+    records, stored = handover.finish(ending, launch.wakeup)
+    say(*summarise(job, records, stored=stored))
+
+
+def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
+    """The CPUs that a running job may use."""
+    cgroup = Cgroup(root.id)
+    cpuset = cgroup.cpuset()
+    cgroup.close()
+    online = read_topology().cpus.keys()
+    cpus = frozenset(online & (cpuset or online))
+    if slurm and cpus == online:
+        # With no cpuset, all that marks out the allocation is where Slurm bound the tasks.
+        tree = ProcessTree(root, None, ())
+        tree.discover(None)
+        cpus = frozenset(cpu for thread in tree.threads for cpu in thread.mask)
+        tree.close()
+    return cpus
+
+
+def supervise_watch(pid: int, options: Options) -> None:
+    """Returns when the process tree has ended, or on a signal."""
+    import psutil
+
+    try:
+        root = identify(pid)
+        process = psutil.Process(pid)
+        argv = process.cmdline() or [process.name()]
+        is_thread = pid not in psutil.pids()
+    except (ProcessLookupError, psutil.Error):
+        raise UserError(f"there is no process {pid} that you can see; find its PID with ps") from None
+    if is_thread or not root.alive() or pid == os.getpid():
+        raise UserError(
+            f"{pid} is {'a thread' if is_thread else 'not running'}; give the PID of a live process"
+        )
+    slurm_job_id = read_environment(pid).get("SLURM_JOB_ID")
+    in_slurm = slurm_job_id is not None or b"slurm" in (read_once(f"/proc/{pid}/cgroup") or b"")
+    given = _given_to(root, in_slurm)
+    if not (cpus := given & (options.cpus or given)):
+        raise UserError(f"--cpus names none of the job's CPUs; choose among {name_cpus(given)}")
+
+    handover = Handover(options.rules or load_live_rules(None))
+    stop = sockets.stop_descriptor()
+    job = _new_job(
+        "watch", argv, root, cpus, options,
+        started_unix=time.time(), started_clock=clock.now(), helpers=handover.helpers,
+        slurm_job_id=slurm_job_id,
+    )  # fmt: skip
+    handover.start(job)
+    say(f"trimtab: watching {pid} as job {job.key}. Ctrl-C undoes any change and leaves it running.")
+    while handover.active and not handover.wait(stop):
+        pass
+    records, stored = handover.finish(None, stop)
+    say(*summarise(job, records, stored=stored))
+    if handover.failure:
+        raise SystemExit(1)

@@ -1,0 +1,1 @@
+"""The agent, the aggregator and the link between them."""

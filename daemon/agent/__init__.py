@@ -1,0 +1,1 @@
+"""The agent: samples a node and its jobs, evaluates the rules, and acts."""

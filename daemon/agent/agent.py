@@ -1,0 +1,201 @@
+"""The agent without its sockets: messages and the time go in, and batches and replies come out."""
+
+import logging
+import os
+import resource
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from ...core.clock import next_tick
+from ...core.errors import UserError
+from ...core.identity import identify
+from ...core.messages import (
+    Adopt,
+    Adopted,
+    AnyMessage,
+    Command,
+    Finish,
+    Finished,
+    Frame,
+    Message,
+    Ping,
+    Refused,
+    Reply,
+)
+from ...core.records import AnyRecord, Ending, Job
+from ...core.settings import SensorSettings
+from ...core.topology import read_topology
+from ...rules.model import RuleBase
+from ...sensors.node import Node
+from ...sensors.sampler import Samplers
+from ...sensors.tree import MAX_THREADS
+from ..link import Sender, check_version
+from ..reduction import codec
+from . import knobs
+from .host import Host
+from .job import JobWatch
+
+log = logging.getLogger(__name__)
+
+SEND_SECONDS = 1.0
+# A batch goes early when it grows past this, which keeps it far below the largest message.
+BATCH_BYTES = 2**20
+# How long a job's owner is kept waiting to hear that its run is stored.
+STORE_SECONDS = 3.0
+JOB_ENDED = "the job ended"
+
+
+class AgentSpec(msgspec.Struct):
+    """All that an agent needs, already checked."""
+
+    control: str
+    aggregator: str
+    runtime: str
+    shared_runtime: str
+    rules: RuleBase
+    interval_seconds: float | None = None
+    sensors: dict[str, SensorSettings] = {}
+
+
+class _Closing(NamedTuple):
+    owner: bytes
+    records: list[AnyRecord]
+    sequence: int
+    deadline: float
+
+
+def _max_threads() -> int:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Two descriptors for each thread and two for each process, with some left for everything else.
+    return min(MAX_THREADS, max(most - 256 - (os.cpu_count() or 1), most // 2) // 4)
+
+
+class Agent:
+    def __init__(self, spec: AgentSpec) -> None:
+        node = Node()
+        self._host = Host(
+            node, Samplers(node.sensors(), spec.sensors), read_topology(), Path(spec.runtime),
+            Path(spec.shared_runtime), spec.interval_seconds, spec.sensors, _max_threads(),
+        )  # fmt: skip
+        self._rules = spec.rules
+        self.sender = Sender(os.uname().nodename, os.urandom(8).hex())
+        self._jobs: dict[str, JobWatch] = {}
+        self._owners: dict[str, bytes] = {}
+        self._dropped_before: dict[str, int] = {}
+        self.closing: list[_Closing] = []
+        self._frames: list[Frame] = []
+        self._frame_bytes = 0
+        self._send_due = 0.0
+
+    @property
+    def next_due(self) -> float:
+        dues = [watch.next_due for watch in self._jobs.values()] + [entry.deadline for entry in self.closing]
+        return min(self._host.samplers.next_due, self._send_due, *dues)
+
+    def from_owner(self, now: float, owner: bytes, message: AnyMessage) -> Message | None:
+        """Takes a message from a `trimtab run` or `trimtab watch`, and gives the answer."""
+        match message:
+            case Adopt(version=version, job=job):
+                return check_version(version) or self._adopt(now, owner, job)
+            case Finish(job=job_id, ending=ending) if self._owners.get(job_id) == owner:
+                self._end(now, job_id, JOB_ENDED if ending else "the watch ended", ending)
+                if not message.wait_for_store:
+                    self.closing[-1] = self.closing[-1]._replace(deadline=now)
+            case Ping():
+                return message
+        return None
+
+    def _adopt(self, now: float, owner: bytes, job: Job) -> Adopted | Refused:
+        for other in self._jobs.values():
+            if other.job.key == job.key or (job.steer and other.job.steer and other.job.root == job.root):
+                return Refused(f"job {other.job.key} already steers this process; use `trimtab set` on it")
+        try:
+            rules = self._rules if job.rules is None else msgspec.convert(job.rules, RuleBase)
+            job.rules = msgspec.to_builtins(rules)
+            self._host.follow_topology()
+            self._jobs[job.key] = JobWatch(job, rules, self._host)
+        except Exception as error:
+            log.exception("cannot adopt job %r", job.key)
+            return Refused(f"the agent cannot watch it ({error})")
+        self._owners[job.key], self._dropped_before[job.key] = owner, self.sender.dropped_frames
+        self._send_due = now
+        return Adopted(identify(os.getpid()))
+
+    def command(self, now: float, command: Command) -> Reply:
+        if (watch := self._jobs.get(command.job)) is None:
+            return Reply(
+                False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket
+            )
+        try:
+            text = knobs.undo(watch, now) if command.undo else knobs.set_knobs(watch, now, command.knobs)
+        except UserError as error:
+            return Reply(False, str(error), command.ticket)
+        self._send_due = now
+        return Reply(True, text, command.ticket)
+
+    def tick(self, now: float) -> list[tuple[bytes, Finished]]:
+        """Does what is due, and gives the owners whose jobs are now closed."""
+        host = self._host
+        host.node.new_tick()
+        ticks = [watch.tick_seconds(now) for watch in self._jobs.values()]
+        host.samplers.set_tick(min([host.interval_seconds or 1.0, *ticks]))
+        frames = [codec.encode(None, samples) for samples in host.samplers.poll(now)]
+        ended = {}
+        for job_id, watch in self._jobs.items():
+            try:
+                frames += [codec.encode(job_id, samples) for samples in watch.tick(now)]
+            except Exception as error:
+                # A fault over one job must not leave it changed, nor cost the others anything.
+                log.exception("giving up on job %s", job_id)
+                ended[job_id] = f"the agent failed ({error!r})"
+            if watch.job.mode == "watch" and not watch.tree.processes:
+                ended[job_id] = JOB_ENDED
+            elif now >= self._send_due and not watch.job.owner.alive():
+                ended[job_id] = f"`trimtab {watch.job.mode}` was killed"
+        self._frames += frames
+        self._frame_bytes += sum(len(frame.payload) for frame in frames)
+        for job_id, because in ended.items():
+            self._end(now, job_id, because, None)
+        if now >= self._send_due or self._frame_bytes > BATCH_BYTES:
+            self._send(now)
+        return self._closed(now)
+
+    def stop(self, now: float) -> None:
+        for job_id in list(self._jobs):
+            self._end(now, job_id, "trimtab stopped", None)
+
+    def _end(self, now: float, job_id: str, because: str, ending: Ending | None) -> None:
+        watch = self._jobs[job_id]
+        if because != JOB_ENDED:
+            watch.logbook.note("stopped", f"The recording ends before the job did, because {because}.")
+        if dropped := self.sender.dropped_frames - self._dropped_before.pop(job_id):
+            watch.logbook.note(
+                "dropped", f"The agent dropped {dropped} frames while nothing could be stored."
+            )
+        try:
+            watch.end(now, because, ending)
+        except Exception:
+            log.exception("trouble in ending job %s", job_id)
+        sequence = self._send(now)
+        del self._jobs[job_id]
+        self.closing.append(
+            _Closing(self._owners.pop(job_id), watch.logbook.summary(), sequence, now + STORE_SECONDS)
+        )
+
+    def _send(self, now: float) -> int:
+        records = [
+            (key, record) for key, watch in self._jobs.items() for record in watch.logbook.take_unsent()
+        ]
+        sequence = self.sender.put(now, self._frames, records)
+        self._frames, self._frame_bytes = [], 0
+        self._send_due = next_tick(now, SEND_SECONDS)
+        return sequence
+
+    def _closed(self, now: float) -> list[tuple[bytes, Finished]]:
+        durable = self.sender.durable
+        closed = [entry for entry in self.closing if entry.sequence <= durable or entry.deadline <= now]
+        self.closing = [entry for entry in self.closing if entry not in closed]
+        return [(entry.owner, Finished(entry.records, entry.sequence <= durable)) for entry in closed]

@@ -1,0 +1,88 @@
+"""What people can set on a live job. A command is checked whole before any of it is applied."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from ...core.catalogue import SENSORS
+from ...core.errors import UserError, suggest
+from ...core.settings import MAX_INTERVAL_SECONDS, MAX_WINDOW_SAMPLES, MIN_INTERVAL_SECONDS, SensorSettings
+from ...core.text import counted
+from .job import JobWatch
+
+_SWITCH = {"on": True, "off": False}
+_TAKES = {
+    "enabled": "on or off",
+    "interval": f"seconds, from {MIN_INTERVAL_SECONDS:g} to {MAX_INTERVAL_SECONDS:g}, or auto",
+    "window": f"a number of samples, from 1 to {MAX_WINDOW_SAMPLES}",
+    "reduce": "mean, min, max or count",
+}
+KNOBS = (
+    "pin", "interval", "rules", *SENSORS,
+    *(f"{sensor}.{field}" for sensor in SENSORS for field in ("interval", "window", "reduce")),
+)  # fmt: skip
+
+
+def _parse(knob: str, field: str, text: str) -> Any:
+    value = {**_SWITCH, "auto": None}.get(text, text)
+    try:
+        return getattr(msgspec.convert({field: value}, SensorSettings, strict=False), field)
+    except msgspec.ValidationError:
+        raise UserError(f"{knob} takes {_TAKES[field]}, not '{text}'") from None
+
+
+def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str]) -> str:
+    """Gives what was done, a line for each knob."""
+    steps: list[Callable[[], str]] = []
+    for knob, text in ((knob.lower(), text.lower()) for knob, text in knobs.items()):
+        if knob not in KNOBS:
+            raise UserError(f"'{knob}' is no knob; {suggest(knob, KNOBS)}")
+        if knob == "pin":
+            watch.refresh(now)
+            threads = watch.tree.threads
+            busy = list(set(watch.busy).intersection(threads))
+            plan = watch.steering.plan_pin(text, threads, busy, watch.observer.given, watch.host.topology)
+            # First, since it is the one step that can still be refused.
+            steps.insert(0, partial(watch.steering.pin, now, text, plan))
+        elif knob == "interval":
+            steps.append(partial(_set_interval, watch, now, _parse(knob, "interval", text)))
+        elif knob == "rules":
+            steps.append(partial(_set_rules, watch, _parse(knob, "enabled", text)))
+        else:
+            sensor, _, field = knob.partition(".")
+            field = field or "enabled"
+            steps.append(
+                partial(_set_sensor, watch, sensor, field, _parse(knob, field, text), f"{knob}={text}")
+            )
+    return "\n".join(step() + "." for step in steps)
+
+
+def undo(watch: JobWatch, now: float) -> str:
+    watch.refresh(now)
+    undone = watch.steering.undo(now, "a person undid it")
+    text = f"Undid {counted(undone, 'action')}."
+    if watch.steering.automatic:
+        # Or else the rules would do it all again at once.
+        watch.steering.automatic = False
+        text += f" The rules now only advise; `trimtab set {watch.job.key} rules=on` lets them act again."
+    return text
+
+
+def _set_interval(watch: JobWatch, now: float, seconds: float | None) -> str:
+    watch.interval_seconds = seconds
+    watch.samplers.set_tick(watch.tick_seconds(now))
+    return f"Recording every {watch.tick_seconds(now):g} s"
+
+
+def _set_rules(watch: JobWatch, on: bool) -> str:
+    watch.steering.automatic = on
+    return "The rules may act" if on else "The rules only advise"
+
+
+def _set_sensor(watch: JobWatch, sensor: str, field: str, value: object, said: str) -> str:
+    of_job = SENSORS[sensor].of_job
+    samplers = watch.samplers if of_job else watch.host.samplers
+    samplers.configure(sensor, msgspec.structs.replace(samplers.by_name[sensor].settings, **{field: value}))
+    return f"Set {said}" + ("" if of_job else ", for all of this agent's jobs")

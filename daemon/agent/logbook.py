@@ -1,0 +1,38 @@
+"""One job's records: what is waiting to be sent, and what its summary will need."""
+
+from itertools import count
+
+from ...core.records import Action, AnyRecord, Ending, Finding, Note
+
+
+class Logbook:
+    def __init__(self, started_clock: float) -> None:
+        self._started = started_clock
+        self._numbers = count(1)
+        self._unsent: dict[tuple[type, str], AnyRecord] = {}
+        self._kept: dict[tuple[type, str], AnyRecord] = {}
+
+    def at(self, now: float) -> float:
+        """Seconds from the job's start."""
+        return round(now - self._started, 3)
+
+    def new_key(self) -> str:
+        return str(next(self._numbers))
+
+    def write(self, record: AnyRecord) -> None:
+        """Call it again after changing a record."""
+        self._unsent[type(record), record.key] = record
+        if isinstance(record, Finding | Action | Note | Ending):
+            self._kept[type(record), record.key] = record
+
+    def note(self, key: str, text: str) -> None:
+        """Only the first note with each key counts."""
+        if (Note, key) not in self._kept:
+            self.write(Note(key, text))
+
+    def take_unsent(self) -> list[AnyRecord]:
+        unsent, self._unsent = self._unsent, {}
+        return list(unsent.values())
+
+    def summary(self) -> list[AnyRecord]:
+        return list(self._kept.values())

@@ -1,0 +1,62 @@
+"""The agent's sockets and clock."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import zmq
+
+from ...actuators.pinning import recover
+from ...core import clock
+from ...core.messages import Ack, Command, Refused, Rejoin, Welcome
+from .. import sockets
+from .agent import Agent, AgentSpec
+
+log = logging.getLogger(__name__)
+
+
+def run_agent(spec: AgentSpec, stops: Sequence[int]) -> None:
+    """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
+    control = sockets.listen(spec.control)
+    link = sockets.connect(spec.aggregator, queue=False)
+    if undone := recover(Path(spec.runtime)):
+        log.warning("undid %d leases that a dead agent had left", len(undone))
+    agent = Agent(spec)
+    poller = zmq.Poller()
+    for source in (control, link, *stops):
+        poller.register(source, zmq.POLLIN)
+    stopping = False
+    try:
+        while not stopping or agent.closing:
+            ready = dict(poller.poll(math.ceil(1000 * max(agent.next_due - clock.now(), 0))))
+            if control in ready:
+                for owner, message in sockets.drain(control):
+                    if answer := agent.from_owner(clock.now(), owner, message):
+                        sockets.send(control, answer, owner)
+            if link in ready:
+                _hear_aggregator(agent, link)
+            if any(stop in ready for stop in stops):
+                stopping = True
+                for stop in stops:
+                    poller.unregister(stop)
+                agent.stop(clock.now())
+            for owner, finished in agent.tick(now := clock.now()):
+                sockets.send(control, finished, owner)
+            while (data := agent.sender.outgoing(now)) and sockets.send(link, data):
+                agent.sender.sent(now)
+            poller.modify(link, zmq.POLLIN | zmq.POLLOUT if data else zmq.POLLIN)
+    finally:
+        agent.stop(clock.now())
+        sockets.stop_listening(control, spec.control)
+        link.close()
+
+
+def _hear_aggregator(agent: Agent, link: sockets.Socket) -> None:
+    for _, message in sockets.drain(link):
+        if isinstance(message, Command):
+            sockets.send(link, agent.command(clock.now(), message))
+        elif isinstance(message, Welcome | Ack | Rejoin | Refused):
+            if isinstance(message, Refused) and message.reason != agent.sender.refusal:
+                log.error("the aggregator refuses this agent: %s", message.reason)
+            agent.sender.receive(clock.now(), message)

@@ -1,0 +1,81 @@
+"""Builds the rules' view of a job from its tree and its node, over the time since the last view."""
+
+from math import exp
+
+import numpy as np
+
+from ...core.catalogue import SENSORS
+from ...core.records import Job
+from ...core.samples import Floats, Samples
+from ...sensors.cgroup import Cgroup
+from ...sensors.procfs import CpuTicks
+from ...sensors.sampler import Reading, Samplers
+from ...sensors.tree import ProcessTree
+from ...sensors.windows import Rates, align
+from .host import Host
+from .view import View
+
+# /proc/stat counts in ticks of 10 ms: over less time than this, it says nothing of how idle a CPU is.
+MIN_VIEW_SECONDS = 0.06
+BLOCKED_MEMORY_SECONDS = 1.0
+CPUSET_SECONDS = 5.0
+_BLOCKED = [metric.name for metric in SENSORS["threads"].metrics].index("blocked")
+
+
+class Observer:
+    """It keeps its own rates, so the rules go on seeing contention whatever is being recorded."""
+
+    def __init__(self, job: Job, host: Host, tree: ProcessTree, cgroup: Cgroup, samplers: Samplers) -> None:
+        self._job, self._host, self._tree, self._cgroup = job, host, tree, cgroup
+        self._samplers = [*samplers.by_name.values(), *host.samplers.by_name.values()]
+        self._rates = Rates(SENSORS["threads"])
+        self._ticks: dict[int, CpuTicks] = {}
+        self._blocked: tuple[list[str], Floats] = [], np.empty(0)
+        self._cpuset_due = 0.0
+        self.given = frozenset(job.cpus)
+
+    def view(self, now: float, threads: Reading, cpu_seconds: float, gpu: bool) -> View | None:
+        start = self._rates.time
+        if start is not None and now - start < MIN_VIEW_SECONDS:
+            return None
+        if now >= self._cpuset_due:
+            self._cpuset_due = now + CPUSET_SECONDS
+            cpus = frozenset(self._job.cpus)
+            self.given = cpus & (self._cgroup.cpuset() or cpus) or cpus
+        keys = list(threads)
+        totals = np.array(list(threads.values()), float).reshape(len(keys), len(SENSORS["threads"].metrics))
+        rates = self._rates.update(now, keys, totals)
+        idle = self._idle_shares()
+        if start is None or not keys:
+            return None
+        before = align(self._blocked[1], self._blocked[0], keys, 0.0)
+        # One sample says little, however long ago the last was, so it never counts for more than a third.
+        weight = min(1 - exp((start - now) / BLOCKED_MEMORY_SECONDS), 1 / 3)
+        self._blocked = keys, before + weight * (rates[:, _BLOCKED] - before)
+        mean_use = cpu_seconds / (now - self._job.started_clock) / len(self.given)
+        return View(
+            start=start,
+            threads=Samples("threads", now, keys, rates),
+            masks=[thread.mask for thread in self._tree.threads],
+            process_keys=[thread.process.key for thread in self._tree.threads],
+            idle=idle,
+            given=self.given,
+            topology=self._host.topology,
+            latest={sampler.spec.name: sampler.latest for sampler in self._samplers if sampler.latest},
+            extra={"blocked_share": self._blocked[1], "mean_use": mean_use, "gpu": float(gpu)},
+        )
+
+    def _idle_shares(self) -> dict[int, float]:
+        before = self._ticks
+        try:
+            self._ticks = self._host.node.stat().cpus
+        except (OSError, ValueError, LookupError):
+            self._ticks = {}
+        shares = {}
+        for cpu in self._ticks.keys() & before.keys():
+            new, old = self._ticks[cpu], before[cpu]
+            # iowait can go backwards, but only by becoming idle time.
+            idle = max(new.idle + new.iowait - old.idle - old.iowait, 0)
+            if total := idle + max(new.busy - old.busy, 0):
+                shares[cpu] = idle / total
+        return shares

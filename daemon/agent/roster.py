@@ -1,0 +1,70 @@
+"""Names a job's tasks as they appear, and again when they exec."""
+
+from collections import deque
+from functools import partial
+
+from ...core.cpulist import format_cpulist
+from ...core.records import Task
+from ...core.text import decode
+from ...sensors.labels import SlowReader, holds_gpu, rank_of, read_environment
+from ...sensors.tree import Process, ProcessTree, Thread
+from .logbook import Logbook
+
+GPU_CHECK_SECONDS = 5.0
+
+
+class Roster:
+    def __init__(self, tree: ProcessTree, logbook: Logbook) -> None:
+        self.gpu = False
+        self._tree, self._logbook = tree, logbook
+        self._reader = SlowReader()
+        self._labelled: deque[tuple[Process, dict[str, str]]] = deque()
+        self._programs: dict[Process, tuple[bytes, bytes]] = {}
+        self._names: dict[Thread, bytes] = {}
+        self._gpu_due = 0.0
+
+    def update(self, now: float) -> None:
+        processes = self._tree.processes.values()
+        programs = {process: (process.stat.name, process.stat.stack_address) for process in processes}
+        if programs != self._programs:
+            for process, program in programs.items():
+                if program != self._programs.get(process) and not process.stat.exited:
+                    self._write(process)
+                    self._reader.submit(partial(self._read_labels, process))
+            self._programs = programs
+        names = {thread: thread.stat.name for thread in self._tree.threads}
+        if names != self._names:
+            for thread, name in names.items():
+                if name != self._names.get(thread):
+                    cpus = format_cpulist(thread.mask)
+                    self._logbook.write(
+                        Task(thread.key, thread.process.pid, thread.tid, decode(name), None, cpus)
+                    )
+            self._names = names
+        self.take_labels()
+        if not self.gpu and now >= self._gpu_due:
+            # Often at first, when programs open their devices.
+            self._gpu_due = now + min(self._logbook.at(now) / 4, GPU_CHECK_SECONDS) + 0.5
+            self._reader.submit(partial(self._check_gpu, list(self._tree.processes)))
+
+    def take_labels(self) -> None:
+        while self._labelled:
+            process, environment = self._labelled.popleft()
+            process.environment, process.rank = environment, rank_of(environment)
+            self._write(process)
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _write(self, process: Process) -> None:
+        name = decode(process.stat.name)
+        self._logbook.write(
+            Task(process.key, process.pid, None, name, process.rank, environment=process.environment)
+        )
+
+    def _read_labels(self, process: Process) -> None:
+        if (environment := read_environment(process.pid)) and process.id.alive():
+            self._labelled.append((process, environment))
+
+    def _check_gpu(self, pids: list[int]) -> None:
+        self.gpu |= holds_gpu(pids)

@@ -1,0 +1,1 @@
+"""The aggregator: stores runs, serves Prometheus, and routes clients' commands."""

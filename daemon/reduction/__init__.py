@@ -1,0 +1,1 @@
+"""How samples become frames on the wire, and back."""
