@@ -14,6 +14,7 @@ from ..core.records import Action, AnyRecord, Ending, Finding, Job, Note
 from ..daemon import sockets
 from ..daemon.private import PrivatePair
 from ..rules.model import RuleBase
+from ..rules.shipped import shipped_rules
 from ..store.reader import Run
 from ..store.writer import STORE_ERRORS, RunWriter
 
@@ -25,13 +26,14 @@ MAX_UNANSWERED_PINGS = 10
 class Handover:
     """If the agent dies or hangs, this undoes its leases from the journal."""
 
-    def __init__(self, rules: RuleBase) -> None:
+    def __init__(self, rules: RuleBase | None) -> None:
         self._runtime, self._runs = paths.runtime_folder(), paths.runs_folder()
         sockets.sweep(self._runtime)
         service = sockets.service_endpoint(self._runtime, "agent")
         self._pair = None
         if not sockets.listening(service):
-            self._pair = PrivatePair(self._runtime, paths.user_runtime_folder(), self._runs, rules)
+            shared = paths.user_runtime_folder()
+            self._pair = PrivatePair(self._runtime, shared, self._runs, rules or shipped_rules(shared))
         self.helpers = [self._pair.agent.id, self._pair.aggregator.id] if self._pair else []
         self._socket = sockets.connect(self._pair.control if self._pair else service, queue=True)
         self._agent: TaskId | None = None

@@ -15,7 +15,6 @@ from ..core.records import Ending, Job
 from ..core.text import decode
 from ..core.topology import read_topology
 from ..daemon import sockets
-from ..rules.loader import load_live_rules
 from ..rules.model import RuleBase
 from ..sensors.cgroup import Cgroup
 from ..sensors.files import read_once
@@ -72,7 +71,7 @@ def _new_job(
 
 def supervise_run(launch: Launch, argv: Sequence[str], cpus: frozenset[int], options: Options) -> None:
     """Returns when the command has ended."""
-    handover = Handover(options.rules or load_live_rules(None))
+    handover = Handover(options.rules)
     launch.helpers += handover.helpers
     job = _new_job(
         "run", argv, identify(launch.pid), cpus, options,
@@ -134,7 +133,7 @@ def supervise_watch(pid: int, options: Options) -> None:
     if not (cpus := given & (options.cpus or given)):
         raise UserError(f"--cpus names none of the job's CPUs; choose among {name_cpus(given)}")
 
-    handover = Handover(options.rules or load_live_rules(None))
+    handover = Handover(options.rules)
     stop = sockets.stop_descriptor()
     job = _new_job(
         "watch", argv, root, cpus, options,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from importlib.resources import as_file, files
 from pathlib import Path
 from string import Template
 from typing import Any, cast
@@ -17,8 +16,6 @@ MAX_VARIABLES = 200
 MAX_TERMS = 50
 MAX_RULES = 5000
 MAX_RULE_CHARACTERS = 4000
-
-SHIPPED = files("trimtab.rules") / "default.yaml"
 
 _POINTS = {"triangle": 3, "trapezoid": 4, "gaussian": 2}
 _OPERATORS = {
@@ -50,11 +47,8 @@ def load_rules(path: Path) -> RuleBase:
     return RuleBase(inputs, outputs, rules, operators["and"], operators["or"])
 
 
-def load_live_rules(path: Path | None) -> RuleBase:
-    """A rule base for an agent, whose inputs must all be metrics. None gives the shipped one."""
-    if path is None:
-        with as_file(SHIPPED) as shipped:
-            return load_rules(shipped)
+def load_live_rules(path: Path) -> RuleBase:
+    """A rule base for an agent, whose inputs must all be metrics."""
     base = load_rules(path)
     for line, problem in unknown_metrics(base):
         raise UserError(f"{path}, line {line}: {problem}")

@@ -91,9 +91,10 @@ def check(rule_file: Path | None, as_json: bool) -> None:
       trimtab rules check mine.yaml
     """
     from ...rules.check import warnings
-    from ...rules.loader import load_live_rules, load_rules
+    from ...rules.loader import load_rules
+    from ...rules.shipped import SHIPPED
 
-    base = load_rules(rule_file) if rule_file else load_live_rules(None)
+    base = load_rules(rule_file or SHIPPED)
     found = warnings(base)
     sizes = {"inputs": len(base.inputs), "outputs": len(base.outputs), "rules": len(base.rules)}
     if as_json:
@@ -112,6 +113,6 @@ def show_shipped() -> None:
     Example:
       trimtab rules show > mine.yaml
     """
-    from ...rules.loader import SHIPPED
+    from ...rules.shipped import SHIPPED
 
     sys.stdout.buffer.write(SHIPPED.read_bytes())

@@ -59,6 +59,7 @@ def agent(connect: str | None, interval: float | None, rules: Path | None, confi
     from ...daemon import sockets
     from ...daemon.agent.agent import AgentSpec
     from ...rules.loader import load_live_rules
+    from ...rules.shipped import SHIPPED
 
     settings, runtime = _settings(config).agent, paths.runtime_folder()
     spec = AgentSpec(
@@ -66,7 +67,7 @@ def agent(connect: str | None, interval: float | None, rules: Path | None, confi
         aggregator=connect or settings.connect or sockets.service_endpoint(runtime, "aggregator"),
         runtime=str(runtime),
         shared_runtime=str(paths.user_runtime_folder()),
-        rules=load_live_rules(rules or (Path(settings.rules) if settings.rules else None)),
+        rules=load_live_rules(rules or Path(settings.rules or SHIPPED)),
         interval_seconds=interval or settings.interval,
         sensors=settings.sensors,
     )

@@ -1,0 +1,88 @@
+"""The agent at 1 Hz on a node with 64 processes of 4 threads, beside its peers, all in the same seconds."""
+
+import contextlib
+import socket
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import psutil
+from harness import TRIMTAB, result, scratch, started
+
+SECONDS = 40
+# Every thread wakes twice a second, so that no reader can skip it as unchanged.
+WORKLOAD = """
+import os, threading, time
+def work():
+    while True:
+        time.sleep(0.5)
+def process():
+    with open("/proc/self/comm", "w") as name:
+        name.write("workload")
+    for _ in range(3):
+        threading.Thread(target=work).start()
+    work()
+for _ in range(63):
+    if os.fork() == 0:
+        break
+process()
+"""
+COLLECTORS = ("cpu", "meminfo", "vmstat", "stat", "diskstats", "netdev", "loadavg", "pressure")
+
+
+def free_address() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def cpu_ms(process: psutil.Process) -> float:
+    files = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e6
+
+
+def scrape(address: str) -> None:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as reply:
+        reply.read()
+
+
+with scratch(), contextlib.ExitStack() as stack:
+    workload = stack.enter_context(started([sys.executable, "-c", WORKLOAD]))
+    time.sleep(2)
+    pids = ",".join(str(process.pid) for process in (workload, *workload.children()))
+    addresses = node, processes, ours = free_address(), free_address(), free_address()
+    Path("groups.yaml").write_text('process_names: [{name: "{{.Comm}}{{.PID}}", comm: [workload]}]')
+    commands = {
+        "node_exporter": [
+            "prometheus-node-exporter", f"--web.listen-address={node}", "--collector.disable-defaults",
+            *(f"--collector.{name}" for name in COLLECTORS), "--collector.vmstat.fields=.*",
+        ],
+        "process-exporter": [
+            "prometheus-process-exporter", "-web.listen-address", processes, "-gather-smaps=false",
+            "-config.path", "groups.yaml",
+        ],
+        "sadc": ["/usr/lib/sysstat/sadc", "-S", "DISK", "1", "999", "sadc.out"],
+        "pidstat": ["pidstat", "-h", "-t", "-u", "-r", "-d", "-w", "-p", pids, "1"],
+        "aggregator": [TRIMTAB, "aggregator", "--metrics", ours],
+        "agent": [TRIMTAB, "agent", "--interval", "1"],
+    }  # fmt: skip
+    running = {name: stack.enter_context(started(command)) for name, command in commands.items()}
+    time.sleep(3)
+    running["watch"] = stack.enter_context(started([TRIMTAB, "watch", "--observe", str(workload.pid)]))
+    time.sleep(3)
+
+    before, begun = {name: cpu_ms(process) for name, process in running.items()}, time.monotonic()
+    for second in range(SECONDS):
+        for address in addresses:
+            scrape(address)
+        time.sleep(max(begun + second + 1 - time.monotonic(), 0))
+    cpu = {name: (cpu_ms(process) - before[name]) / SECONDS for name, process in running.items()}
+    rss = {name: process.memory_info().rss / 2**20 for name, process in running.items()}
+
+for name in running:
+    print(f"  {name:18}{cpu[name]:6.2f} ms a second {rss[name]:6.1f} MiB")
+exporters = ("node_exporter", "process-exporter")
+result("agent CPU / the two exporters", cpu["agent"] / sum(cpu[name] for name in exporters), 0.15)
+result("agent CPU / sadc + pidstat", cpu["agent"] / (cpu["sadc"] + cpu["pidstat"]), 0.33)
+result("agent RSS / the two exporters", rss["agent"] / sum(rss[name] for name in exporters), 1.1)

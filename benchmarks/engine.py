@@ -1,0 +1,34 @@
+"""The shipped rules on 10,000 tasks with distinct inputs, against scikit-fuzzy given the same arrays."""
+
+import runpy
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+from harness import result
+
+from trimtab.rules.engine import Engine
+from trimtab.rules.loader import load_rules
+from trimtab.rules.model import clauses
+from trimtab.rules.shipped import SHIPPED
+
+TASKS = 10_000
+
+base = load_rules(SHIPPED)
+random = np.random.default_rng(0)
+inputs = np.array([random.uniform(*variable.range, TASKS) for variable in base.inputs.values()])
+engine = Engine(base)
+ours = min(timeit.repeat(lambda: engine.infer(inputs), number=1, repeat=5))
+
+# 401 points put every corner of these terms on its grid.
+oracle = runpy.run_path(str(Path(__file__).parent.parent / "tests/fuzzy_oracle.py"))["simulator"](base, 401)
+read = {clause.input for rule in base.rules for clause in clauses(rule.condition)}
+begun = time.perf_counter()
+oracle.inputs({name: values for name, values in zip(base.inputs, inputs, strict=True) if name in read})
+oracle.compute()
+theirs = time.perf_counter() - begun
+
+expected = np.array([oracle.output[name] for name in base.outputs])
+result("scikit-fuzzy / engine, time", theirs / ours, 100, f"{theirs:.1f} s; {ours * 1000:.1f} ms", at_least=True)
+result("largest difference, % of range", 100 * np.abs(engine.infer(inputs).outputs - expected).max(), 0.2)

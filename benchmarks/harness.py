@@ -1,0 +1,75 @@
+"""What the benchmarks share: running commands in a scratch world, and printing results beside targets."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A temporary folder as both the working folder and TRIMTAB_HOME, on two CPUs."""
+    os.sched_setaffinity(0, CPUS)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["TRIMTAB_HOME"] = folder
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def started(command: Sequence[str]) -> Iterator[psutil.Popen]:
+    process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for member in (*process.children(recursive=True), process):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+        process.wait()
+
+
+def seconds(command: Sequence[str]) -> float:
+    begun = time.perf_counter()
+    subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    return time.perf_counter() - begun
+
+
+def interleaved(first: Sequence[str], second: Sequence[str], pairs: int) -> tuple[list[float], list[float]]:
+    """Times both commands in turn, swapping which goes first."""
+    times: tuple[list[float], list[float]] = [], []
+    for pair in range(pairs):
+        for which in (0, 1) if pair % 2 else (1, 0):
+            times[which].append(seconds((first, second)[which]))
+    return times
+
+
+def lammps(steps: int) -> list[str]:
+    return ["-np", "2", "lmp", "-in", str(EXAMPLES / "in.lj"), "-var", "steps", str(steps), "-log", "none"]
+
+
+def gromacs(steps: int) -> list[str]:
+    if not Path("water.tpr").exists():
+        subprocess.run([EXAMPLES / "water/prepare.sh"], capture_output=True, check=True)
+    return f"gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -notunepme -nsteps {steps}".split()
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{statistics.median(values):.3f} ({min(values):.3f} to {max(values):.3f}, n={len(values)})"
+
+
+def result(what: str, value: float, target: float, detail: str = "", *, at_least: bool = False) -> None:
+    met = value >= target if at_least else value <= target
+    verdict = f"{'met' if met else 'MISSED'}: target {'>=' if at_least else '<='} {target:g}"
+    print(f"{what}: {value:.3f}  [{verdict}]  {detail}", flush=True)

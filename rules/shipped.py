@@ -1,0 +1,30 @@
+"""The shipped rule base, parsed once for each host and user.
+
+Loading the parsers is a quarter of the CPU time that `trimtab run` takes from a job as it starts.
+"""
+
+import contextlib
+import os
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from .model import RuleBase
+
+SHIPPED = Path(__file__).with_name("default.yaml")
+
+
+def shipped_rules(cache_folder: Path) -> RuleBase:
+    sources = (SHIPPED, *(SHIPPED.with_name(name) for name in ("model.py", "grammar.py", "loader.py")))
+    cache = cache_folder / f"rules-{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}.msgpack"
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        return msgspec.msgpack.decode(cache.read_bytes(), type=RuleBase)
+    from .loader import load_rules
+
+    base = load_rules(SHIPPED)
+    with contextlib.suppress(OSError):
+        draft = cache.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(msgspec.msgpack.encode(base))
+        draft.replace(cache)
+    return base
