@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from harness import TRIMTAB, result, scratch, started
 
-SECONDS = 40
+SECONDS = 50  # one whole cycle of the slowest sensors
 # Every thread wakes twice a second, so that no reader can skip it as unchanged.
 WORKLOAD = """
 import os, threading, time
@@ -43,7 +43,9 @@ def cpu_ms(process: psutil.Process) -> float:
 
 
 def scrape(address: str) -> None:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as reply:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{address}/metrics"
+    ) as reply:
         reply.read()
 
 

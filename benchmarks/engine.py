@@ -30,5 +30,7 @@ oracle.compute()
 theirs = time.perf_counter() - begun
 
 expected = np.array([oracle.output[name] for name in base.outputs])
-result("scikit-fuzzy / engine, time", theirs / ours, 100, f"{theirs:.1f} s; {ours * 1000:.1f} ms", at_least=True)
+result(
+    "scikit-fuzzy / engine, time", theirs / ours, 100, f"{theirs:.1f} s; {ours * 1000:.1f} ms", at_least=True
+)
 result("largest difference, % of range", 100 * np.abs(engine.infer(inputs).outputs - expected).max(), 0.2)

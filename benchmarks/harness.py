@@ -29,7 +29,9 @@ def scratch() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def started(command: Sequence[str]) -> Iterator[psutil.Popen]:
-    process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     try:
         yield process
     finally:

@@ -26,5 +26,7 @@ with scratch():
     result("trimtab run -- true, s", statistics.median(times), 0.6, spread(times))
     compare("LAMMPS", [*MPIRUN, "--bind-to", "core", *lammps(50000)])
     compare("GROMACS", gromacs(30000))
-    reports = [json.loads(output("report", run["id"], "--json")) for run in json.loads(output("runs", "--json"))]
+    reports = [
+        json.loads(output("report", run["id"], "--json")) for run in json.loads(output("runs", "--json"))
+    ]
     result("actions on healthy jobs", sum(len(report["actions"]) for report in reports), 0)

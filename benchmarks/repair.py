@@ -1,4 +1,4 @@
-"""Badly pinned real jobs under trimtab, against the same jobs placed well; and the time from fault to repair."""
+"""Badly pinned real jobs under trimtab against the same jobs placed well, and the time to repair."""
 
 import os
 import random
@@ -23,7 +23,9 @@ def compare(name: str, well: list[str], badly: list[str]) -> None:
         except psutil.TimeoutExpired:
             alone = f"over {CUT_OFF_SECONDS} s"
     detail = f"well placed {spread(good)} s; repaired {spread(repaired)} s; left alone {alone}"
-    result(f"{name}, repaired / well placed", statistics.median(repaired) / statistics.median(good), 1.2, detail)
+    result(
+        f"{name}, repaired / well placed", statistics.median(repaired) / statistics.median(good), 1.2, detail
+    )
 
 
 def fault_to_repair() -> None:

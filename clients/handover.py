@@ -18,9 +18,10 @@ from ..rules.shipped import shipped_rules
 from ..store.reader import Run
 from ..store.writer import STORE_ERRORS, RunWriter
 
-# Pings are counted, not timed, so that a suspended job or laptop does not look like a hung agent.
-PING_SECONDS = 1.0
-MAX_UNANSWERED_PINGS = 10
+# Silence is counted in checks, not timed, so that a suspended laptop does not look like a hung agent.
+CHECK_SECONDS = 1.0
+QUIET_CHECKS = 5
+MAX_SILENT_CHECKS = 10
 
 
 class Handover:
@@ -37,7 +38,7 @@ class Handover:
         self.helpers = [self._pair.agent.id, self._pair.aggregator.id] if self._pair else []
         self._socket = sockets.connect(self._pair.control if self._pair else service, queue=True)
         self._agent: TaskId | None = None
-        self._unanswered, self._ping_due = 0, clock.now() + PING_SECONDS
+        self._silent, self._check_due = 0, clock.now() + CHECK_SECONDS
         self._finished: Finished | None = None
         self._failed_at = 0.0
         self._undone: set[str] = set()
@@ -56,11 +57,12 @@ class Handover:
         poller = zmq.Poller()
         for source in (self._socket, *descriptors):
             poller.register(source, zmq.POLLIN)
-        ready = dict(poller.poll(int(1000 * max(self._ping_due - clock.now(), 0)) + 1))
+        ready = dict(poller.poll(int(1000 * max(self._check_due - clock.now(), 0)) + 1))
         refusal = self._hear()
-        if clock.now() >= self._ping_due:
-            self._unanswered, self._ping_due = self._unanswered + 1, clock.now() + PING_SECONDS
-            sockets.send(self._socket, Ping())
+        if clock.now() >= self._check_due:
+            self._silent, self._check_due = self._silent + 1, clock.now() + CHECK_SECONDS
+            if self._silent >= QUIET_CHECKS:
+                sockets.send(self._socket, Ping())
         if self.active and (failure := refusal or self._trouble()):
             self._hear()  # an agent that was asked to stop has said goodbye first
             if self._finished is None:
@@ -69,7 +71,7 @@ class Handover:
 
     def _hear(self) -> str | None:
         for _, message in sockets.drain(self._socket):
-            self._unanswered = 0
+            self._silent = 0
             match message:
                 case Adopted(agent=agent):
                     self._agent = agent
@@ -80,7 +82,7 @@ class Handover:
         return None
 
     def _trouble(self) -> str | None:
-        if self._unanswered > MAX_UNANSWERED_PINGS:
+        if self._silent > MAX_SILENT_CHECKS:
             return "its agent stopped answering"
         if self._pair:
             return self._pair.failure()
@@ -89,7 +91,7 @@ class Handover:
     def _fail(self, failure: str) -> None:
         self.failure, self._failed_at = failure, round(clock.now() - self._job.started_clock, 3)
         # If the aggregator is what failed, the agent can still undo, and tell what it found.
-        if self._pair and self._pair.agent.alive() and self._unanswered <= MAX_UNANSWERED_PINGS:
+        if self._pair and self._pair.agent.alive() and self._silent <= MAX_SILENT_CHECKS:
             sockets.send(self._socket, Finish(self._job.key, wait_for_store=False))
             while self._finished is None and self._socket.poll(2000):
                 self._hear()

@@ -11,7 +11,7 @@ import msgspec
 Kind = Literal["counter", "gauge"]
 Scope = Literal["node", "cpu", "disk", "interface", "numa", "job", "process", "thread"]
 Pace = Literal["fast", "steady", "slow"]
-"""Fast sensors run every tick; steady ones at most once a second; slow ones every fifth tick."""
+"""Fast sensors run every tick; steady ones at most once a second; slow ones every tenth tick."""
 
 GIB = float(2**30)
 

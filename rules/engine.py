@@ -77,8 +77,18 @@ class _Centroid:
             if rules and (covered := np.flatnonzero(shape)).size:
                 cells = slice(covered[0], covered[-1] + 1)
                 self._terms.append((rules, cells, shape[cells, None]))
+        self._rules = np.array([i for rules, _, _ in self._terms for i in rules], int)
+        self._last_key: object = None
 
     def __call__(self, strengths: Floats) -> Floats:
+        # In a steady job most outputs have the very strengths that they had last time.
+        if (key := (strengths.shape, strengths[self._rules].tobytes())) != self._last_key:
+            blocks = range(0, max(strengths.shape[1], 1), BLOCK)
+            self._last = np.concatenate([self._of(strengths[:, start : start + BLOCK]) for start in blocks])
+            self._last_key = key
+        return self._last
+
+    def _of(self, strengths: Floats) -> Floats:
         union = np.zeros((self._weights.shape[1], strengths.shape[1]))
         for rules, cells, shape in self._terms:
             height = reduce(np.maximum, (strengths[i] for i in rules))
@@ -148,8 +158,4 @@ class Engine:
         differs = np.ones(strengths.shape[1], bool)
         differs[1:] = (strengths[:, 1:] != strengths[:, :-1]).any(axis=0)
         distinct = strengths[:, differs]
-        outputs = np.empty((len(self._centroids), distinct.shape[1]))
-        for start in range(0, distinct.shape[1], BLOCK):
-            block = distinct[:, start : start + BLOCK]
-            outputs[:, start : start + BLOCK] = [centroid(block) for centroid in self._centroids]
-        return outputs[:, differs.cumsum() - 1]
+        return np.array([centroid(distinct) for centroid in self._centroids])[:, differs.cumsum() - 1]

@@ -1,7 +1,6 @@
 """The node's sensors. Each returns its rows, with columns in the catalogue's order."""
 
 import os
-from collections.abc import Callable
 from math import nan
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from ..core.clock import TICKS_PER_SECOND
 from ..core.text import decode
 from . import procfs
 from .files import KernelFiles
-from .sampler import Reading
+from .sampler import Reading, Sensor
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
@@ -121,7 +120,7 @@ class Node:
                 rows[f"cpu:{cpu}"] = [int(khz) * 1000]
         return rows
 
-    def sensors(self) -> list[Callable[[], Reading]]:
+    def sensors(self) -> list[Sensor]:
         """Each is named as in the catalogue."""
         return [
             self.cpus, self.kernel, self.load, self.memory, self.paging,

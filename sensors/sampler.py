@@ -7,16 +7,18 @@ import numpy as np
 
 from ..core.catalogue import SENSORS
 from ..core.clock import next_tick
-from ..core.samples import Samples
+from ..core.samples import Floats, Samples
 from ..core.settings import SensorSettings
 from .windows import Rates, Window
 
 Reading = dict[str, Sequence[float]]
 """Rows by name, with the sensor's metrics in the catalogue's order."""
+Sensor = Callable[[], Reading | tuple[list[str], Floats]]
+"""Named as in the catalogue. One with many rows may give their names and an array."""
 
 
 class Sampler:
-    def __init__(self, read: Callable[[], Reading], settings: SensorSettings, zero_at: float | None) -> None:
+    def __init__(self, read: Sensor, settings: SensorSettings, zero_at: float | None) -> None:
         self.spec = SENSORS[read.__name__]
         self.settings = settings
         self.latest: Samples | None = None
@@ -38,7 +40,7 @@ class Sampler:
             return math.inf
         if self._sampled_at is None:
             return 0.0
-        paced = {"fast": tick_seconds, "steady": max(tick_seconds, 1.0), "slow": 5 * tick_seconds}
+        paced = {"fast": tick_seconds, "steady": max(tick_seconds, 1.0), "slow": 10 * tick_seconds}
         return next_tick(self._sampled_at, self.settings.interval or paced[self.spec.pace])
 
     def sample(self, now: float) -> Samples | None:
@@ -46,11 +48,11 @@ class Sampler:
         self._sampled_at = now
         try:
             reading = self._read()
-            totals = np.array(list(reading.values()), float).reshape(len(reading), len(self.spec.metrics))
+            rows, values = (list(reading), list(reading.values())) if isinstance(reading, dict) else reading
+            totals = np.asarray(values, float).reshape(len(rows), len(self.spec.metrics))
         except (OSError, ValueError, LookupError, TypeError) as error:
             self.failure, self.latest = str(error), None
             return None
-        rows = list(reading)
         self.failure = None
         self.latest = Samples(self.spec.name, now, rows, self._rates.update(now, rows, totals), totals)
         if not rows:
@@ -63,7 +65,7 @@ class Samplers:
 
     def __init__(
         self,
-        sensors: Iterable[Callable[[], Reading]],
+        sensors: Iterable[Sensor],
         settings: Mapping[str, SensorSettings],
         zero_at: float | None = None,
     ) -> None:

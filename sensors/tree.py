@@ -1,124 +1,23 @@
-"""A job's processes and threads, followed as they come and go.
+"""A job's processes and threads, followed as they come and go."""
 
-Each task's files are held open. A held descriptor fails once its task is gone, even if the PID has been
-reused, so a reading can never be another task's.
-"""
-
-import contextlib
 import os
-from collections.abc import Callable, Collection
-from functools import lru_cache
-from math import nan
+from collections.abc import Callable, Collection, Iterable
 
 from ..core.clock import TICKS_PER_SECOND
-from ..core.identity import PidStat, TaskId, parse_pid_stat, read_task_stat
-from .procfs import parse_pid_schedstat
+from ..core.identity import TaskId, read_task_stat
+from .handles import Process, Thread
 
 MAX_THREADS = 16384
-# One read is enough for these: the kernel writes each as one record, of well under this size.
-RECORD_BYTES = 2048
-
-
-@lru_cache(maxsize=1024)
-def _shared(mask: frozenset[int]) -> frozenset[int]:
-    """One object for equal masks: a set of 128 CPUs takes 8 KiB."""
-    return mask
-
-
-class Thread:
-    __slots__ = ("_schedstat", "_stat", "_stat_of", "key", "mask", "process", "stat", "tid", "times")
-
-    def __init__(self, process: "Process", tid: int) -> None:
-        self.process, self.tid = process, tid
-        folder = f"/proc/{process.pid}/task/{tid}"
-        self._stat = os.open(f"{folder}/stat", os.O_RDONLY)
-        self._schedstat: int | None = None
-        with contextlib.suppress(FileNotFoundError):
-            self._schedstat = os.open(f"{folder}/schedstat", os.O_RDONLY)
-        self.times = b""
-        """schedstat as last read; it changes whenever the thread runs."""
-        self._stat_of: bytes | None = None
-        self.mask: frozenset[int] = frozenset()
-        try:
-            self.read_times()
-            self.read_details()
-        except OSError:
-            self.close()
-            raise
-        self.key = f"t{tid}.{self.stat.start_ticks}"
-
-    def read_times(self) -> None:
-        if self._schedstat is not None:
-            self.times = os.pread(self._schedstat, 96, 0)
-
-    def read_details(self) -> None:
-        # The rest costs several times more, and stands still for a thread that has not run.
-        if self.times != self._stat_of or not self.has_schedstat:
-            self.stat: PidStat = parse_pid_stat(os.pread(self._stat, RECORD_BYTES, 0))
-            if (mask := os.sched_getaffinity(self.tid)) != self.mask:
-                self.mask = _shared(frozenset(mask))
-            self._stat_of = self.times
-
-    @property
-    def has_schedstat(self) -> bool:
-        # With accounting compiled in but switched off, the file holds zeros.
-        return self.times not in (b"", b"0 0 0\n")
-
-    def seconds(self) -> tuple[float, float]:
-        """On a CPU, and waiting for one."""
-        if self._schedstat is None or (self.times == b"0 0 0\n" and self.stat.user_ticks):
-            return (self.stat.user_ticks + self.stat.system_ticks) / TICKS_PER_SECOND, nan
-        run_ns, wait_ns, _ = parse_pid_schedstat(self.times)
-        return run_ns / 1e9, wait_ns / 1e9
-
-    def close(self) -> None:
-        os.close(self._stat)
-        if self._schedstat is not None:
-            os.close(self._schedstat)
-
-
-class Process:
-    def __init__(self, pid: int) -> None:
-        self.pid = pid
-        self._stat = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-        try:
-            self.read()
-        except OSError:
-            os.close(self._stat)
-            raise
-        self.id = TaskId(pid, self.stat.start_ticks)
-        self.key = f"p{pid}.{self.stat.start_ticks}"
-        self.threads: dict[int, Thread] = {}
-        self.rank: int | None = None
-        self.environment: dict[str, str] = {}
-        self._io: int | None = None
-
-    def read(self) -> None:
-        self.stat: PidStat = parse_pid_stat(os.pread(self._stat, RECORD_BYTES, 0))
-
-    def read_io(self) -> bytes | None:
-        """None if denied, as it is for another user's process or a setuid program."""
-        try:
-            if self._io is None:
-                self._io = os.open(f"/proc/{self.pid}/io", os.O_RDONLY)
-            return os.pread(self._io, RECORD_BYTES, 0)
-        except OSError:
-            return None
-
-    @property
-    def cpu_ticks(self) -> int:
-        """With the children that it has reaped."""
-        return self.stat.user_ticks + self.stat.system_ticks + self.stat.children_ticks
-
-    def close(self) -> None:
-        for thread in self.threads.values():
-            thread.close()
-        os.close(self._stat)
-        if self._io is not None:
-            os.close(self._io)
+# In a job with more threads than this, most are usually asleep. Their times are read on every tick, but
+# their details, and those of a process with no other threads, only on every few.
+LARGE_JOB_THREADS = 64
+QUIET_SECONDS = 0.005
+QUIET_TICKS = 5
 
 
 class ProcessTree:
+    """Each tick, call `read_times`. Then call `discover` to follow births, or `read_details` for all."""
+
     def __init__(
         self, root: TaskId, reaper: int | None, excluded: Collection[int], max_threads: int = MAX_THREADS
     ) -> None:
@@ -132,55 +31,64 @@ class ProcessTree:
         self._reaper, self._excluded, self._max_threads = reaper, excluded, max_threads
         self._seen: set[tuple[str, int]] = set()
         self._newest_pid: int | None = None
-        self._rescan = True
-        self._departed_ticks = self._cpu_ticks = 0
+        self._rescan = self._changed = True
+        self._departed_ticks = self._cpu_ticks = self._details_read = 0
         if root.alive():
             self._add(root.id, root.start_ticks)
 
     @property
     def cpu_seconds(self) -> float:
-        """Of the whole tree, with its exited processes, as of the last `discover`."""
+        """Of the whole tree, with its exited processes."""
         return self._cpu_ticks / TICKS_PER_SECOND
 
     def take_born(self) -> list[Process]:
         born, self._born = self._born, []
         return born
 
-    def forked(self, newest_pid: int | None) -> bool:
-        """Whether the node may have new tasks since the last `discover`."""
-        return self._rescan or newest_pid is None or newest_pid != self._newest_pid
-
     def read_times(self) -> None:
-        """First step, and the cheap one: how long each known thread has run and waited."""
-        self._read_threads(Thread.read_times)
+        """The cheap read: how long each known thread has run and waited."""
+        self._read_threads(Thread.read_times, self.threads)
 
-    def discover(self, newest_pid: int | None) -> None:
-        """Second step: read the processes, and find the tasks that are new."""
-        if self.forked(newest_pid):
-            # A PID is allotted just before its task shows in /proc, so look once more afterwards.
-            self._rescan, self._newest_pid = newest_pid != self._newest_pid, newest_pid
-            self._find_processes()
-        self._read_processes()
+    def discover(self, newest_pid: int | None) -> bool:
+        """Finds new tasks, if the node's newest PID shows that there may be any. Says whether it looked."""
+        if not self._rescan and newest_pid is not None and newest_pid == self._newest_pid:
+            return False
+        # A PID is allotted just before its task shows in /proc, so look once more afterwards.
+        self._rescan, self._newest_pid = newest_pid != self._newest_pid, newest_pid
+        self._find_processes()
+        self._read_processes(self.processes.values())
+        return True
 
-    def read_details(self) -> None:
-        """Third step: the rest of what is known about each thread."""
-        self._read_threads(Thread.read_details)
+    def quiet_seconds(self, turn: int) -> float:
+        """How long a thread may have run and still be passed over, on this turn of a costly read."""
+        return QUIET_SECONDS if len(self.threads) > LARGE_JOB_THREADS and turn % QUIET_TICKS else 0.0
 
-    def _read_threads(self, read: Callable[[Thread], None]) -> None:
-        lost = False
-        for thread in self.threads:
-            try:
-                read(thread)
-            except OSError:
-                thread.process.threads.pop(thread.tid).close()
-                lost = True
-        if lost:
-            self._list_threads()
+    def read_details(self, newest_pid: int | None) -> None:
+        self._details_read += 1
+        quiet = self.quiet_seconds(self._details_read)
+        stale = [thread for thread in self.threads if not thread.quiet(quiet)]
+        self._read_threads(Thread.read_details, stale)
+        if not self.discover(newest_pid):
+            # An exit moves time from child to parent, so both must be read together.
+            active = {thread.process for thread in stale}
+            everything = not quiet or self._changed or any(p.stat.exited for p in self.processes.values())
+            self._read_processes([p for p in self.processes.values() if everything or p in active])
 
     def close(self) -> None:
         for process in self.processes.values():
             process.close()
         self.processes, self.threads = {}, []
+
+    def _read_threads(self, read: Callable[[Thread], None], threads: list[Thread]) -> None:
+        lost = False
+        for thread in threads:
+            try:
+                read(thread)
+            except OSError:
+                thread.process.threads.pop(thread.tid).close()
+                lost = self._changed = True
+        if lost:
+            self._list_threads()
 
     def _add(self, pid: int, start_ticks: int) -> None:
         if len(self.processes) >= self._max_threads:
@@ -189,13 +97,16 @@ class ProcessTree:
         try:
             process = Process(pid)
         except OSError as error:
-            self.truncated |= not isinstance(error, FileNotFoundError | ProcessLookupError)
+            self._note_failure(error)
             return
         if process.id.start_ticks == start_ticks:
             self.processes[pid] = process
             self._born.append(process)
         else:
             process.close()
+
+    def _note_failure(self, error: OSError) -> None:
+        self.truncated |= not isinstance(error, FileNotFoundError | ProcessLookupError)
 
     def _find_processes(self) -> None:
         # A reused PID gets a new inode, so only entries not seen before need reading.
@@ -204,7 +115,7 @@ class ProcessTree:
         children: dict[int, list[tuple[int, int]]] = {}
         for name, _ in present - self._seen:
             pid = int(name)
-            if pid not in self._excluded and (stat := read_task_stat(pid)) and not stat.exited:
+            if pid not in self._excluded and (stat := read_task_stat(pid)):
                 children.setdefault(stat.ppid, []).append((pid, stat.start_ticks))
         self._seen = present
         parents = [pid for pid in children if pid == self._reaper or self._holds(pid)]
@@ -229,11 +140,11 @@ class ProcessTree:
         if process.stat.ppid not in self.processes:
             self._departed_ticks += process.cpu_ticks
         self.processes.pop(process.pid).close()
-        self.threads = []
+        self._changed = True
 
-    def _read_processes(self) -> None:
+    def _read_processes(self, processes: Iterable[Process]) -> None:
         gone = []
-        for process in self.processes.values():
+        for process in processes:
             try:
                 process.read()
             except OSError:
@@ -245,18 +156,17 @@ class ProcessTree:
         for process in reversed(gone):
             self._drop(process)
         ticks = self._departed_ticks + sum(process.cpu_ticks for process in self.processes.values())
-        # Time vanishes when a parent ignores SIGCHLD. Keep what was seen.
-        self._departed_ticks += max(self._cpu_ticks - ticks, 0)
+        # It dips when a child is reaped between the two readings, or by a parent that ignores SIGCHLD.
         self._cpu_ticks = max(self._cpu_ticks, ticks)
 
         room = self._max_threads - sum(len(process.threads) for process in self.processes.values())
-        changed = not self.threads
         for process in self.processes.values():
             if process.stat.threads != len(process.threads):
                 room = self._find_threads(process, room)
-                changed = True
-        if changed:
+                self._changed = True
+        if self._changed:
             self._list_threads()
+            self._changed = False
 
     def _find_threads(self, process: Process, room: int) -> int:
         try:
@@ -274,7 +184,7 @@ class ProcessTree:
                 process.threads[tid] = Thread(process, tid)
                 room -= 1
             except OSError as error:
-                self.truncated |= not isinstance(error, FileNotFoundError | ProcessLookupError)
+                self._note_failure(error)
         return room
 
     def _list_threads(self) -> None:

@@ -18,8 +18,12 @@ def _shape(universe, term):
 
 def simulator(base, points):
     """It has no hedges, so each hedged clause becomes a term of its own."""
-    inputs = {name: control.Antecedent(np.linspace(*v.range, points), name) for name, v in base.inputs.items()}
-    outputs = {name: control.Consequent(np.linspace(*v.range, points), name) for name, v in base.outputs.items()}
+    inputs = {
+        name: control.Antecedent(np.linspace(*v.range, points), name) for name, v in base.inputs.items()
+    }
+    outputs = {
+        name: control.Consequent(np.linspace(*v.range, points), name) for name, v in base.outputs.items()
+    }
     for name, output in outputs.items():
         for term, shape in base.outputs[name].terms.items():
             output[term] = _shape(output.universe, shape)

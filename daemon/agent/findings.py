@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...core.records import Finding
-from ...sensors.tree import Thread
+from ...sensors.handles import Thread
 from .controller import Controller, Verdict
 from .logbook import Logbook
 from .wording import describe

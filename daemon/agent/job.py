@@ -1,5 +1,6 @@
 """One job in an agent's care: when to look at it, and what follows from each look."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -9,9 +10,10 @@ from ...core.records import Ending, Job
 from ...core.samples import Samples
 from ...rules.model import RuleBase
 from ...sensors.cgroup import Cgroup
+from ...sensors.handles import Thread, has_schedstat
 from ...sensors.sampler import Samplers
 from ...sensors.tasks import Tasks
-from ...sensors.tree import ProcessTree, Thread
+from ...sensors.tree import ProcessTree
 from .controller import Controller
 from .findings import Findings
 from .host import Host
@@ -27,8 +29,10 @@ YOUNG_INTERVAL_SECONDS = 0.2
 THREADS_AT_FULL_RATE = 512
 # The watch calls for the rules when a thread has waited this share of the time. Healthy ones wait less.
 STIRRING_WAIT = 0.08
-# However seldom the job is recorded, the rules see it this often, which renews its leases.
-MAX_LOOK_SECONDS = 1.0
+# However seldom the job is recorded, the rules see it this often; more at first, for short runs' sake.
+JUDGE_SECONDS = 1.0
+STARTING_JUDGE_SECONDS = 0.4
+STARTING_SECONDS = 4.0
 BUSY_DEMAND = 0.05
 
 
@@ -53,7 +57,7 @@ class JobWatch:
         self._cpu_before: float | None = 0.0 if launched else None
         self._peak_resident = 0.0
         self._waits: dict[Thread, float] = {}
-        self._watched_at = self._look_due = self._watch_due = 0.0
+        self._watched_at = self._judge_due = self._watch_due = 0.0
 
     @property
     def _slowdown(self) -> int:
@@ -68,7 +72,7 @@ class JobWatch:
     @property
     def next_due(self) -> float:
         watch_due = self._watch_due if self.steering.automatic else math.inf
-        return min(self.samplers.next_due, self._look_due, watch_due)
+        return min(self.samplers.next_due, self._judge_due, watch_due)
 
     @property
     def cpu_seconds(self) -> float:
@@ -78,66 +82,73 @@ class JobWatch:
     def tick(self, now: float) -> list[Samples]:
         if now < self.next_due:
             return []
-        tree, newest_pid = self.tree, self.host.node.newest_pid()
+        newest_pid = self.host.node.newest_pid()
         self._watch_due = next_tick(now, WATCH_SECONDS * self._slowdown)
-        due = now >= min(self.samplers.next_due, self._look_due)
-        tree.read_times()
-        if due or tree.forked(newest_pid):
-            tree.discover(newest_pid)
-        stirring = self.steering.automatic and self._stirring(now)
-        return self._look(now) if due or stirring else []
+        self.tree.read_times()
+        judging = (self.steering.automatic and self._stirring(now)) or now >= self._judge_due
+        if not judging and now < self.samplers.next_due:
+            self.tree.discover(newest_pid)
+            return []
+        self._read_details(now, newest_pid)
+        self.samplers.set_tick(self.tick_seconds(now))
+        samples = self.samplers.poll(now)
+        self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
+        self.observer.note_blocked(now, *self._tasks.threads())
+        if judging:
+            self._judge(now)
+        return samples
 
     def _stirring(self, now: float) -> bool:
-        """The cheap watch. It decides only when the rules are next asked."""
+        """The cheap watch: does a thread wait that is kept off some of the job's CPUs?
+
+        It decides only that the rules are asked now, and not at their next turn.
+        """
         before, most = self._waits, STIRRING_WAIT * (now - self._watched_at)
-        self._waits = {thread: thread.seconds()[1] for thread in self.tree.threads}
-        self._watched_at = now
-        return any(wait - before.get(thread, 0.0) > most for thread, wait in self._waits.items())
+        self._waits, self._watched_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
+        for thread, wait in self._waits.items():
+            if wait - before.get(thread, 0.0) > most:
+                with contextlib.suppress(OSError):
+                    if self.host.topology.isolated or not thread.read_mask() >= self.observer.given:
+                        return True
+        return False
 
     def refresh(self, now: float) -> None:
         """Brings the tree up to date outside a tick."""
         self.tree.read_times()
-        self.tree.discover(None)
-        self._read_details(now)
+        self._read_details(now, None)
 
-    def _read_details(self, now: float) -> None:
+    def _read_details(self, now: float, newest_pid: int | None) -> None:
         tree = self.tree
-        tree.read_details()
+        tree.read_details(newest_pid)
         self._tasks.update()
         self._roster.update(now)
         if born := tree.take_born():
-            parents = [p.stat.ppid if p.stat.ppid in tree.processes else None for p in born]
-            self.steering.pinner.note_births(
-                [(p.id, ppid) for p, ppid in zip(born, parents, strict=True)], tree.processes
-            )
+            births = [(p.id, p.stat.ppid if p.stat.ppid in tree.processes else None) for p in born]
+            self.steering.pinner.note_births(births, tree.processes)
         if self._cgroup.pid not in tree.processes:
             self._cgroup.pid = next(iter(tree.processes), self._cgroup.pid)
         if self._cpu_before is None:
             self._cpu_before = tree.cpu_seconds
 
-    def _look(self, now: float) -> list[Samples]:
-        self._read_details(now)
-        tick_seconds = self.tick_seconds(now)
-        self._look_due = next_tick(now, min(tick_seconds, MAX_LOOK_SECONDS * math.ceil(self._slowdown / 8)))
-        self.samplers.set_tick(tick_seconds)
-        samples = self.samplers.poll(now)
-        threads = self.tree.threads
-        if view := self.observer.view(now, self._tasks.threads(), self.cpu_seconds, self._roster.gpu):
+    def _judge(self, now: float) -> None:
+        starting = now - self.job.started_clock < STARTING_SECONDS and not self.interval_seconds
+        seconds = STARTING_JUDGE_SECONDS if starting else JUDGE_SECONDS
+        self._judge_due = next_tick(now, seconds * math.ceil(self._slowdown / 8))
+        if view := self.observer.view(now, *self._tasks.threads(), self.cpu_seconds, self._roster.gpu):
+            threads = self.tree.threads
             verdict = self._controller.judge(view)
             self._findings.update(verdict, threads)
             self.steering.follow(verdict, threads, self._tasks.wait_seconds())
             self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
-            if math.isnan(self._tasks.wait_seconds()):
-                self.logbook.note(
-                    "schedstat", "This kernel keeps no run-queue statistics, so contention went unseen."
-                )
         self.steering.expire(now)
-        self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
+        if not has_schedstat():
+            self.logbook.note(
+                "schedstat", "This kernel keeps no run-queue statistics, so contention went unseen."
+            )
         if self.tree.truncated:
             self.logbook.note(
                 "truncated", f"Some tasks went unwatched: the limit is {self.host.max_threads} threads."
             )
-        return samples
 
     def end(self, now: float, because: str, ending: Ending | None) -> None:
         """Undoes everything, then closes the books. Without an `ending`, the totals are those sampled."""

@@ -1,5 +1,6 @@
 """The agent's sockets and clock."""
 
+import gc
 import logging
 import math
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ def run_agent(spec: AgentSpec, stops: Sequence[int]) -> None:
     if undone := recover(Path(spec.runtime)):
         log.warning("undid %d leases that a dead agent had left", len(undone))
     agent = Agent(spec)
+    gc.freeze()  # the libraries' objects live for ever, and need not be searched for garbage
     poller = zmq.Poller()
     for source in (control, link, *stops):
         poller.register(source, zmq.POLLIN)

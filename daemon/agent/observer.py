@@ -9,7 +9,7 @@ from ...core.records import Job
 from ...core.samples import Floats, Samples
 from ...sensors.cgroup import Cgroup
 from ...sensors.procfs import CpuTicks
-from ...sensors.sampler import Reading, Samplers
+from ...sensors.sampler import Samplers
 from ...sensors.tree import ProcessTree
 from ...sensors.windows import Rates, align
 from .host import Host
@@ -18,6 +18,7 @@ from .view import View
 # /proc/stat counts in ticks of 10 ms: over less time than this, it says nothing of how idle a CPU is.
 MIN_VIEW_SECONDS = 0.06
 BLOCKED_MEMORY_SECONDS = 1.0
+MAX_BLOCKED_WEIGHT = 0.2
 CPUSET_SECONDS = 5.0
 _BLOCKED = [metric.name for metric in SENSORS["threads"].metrics].index("blocked")
 
@@ -31,10 +32,17 @@ class Observer:
         self._rates = Rates(SENSORS["threads"])
         self._ticks: dict[int, CpuTicks] = {}
         self._blocked: tuple[list[str], Floats] = [], np.empty(0)
-        self._cpuset_due = 0.0
+        self._cpuset_due = self._blocked_at = 0.0
         self.given = frozenset(job.cpus)
 
-    def view(self, now: float, threads: Reading, cpu_seconds: float, gpu: bool) -> View | None:
+    def note_blocked(self, now: float, keys: list[str], totals: Floats) -> None:
+        """The kernel shows only whether a thread is blocked at this instant, so every sample counts."""
+        weight = min(1 - exp((self._blocked_at - now) / BLOCKED_MEMORY_SECONDS), MAX_BLOCKED_WEIGHT)
+        before = align(self._blocked[1], self._blocked[0], keys, 0.0)
+        self._blocked, self._blocked_at = (keys, before + weight * (totals[:, _BLOCKED] - before)), now
+
+    def view(self, now: float, keys: list[str], totals: Floats, cpu_seconds: float, gpu: bool) -> View | None:
+        """Call `note_blocked` with the same sample first."""
         start = self._rates.time
         if start is not None and now - start < MIN_VIEW_SECONDS:
             return None
@@ -42,16 +50,10 @@ class Observer:
             self._cpuset_due = now + CPUSET_SECONDS
             cpus = frozenset(self._job.cpus)
             self.given = cpus & (self._cgroup.cpuset() or cpus) or cpus
-        keys = list(threads)
-        totals = np.array(list(threads.values()), float).reshape(len(keys), len(SENSORS["threads"].metrics))
         rates = self._rates.update(now, keys, totals)
         idle = self._idle_shares()
         if start is None or not keys:
             return None
-        before = align(self._blocked[1], self._blocked[0], keys, 0.0)
-        # One sample says little, however long ago the last was, so it never counts for more than a third.
-        weight = min(1 - exp((start - now) / BLOCKED_MEMORY_SECONDS), 1 / 3)
-        self._blocked = keys, before + weight * (rates[:, _BLOCKED] - before)
         mean_use = cpu_seconds / (now - self._job.started_clock) / len(self.given)
         return View(
             start=start,

@@ -6,8 +6,9 @@ from functools import partial
 from ...core.cpulist import format_cpulist
 from ...core.records import Task
 from ...core.text import decode
+from ...sensors.handles import Process, Thread
 from ...sensors.labels import SlowReader, holds_gpu, rank_of, read_environment
-from ...sensors.tree import Process, ProcessTree, Thread
+from ...sensors.tree import ProcessTree
 from .logbook import Logbook
 
 GPU_CHECK_SECONDS = 5.0

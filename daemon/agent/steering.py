@@ -13,7 +13,7 @@ from ...core.identity import TaskId
 from ...core.records import Action, Job
 from ...core.text import counted
 from ...core.topology import Topology
-from ...sensors.tree import Thread
+from ...sensors.handles import Thread
 from .controller import Controller, Verdict
 from .findings import MAX_NAMED_TASKS
 from .logbook import Logbook

@@ -10,7 +10,7 @@ from ...core.catalogue import RULE_INPUTS
 from ...core.cpulist import format_cpulist, name_cpus
 from ...core.text import counted, decode, series
 from ...rules.model import RuleBase
-from ...sensors.tree import Thread
+from ...sensors.handles import Thread
 from .controller import Verdict
 
 _OPENMP_BINDING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
