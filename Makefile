@@ -1,0 +1,35 @@
+# Each target makes the virtual environment that it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+CODE := actuators clients core daemon rules sensors store
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/demo.stamp
+	@$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+# One at a time, with nothing else running: make bench ONLY="engine repair"
+ONLY ?= engine agent_cost repair healthy
+bench: .venv/dev.stamp
+	@set -e; for name in $(ONLY); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Compiled now, so that no job waits for it where PYTHONDONTWRITEBYTECODE is set.
+.venv/%.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m compileall -q $(CODE)
+	@touch $@
+
+clean:
+	rm -rf .venv build dist *.egg-info

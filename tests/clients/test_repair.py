@@ -1,0 +1,150 @@
+"""The main job: a badly pinned job is repaired, and a healthy one is left alone."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support import (
+    CPUS,
+    EXAMPLES,
+    MPIRUN,
+    SPIN,
+    TRIMTAB,
+    need,
+    need_two_cpus,
+    python,
+    recorded,
+    require,
+    trimtab,
+    trimtab_json,
+    until,
+)
+
+from trimtab.core.records import Finding
+
+
+def lammps(binding):
+    need("mpirun", "lmp")
+    need_two_cpus()
+    return [
+        *MPIRUN,
+        "--bind-to",
+        binding,
+        "-np",
+        "2",
+        "lmp",
+        "-in",
+        EXAMPLES / "in.lj",
+        "-var",
+        "steps",
+        "6000",
+    ]
+
+
+def thermo(output):
+    return re.search(r"^ *Step .*?(?=^Loop)", output, re.M | re.S)[0]
+
+
+def test_lammps():
+    healthy = trimtab("run", "--", *lammps("core:overload-allowed"))
+    assert trimtab_json("report", "last")["actions"] == []
+
+    repaired = trimtab("run", "--", "taskset", "-c", CPUS[0], *lammps("none"))
+    assert thermo(repaired.stdout) == thermo(healthy.stdout)
+    assert f"Ranks 0 and 1 shared CPU {CPUS[0]} while CPU {CPUS[1]} sat idle." in repaired.stderr
+    assert f"Moved rank 1 to CPU {CPUS[1]} at" in repaired.stderr
+    assert "Next time: mpirun --bind-to core, without taskset" in repaired.stderr
+    report = trimtab_json("report", "last")
+    action = report["actions"][0]
+    assert (action["actuator"], action["tasks"][0].split(":")[:2]) == ("pin", ["rank1", "lmp"])
+    (decision,) = (decision for decision in report["decisions"] if decision["id"] == action["decision"])
+    assert decision["inputs"]["wait"] > 0.2 < decision["memberships"]["wait"]["high"]
+
+
+def test_gromacs():
+    need("gmx")
+    need_two_cpus()
+    subprocess.run([EXAMPLES / "water/prepare.sh"], capture_output=True, check=True)
+    mdrun = "gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -notunepme -reprod -nsteps 3000 -c"
+    subprocess.run([*mdrun.split(), "alone.gro"], capture_output=True, check=True)
+    badly = ["env", f"OMP_PLACES={{{CPUS[0]}}}", "OMP_PROC_BIND=true", *mdrun.split(), "repaired.gro"]
+    assert "Next time: OMP_PLACES=cores OMP_PROC_BIND=spread" in trimtab("run", "--", *badly).stderr
+    assert Path("repaired.gro").read_text() == Path("alone.gro").read_text()
+    assert "pin" in [action["actuator"] for action in trimtab_json("report", "last")["actions"]]
+
+
+def test_observe_advises_and_changes_nothing(stacked):
+    stacked.run("--observe")
+    until(lambda: recorded(Finding))
+    assert stacked.masks == stacked.home
+    assert "Changed nothing, as --observe asks." in stacked.stop()
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [[TRIMTAB, "run", "--cpus", CPUS[0]], ["taskset", "-c", CPUS[0], TRIMTAB, "run"]],
+    ids=["cpus", "own"],
+)
+def test_it_stays_inside_what_the_job_was_given(stacked, prefix):
+    stacked.start(*prefix)
+    assert [finding.kind for finding in until(lambda: recorded(Finding))] == ["oversubscribed"]
+    assert stacked.masks == stacked.home
+
+
+def test_the_decision_is_the_rule_files(stacked):
+    rules = trimtab("rules", "show").stdout
+    Path("mine.yaml").write_text(rules.replace("    actuator: pin\n", ""))
+    stacked.run("--rules", "mine.yaml")
+    until(lambda: recorded(Finding))
+    assert stacked.masks == stacked.home
+
+
+def test_a_neighbours_cpu_is_not_taken(stacked, spawn):
+    spawn(["taskset", "-c", CPUS[1], *python(SPIN)])
+    stacked.run()
+    time.sleep(2)
+    assert stacked.masks == stacked.home
+
+
+def test_a_lease_that_is_no_longer_wanted_expires(stacked):
+    stacked.run().wait_for_repair()
+    os.kill(stacked.pids[1], signal.SIGSTOP)
+    until(lambda: stacked.masks == stacked.home, seconds=30)
+    os.kill(stacked.pids[1], signal.SIGCONT)
+    assert "because it was no longer needed" in stacked.stop()
+
+
+def test_watch_repairs_and_ctrl_c_undoes(stacked, spawn):
+    stacked.start()
+    watch = spawn([TRIMTAB, "watch", stacked.pids[0]], stderr=subprocess.PIPE)
+    stacked.wait_for_repair()
+    watch.send_signal(signal.SIGINT)
+    assert "Moved" in watch.communicate(timeout=20)[1]
+    assert (watch.returncode, stacked.masks) == (0, stacked.home)
+
+
+def test_watch_ends_with_the_job(spawn):
+    job = spawn(["sleep", "2"])
+    trimtab("watch", job.pid)
+    report = trimtab_json("report", "last")
+    assert (report["command"], report["state"], report["exit_code"]) == ("sleep 2", "finished", None)
+
+
+def test_a_real_quota_is_found(stacked):
+    v1 = Path("/sys/fs/cgroup/cpu")
+    group = (v1 if v1.is_dir() else v1.parent) / f"trimtab-test-{os.getpid()}"
+    require(os.access(group.parent, os.W_OK), "the right to make a cgroup")
+    group.mkdir()
+    try:
+        (group / ("cpu.cfs_quota_us" if v1.is_dir() else "cpu.max")).write_text("40000")
+        stacked.start(TRIMTAB, "run", "sh", "-c", f'echo $$ > {group}/cgroup.procs; exec "$@"', "sh")
+        until(lambda: "throttled" in [finding.kind for finding in recorded(Finding)])
+        assert "Next time: raise the CPU quota" in stacked.stop()
+    finally:
+        Path("stop").touch()
+        until(lambda: not (group / "cgroup.procs").read_text())
+        group.rmdir()

@@ -1,0 +1,103 @@
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+from support import CPUS, TRIMTAB, need_two_cpus, python, until
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def world(tmp_path, monkeypatch):
+    """Each test has its own store and runtime folder, and two CPUs."""
+    runtime = tempfile.mkdtemp(prefix="tt", dir="/tmp")  # short enough for sockets
+    monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
+    monkeypatch.setenv("TRIMTAB_HOME", str(tmp_path / "home"))
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "SLURM_JOB_ID"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    os.sched_setaffinity(0, CPUS)
+    yield
+    shutil.rmtree(runtime)
+
+
+@pytest.fixture
+def spawn():
+    """Starts processes that are killed, with all that they started, when the test ends."""
+    started = []
+
+    def start(command, **options):
+        options = {"stdin": subprocess.DEVNULL, "text": True} | options
+        started.append(psutil.Popen(list(map(str, command)), start_new_session=True, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with contextlib.suppress(psutil.Error):
+            for child in process.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    child.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+STACKED = """
+import os, sys
+os.sched_setaffinity(0, {int(sys.argv[1])})
+if child := os.fork():
+    with open("pids.draft", "w") as file:
+        print(os.getpid(), child, file=file)
+    os.rename("pids.draft", "pids")
+while not os.path.exists("stop"):
+    pass
+if child:
+    os.wait()
+"""
+
+
+class Stacked:
+    """Two busy processes held on one CPU, until told to stop."""
+
+    def __init__(self, spawn):
+        self._spawn = spawn
+        self.home = [{CPUS[0]}, {CPUS[0]}]
+
+    def start(self, *prefix, **options):
+        options = {"stderr": subprocess.PIPE} | options
+        self.process = self._spawn([*prefix, *python(STACKED, CPUS[0])], **options)
+        until(Path("pids").exists)
+        self.pids = list(map(int, Path("pids").read_text().split()))
+        return self
+
+    def run(self, *arguments, **options):
+        return self.start(TRIMTAB, "run", *arguments, "--", **options)
+
+    @property
+    def masks(self):
+        return [os.sched_getaffinity(pid) for pid in self.pids]
+
+    def wait_for_repair(self):
+        until(lambda: self.masks == [{CPUS[0]}, {CPUS[1]}])
+        return self
+
+    def stop(self):
+        """Gives what went to stderr."""
+        Path("stop").touch()
+        _, said = self.process.communicate(timeout=30)
+        assert self.process.returncode == 0, said
+        return said
+
+
+@pytest.fixture
+def stacked(spawn):
+    need_two_cpus()
+    return Stacked(spawn)

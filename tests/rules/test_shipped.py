@@ -1,0 +1,72 @@
+"""Each shipped rule fires on its trouble, and does not fire on what only looks like it."""
+
+import pytest
+from simulation import thread, view
+from support import flat_machine
+
+from trimtab.daemon.agent.controller import Controller
+from trimtab.rules.loader import load_rules
+from trimtab.rules.shipped import SHIPPED
+
+BASE = load_rules(SHIPPED)
+HEALTHY = [thread(0, wait=0.02), thread(1, wait=0.02)]
+STACKED = [thread(0, cpu=0.5, wait=0.5)] * 2
+QUOTA = {"cgroup_quota": 1.0, "cgroup_cpu": 1.0, "cgroup_periods": 10.0}
+MEMORY = {"cgroup_memory_limit": 100.0, "cgroup_shared": 0.0, "cgroup_memory": 100.0}
+
+CASES = {
+    "healthy": (HEALTHY, [0, 0], {}, set()),
+    "stacked": (STACKED, [0, 1], {}, {"stacked", "unused_cpus"}),
+    "stacked, but all else is busy": (STACKED, [0, 0], {}, set()),
+    "stacked on all that it was given": (STACKED, [0, 1], {"given": {0}}, {"oversubscribed"}),
+    "stacked, with only another NUMA node idle": (
+        STACKED, [0, 1], {"topology": flat_machine(2, nodes=2)}, {"stacked_across_numa", "unused_cpus"},
+    ),
+    "waiting, but free to move": ([thread(0, {0, 1}, 0.5, 0.5)] * 2, [0, 1], {"mean_use": 1.0}, set()),
+    "oversubscribed": ([thread(i % 2, {0, 1}, 0.25, 0.75) for i in range(8)], [0, 0], {}, {"oversubscribed"}),
+    "many threads, mostly asleep": (HEALTHY + [thread(0, cpu=0.001)] * 50, [0, 0], {}, set()),
+    "unused CPUs": ([thread(0)], [0, 1, 1, 1], {}, {"unused_cpus"}),
+    "unused CPUs in a GPU job": ([thread(0)], [0, 1, 1, 1], {"gpu": 1.0}, set()),
+    "a serial stretch in a busy job": ([thread(0)], [0, 1, 1, 1], {"mean_use": 0.9}, set()),
+    "throttled": (STACKED, [0, 1], QUOTA | {"cgroup_throttled_periods": 9.0}, {"throttled"}),
+    "within its quota": (HEALTHY, [0, 0], QUOTA | {"cgroup_throttled_periods": 0.0}, set()),
+    "memory nearly full": (HEALTHY, [0, 0], MEMORY | {"cgroup_anonymous": 97.0}, {"memory_pressure"}),
+    "memory full of cache": (HEALTHY, [0, 0], MEMORY | {"cgroup_anonymous": 20.0}, set()),
+    "stalled on memory": (HEALTHY, [0, 0], {"cgroup_memory_stall": 0.3}, {"memory_pressure"}),
+    "waiting for I/O": (HEALTHY, [0, 0], {"blocked_share": 0.7}, {"io_wait"}),
+    "a little I/O": (HEALTHY, [0, 0], {"blocked_share": 0.1}, set()),
+}  # fmt: skip
+
+
+def settle(controller, threads, idle, ticks=40, **known):
+    for tick in range(ticks):
+        verdict = controller.judge(view(tick / 10, (tick + 1) / 10, threads, idle, **known))
+    return verdict
+
+
+@pytest.mark.parametrize(("threads", "idle", "known", "expected"), CASES.values(), ids=CASES)
+def test_findings(threads, idle, known, expected):
+    controller = Controller(BASE, "seed")
+    verdict = settle(controller, threads, idle, **known)
+    assert {name for name in verdict.firing if BASE.outputs[name].finding} == expected
+    assert bool(controller.plan(verdict, range(len(threads)), ())) == ("stacked" in expected)
+
+
+def test_one_bad_look_is_not_enough():
+    controller = Controller(BASE, "seed")
+    assert "stacked" not in settle(controller, STACKED, [0, 1], ticks=1).firing
+
+
+def test_a_full_node_is_unstacked_in_one_step_and_its_helpers_stay():
+    threads = [thread(0, cpu=1 / 128, wait=127 / 128)] * 128 + [thread(0, cpu=0.0)] * 16
+    controller = Controller(BASE, "seed")
+    verdict = settle(controller, threads, [0] + [1] * 127, ticks=2)
+    _, moves = controller.plan(verdict, range(144), ())
+    assert sorted(move.runner for move in moves) == sorted(move.cpu for move in moves) == list(range(1, 128))
+
+
+def test_a_moved_thread_rests():
+    controller = Controller(BASE, "seed")
+    controller.acted(settle(controller, STACKED, [0, 1], ticks=2), "stacked", [0, 1])
+    assert controller.plan(settle(controller, STACKED, [0, 1], ticks=15), [0, 1], ()) is None
+    assert controller.plan(settle(controller, STACKED, [0, 1], ticks=40), [0, 1], ())

@@ -1,0 +1,108 @@
+import os
+import subprocess
+
+import psutil
+import pytest
+from support import python, until, write_tree
+
+from trimtab.core.identity import TaskId, identify
+from trimtab.sensors.labels import holds_gpu, parse_pid_environ, rank_of
+from trimtab.sensors.tasks import Tasks
+from trimtab.sensors.tree import ProcessTree
+
+PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+
+def refreshed(tree):
+    tree.read_times()
+    tree.read_details(None)
+    return tree
+
+
+def follow(process, **options):
+    process.stdout.readline()
+    return refreshed(ProcessTree(identify(process.pid), None, (), **options))
+
+
+def test_agrees_with_psutil(spawn):
+    code = """
+import subprocess, threading, time
+open("/proc/self/comm", "wb").write(b"a) b\\n(\\xe2\\x82")
+data = bytearray(sum(range(5_000_000)) % 7 + 30_000_000)
+threading.Thread(target=time.sleep, args=[99]).start()
+subprocess.Popen(["sh", "-c", "sleep 99 & echo; wait"]).wait()
+"""
+    job = spawn(python(code), **PIPES)
+    tree = follow(job)
+    until(lambda: job.status() == "sleeping")
+    tasks = Tasks(refreshed(tree))
+    tasks.update()
+    assert set(tree.processes) == {job.pid, *(child.pid for child in job.children(recursive=True))}
+    assert len(tree.processes) == 3
+    root = tree.processes[job.pid]
+    assert set(root.threads) == {thread.id for thread in job.threads()}
+    assert root.stat.name == b"a) b\n(\xe2\x82"
+    user, system, _, _, threads, resident, virtual = tasks.processes()[root.key]
+    assert (user, system, threads, virtual) == (*job.cpu_times()[:2], 2, job.memory_info().vms)
+    assert resident == pytest.approx(job.memory_info().rss, rel=0.05)
+    assert tasks.io()[root.key][0] == job.io_counters().read_chars
+    main = root.threads[job.pid]
+    assert tasks.switches()[main.key] == list(job.num_ctx_switches())
+    assert main.mask == set(job.cpu_affinity())
+    assert main.cpu_seconds == pytest.approx(user + system, abs=0.03)
+
+
+def test_exited_children_are_counted_once(spawn):
+    code = """
+import os, time
+print(flush=True)
+for _ in range(6):
+    if os.fork() == 0:
+        while time.process_time() < 0.1: pass
+        os._exit(0)
+    os.wait()
+open("done", "w")
+input()
+"""
+    job = spawn(python(code), **PIPES)
+    tree = follow(job)
+    until(lambda: refreshed(tree) and os.access("done", os.F_OK))
+    assert refreshed(tree).cpu_seconds == pytest.approx(sum(job.cpu_times()[:4]), abs=0.03)
+    assert tree.cpu_seconds > 0.55
+
+
+def test_an_orphan_stays_a_member(spawn):
+    job = spawn(["sh", "-c", "sleep 99 & echo; read line"], **PIPES)
+    tree = follow(job)
+    (child,) = job.children()
+    job.stdin.write("\n")
+    job.stdin.flush()
+    job.wait()
+    assert list(refreshed(tree).processes) == [child.pid]
+
+
+def test_a_reused_pid_is_another_task():
+    me = identify(os.getpid())
+    assert not ProcessTree(TaskId(me.id, me.start_ticks - 1), None, ()).processes
+
+
+def test_past_the_limit_it_says_so_and_holds_no_more(spawn):
+    job = spawn(["sh", "-c", "for i in $(seq 20); do sleep 99 & done; echo; wait"], **PIPES)
+    before = psutil.Process().num_fds()
+    tree = follow(job, max_threads=5)
+    assert (len(tree.threads), tree.truncated) == (5, True)
+    tree.close()
+    assert psutil.Process().num_fds() == before
+
+
+def test_only_listed_variables_are_kept():
+    environment = parse_pid_environ(b"TOKEN=secret\0SLURM_PROCID=0\0PMIX_RANK=3\0OMP_PLACES={0}\0")
+    assert environment == {"SLURM_PROCID": "0", "PMIX_RANK": "3", "OMP_PLACES": "{0}"}
+    assert rank_of(environment) == 3
+    assert rank_of({"PMI_RANK": "x"}) is None
+
+
+def test_a_gpu_counts_only_if_the_job_holds_it(tmp_path):
+    write_tree(tmp_path, {"dev/nvidia0": "", "proc/1/fd/0": "", "proc/2/fd/0": ""})
+    (tmp_path / "proc/2/fd/5").symlink_to("/dev/nvidia0")
+    assert (holds_gpu([1], tmp_path), holds_gpu([1, 2], tmp_path)) == (False, True)

@@ -1,0 +1,67 @@
+"""Trimtab as users get it: installed outside the checkout, and run by an ordinary user."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import pytest
+from support import CPUS, EXAMPLES, MPIRUN, ROOT, need, need_two_cpus, require
+
+NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def public():
+    """A folder that any user can use."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o777)
+        yield Path(folder)
+
+
+def wheel(folder):
+    source = shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.so"))
+    run(sys.executable, "-m", "build", "--outdir", folder, source)  # by way of the sdist
+    (built,) = folder.glob("*.whl")
+    assert {name.partition("/")[0].partition("-")[0] for name in zipfile.ZipFile(built).namelist()} == {
+        "trimtab"
+    }
+    return built
+
+
+def git_url(_):
+    need("git")
+    require((ROOT / ".git").exists(), "a git checkout")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_main_job(source, public):
+    need("mpirun", "lmp")
+    need_two_cpus()
+    # Debian's Python: the one that runs the tests may be in a home folder that nobody else can read.
+    interpreter = "/usr/bin/python3" if NOBODY else sys.executable
+    run(interpreter, "-m", "venv", "--without-pip", public / "venv")
+    run(sys.executable, "-m", "pip", "--python", public / "venv/bin/python", "install", source(public))
+    shutil.copy(EXAMPLES / "in.lj", public)
+    user = {"cwd": public, "env": {"PATH": f"{public}/venv/bin:/usr/bin:/bin", "HOME": str(public)}, **NOBODY}
+    job = ["taskset", "-c", CPUS[0], *MPIRUN, "--bind-to", "none", "-np", "2", "lmp", "-in", "in.lj"]
+    assert "Moved rank 1" in run("trimtab", "run", "--", *job, "-var", "steps", "3000", **user).stderr
+    assert "Next time: mpirun --bind-to core" in run("trimtab", "report", "last", **user).stdout
+    assert len(list(public.glob(".local/state/trimtab/runs/*.trimtab"))) == 1
+
+
+def test_the_demo():
+    need_two_cpus()
+    done = run(sys.executable, EXAMPLES / "demo.py")
+    assert "The same answer" in done.stdout
+    assert "Moved thread" in done.stderr
