@@ -27,7 +27,7 @@ $(BIN)/python:
 
 # Compiled now, so that no job waits for it where PYTHONDONTWRITEBYTECODE is set.
 .venv/%.stamp: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	$(BIN)/python -m compileall -q $(CODE)
 	@touch $@
 

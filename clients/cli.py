@@ -1,5 +1,6 @@
 """The `trimtab` command."""
 
+import io
 import os
 import signal
 import sys
@@ -33,6 +34,8 @@ for command in (
 def main() -> None:
     # Trimtab's own arrays are small, and a BLAS pool would spin on the job's CPUs. Jobs never see this.
     os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = trimtab.main(prog_name="trimtab", standalone_mode=False)
         if sys.stdout:

@@ -100,6 +100,7 @@ outputs:
     scope: job
     finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
     advice: ask for fewer CPUs, or run more threads or ranks
+    unless: [stacked, stacked_across_numa, oversubscribed, io_wait]
 
   throttled:
     range: [0, 1]

@@ -1,7 +1,7 @@
 """Reads a rule file. Every error names its line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from string import Template
 from typing import Any, cast
@@ -23,7 +23,8 @@ _OPERATORS = {
     "implication": ("min",), "aggregation": ("max",), "defuzzifier": ("centroid",),
 }  # fmt: skip
 _OUTPUT_KEYS = (
-    "range", "terms", "on", "off", "hold", "cooldown", "scope", "finding", "advice", "actuator", "renews",
+    "range", "terms", "on", "off", "hold", "cooldown", "scope", "finding", "advice", "unless", "actuator",
+    "renews",
 )  # fmt: skip
 
 
@@ -36,10 +37,8 @@ def load_rules(path: Path) -> RuleBase:
         for key, options in _OPERATORS.items()
     }
     inputs = {name: _input(name, e) for name, e in _named(top["inputs"], "inputs", MAX_VARIABLES).items()}
-    outputs = {
-        name: _output(name, entry, inputs)
-        for name, entry in _named(top["outputs"], "outputs", MAX_VARIABLES).items()
-    }
+    entries = _named(top["outputs"], "outputs", MAX_VARIABLES)
+    outputs = {name: _output(name, entry, inputs, entries) for name, entry in entries.items()}
     sentences = top["rules"].sequence("rules")
     if not 0 < len(sentences) <= MAX_RULES:
         raise top["rules"].error(f"give from 1 to {MAX_RULES} rules")
@@ -116,7 +115,7 @@ def _input(name: str, entry: Entry) -> Input:
     )
 
 
-def _output(name: str, entry: Entry, inputs: Mapping[str, Input]) -> Output:
+def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Collection[str]) -> Output:
     if name in inputs:
         raise entry.error(f"'{name}' is already an input; give the output another name")
     keys = entry.mapping(f"output '{name}'", _OUTPUT_KEYS, ("range", "terms"))
@@ -133,6 +132,11 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input]) -> Output:
     def choice(key: str, options: tuple[str, ...]) -> Any:
         return keys[key].choice(f"choice for '{key}'", options) if key in keys else None
 
+    unless = (
+        [other.text("an output") for other in keys["unless"].sequence("unless")] if "unless" in keys else []
+    )
+    for other in set(unless).difference(outputs):
+        raise keys["unless"].error(f"'{other}' is no output; {suggest(other, outputs)}")
     on = number("on", low + 0.6 * (high - low), low, high)
     return Output(
         range=(low, high),
@@ -144,6 +148,7 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input]) -> Output:
         scope=choice("scope", ("thread", "job")) or "thread",
         finding=_template(keys["finding"], inputs) if "finding" in keys else None,
         advice=_template(keys["advice"], inputs) if "advice" in keys else "",
+        unless=tuple(unless),
         actuator=choice("actuator", ACTUATORS),
         renews=choice("renews", ACTUATORS),
         line=entry.line,

@@ -36,6 +36,8 @@ class Output(msgspec.Struct, kw_only=True):
     scope: Literal["thread", "job"] = "thread"
     finding: str | None = None
     advice: str = ""
+    unless: tuple[str, ...] = ()
+    """Findings that explain this one. If the run has any of them, this advice is withheld."""
     actuator: str | None = None
     renews: str | None = None
     line: int = 0

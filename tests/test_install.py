@@ -65,3 +65,4 @@ def test_the_demo():
     done = run(sys.executable, EXAMPLES / "demo.py")
     assert "The same answer" in done.stdout
     assert "Moved thread" in done.stderr
+    assert done.stderr.count("Next time") == 1

@@ -50,6 +50,10 @@ class Findings:
             text, advice = describe(controller.base, name, verdict, strongest, threads, self._argv)
             tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
             self._findings[name] = Finding(name, name, since, since, 0.0, 0.0, text, advice, tasks)
+            for known in self._findings.values():
+                if known.advice and self._findings.keys() & controller.base.outputs[known.kind].unless:
+                    known.advice = ""
+                    logbook.write(known)
         finding = self._findings[name]
         finding.end = max(finding.end, since)
         finding.degree = max(finding.degree, controller.degree(verdict, name))

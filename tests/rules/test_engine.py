@@ -120,3 +120,9 @@ def test_eval_passes_labels_through_as_text():
     rows = trimtab("rules", "eval", EXAMPLES / "relief.yaml", "in.csv").stdout.splitlines()
     assert (rows[0], rows[1][:16], rows[2]) == ("task,wait,relief", "'=cmd(),1.5,0.82", "unknown,,")
     assert trimtab_json("rules", "eval", EXAMPLES / "relief.yaml", "in.csv")[1]["relief"] is None
+
+
+def test_eval_in_an_ascii_locale():
+    Path("in.csv").write_text("task,wait\nZoë,0\n")
+    done = trimtab("rules", "eval", EXAMPLES / "relief.yaml", "in.csv", env={"PYTHONIOENCODING": "ascii"})
+    assert "Zo\\xeb,0," in done.stdout
