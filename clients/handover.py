@@ -107,7 +107,6 @@ class Handover:
 
     def finish(self, ending: Ending | None, *descriptors: int) -> tuple[list[AnyRecord], bool]:
         """Ends the job's run. Gives the records for its summary, and whether the run is stored."""
-        cut_short = not self.active
         if self.active:
             sockets.send(self._socket, Finish(self._job.key, ending))
         while self.active:
@@ -115,7 +114,8 @@ class Handover:
                 os.read(descriptors[0], 4096)
         self._stop_pair(force=False)
         self._socket.close(linger=0)
-        if self._finished and not self.failure and not (cut_short and ending):
+        # An agent that was stopped has closed the run with sampled totals, not with these.
+        if self._finished and not self.failure and (ending is None or ending in self._finished.records):
             return self._finished.records, self._finished.stored
         return self._salvage(ending)
 

@@ -13,6 +13,8 @@ from support import CPUS, TRIMTAB, need_two_cpus, python, until
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+# A shell starts background jobs with SIGINT ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
