@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := actuators clients core daemon rules sensors store
+CODE := actuators clients core daemon probe rules sensors store
 
 .PHONY: demo test lint bench clean
 
@@ -26,7 +26,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # Compiled now, so that no job waits for it where PYTHONDONTWRITEBYTECODE is set.
-.venv/%.stamp: pyproject.toml | $(BIN)/python
+.venv/%.stamp: pyproject.toml $(wildcard probe/src/*) | $(BIN)/python
 	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	$(BIN)/python -m compileall -q $(CODE)
 	@touch $@

@@ -8,14 +8,14 @@ import sys
 import click
 
 from ..core.errors import UserError
-from .commands import history, live, machine, rules, services, watching
+from .commands import history, live, machine, rules, services, verify, watching
 from .output import say
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="trimtab", prog_name="trimtab")
 def trimtab() -> None:
-    """Watch compute jobs, repair their CPU placement while they run, and learn what to set next time.
+    """Watch compute jobs, repair their placement and threads while they run, and learn what to set next time.
 
     \b
     Example:
@@ -27,6 +27,7 @@ def trimtab() -> None:
 for command in (
     watching.run, watching.watch, live.jobs, live.set_knobs, live.undo, history.runs, history.report,
     history.export, rules.rules, machine.topology, machine.metrics, services.agent, services.aggregator,
+    verify.verify,
 ):  # fmt: skip
     trimtab.add_command(command)
 

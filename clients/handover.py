@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import socket
 
 import zmq
 
 from ..actuators.pinning import recover
+from ..actuators.slices import resume_job
 from ..core import clock, paths
 from ..core.errors import UserError
 from ..core.identity import TaskId
@@ -27,21 +29,24 @@ MAX_SILENT_CHECKS = 10
 class Handover:
     """If the agent dies or hangs, this undoes its leases from the journal."""
 
-    def __init__(self, rules: RuleBase | None) -> None:
+    def __init__(self, rules: RuleBase | None, probes: socket.socket | None = None) -> None:
         self._runtime, self._runs = paths.runtime_folder(), paths.runs_folder()
         sockets.sweep(self._runtime)
         service = sockets.service_endpoint(self._runtime, "agent")
         self._pair = None
         if not sockets.listening(service):
             shared = paths.user_runtime_folder()
-            self._pair = PrivatePair(self._runtime, shared, self._runs, rules or shipped_rules(shared))
+            self._pair = PrivatePair(
+                self._runtime, shared, self._runs, rules or shipped_rules(shared), probes
+            )
+        if probes:
+            probes.close()
         self.helpers = [self._pair.agent.id, self._pair.aggregator.id] if self._pair else []
         self._socket = sockets.connect(self._pair.control if self._pair else service, queue=True)
         self._agent: TaskId | None = None
         self._silent, self._check_due = 0, clock.now() + CHECK_SECONDS
         self._finished: Finished | None = None
         self._failed_at = 0.0
-        self._undone: set[str] = set()
         self.failure: str | None = None
 
     def start(self, job: Job) -> None:
@@ -98,7 +103,8 @@ class Handover:
         elif not self._pair:
             sockets.send(self._socket, Finish(self._job.key))
         self._stop_pair(force=True)
-        self._undone = {lease.action for lease in recover(self._runtime, self._job.key)}
+        resume_job(paths.user_runtime_folder(), self._job.key)
+        recover(self._runtime, self._job.key)
 
     def _stop_pair(self, *, force: bool) -> None:
         if self._pair:
@@ -131,7 +137,7 @@ class Handover:
             with contextlib.suppress(UserError), Run(writer.path) as run:
                 records = [*run.records(Finding), *run.records(Action), *run.records(Note)]
         for record in records:
-            if isinstance(record, Action) and record.key in self._undone:
+            if isinstance(record, Action) and record.undone_at is None:
                 record.undone_at, record.undone_because = self._failed_at, "trimtab failed"
         if self.failure:
             text = f"Trimtab stopped at {self._failed_at:.1f} s, and undid its changes: {self.failure}."

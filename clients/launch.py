@@ -8,7 +8,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,8 +34,11 @@ def _prctl(option: int, argument: int | bytes) -> None:
 class Launch:
     """The command shares this process's group, terminal and descriptors. Its orphans are reaped here."""
 
-    def __init__(self, argv: Sequence[str]) -> None:
-        """Exits as a shell would if the command cannot be run."""
+    def __init__(self, argv: Sequence[str], added: Mapping[str, str], keep: int | None) -> None:
+        """`added` goes into its environment, and the descriptor `keep` stays open here.
+
+        Exits as a shell would if the command cannot be run.
+        """
         self.status: int | None = None
         self.totals: dict[str, float] = {}
         self.ended_clock: float | None = None
@@ -46,10 +49,11 @@ class Launch:
         forwarded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*forwarded, signal.SIGCHLD])
         self.started_unix, self.started_clock = time.time(), clock.now()
-        self.pid = _spawn(argv, forwarded, mask)
+        self.pid = _spawn(argv, added, forwarded, mask)
 
         # Hold nothing of the job's open, or its pipes would not close when it closes them.
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        os.closerange(3, keep or 3)
+        os.closerange((keep or 2) + 1, os.sysconf("SC_OPEN_MAX"))
         null = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1) if sys.stderr else (0, 1, 2):
             os.dup2(null, descriptor)
@@ -150,9 +154,17 @@ class Launch:
         os._exit(self.returncode if number <= 0 else 128 + number)
 
 
-def _spawn(argv: Sequence[str], defaulted: Collection[int], mask: Collection[int]) -> int:
-    # Python may have added LC_CTYPE to its own environment. This is the one that it was given.
-    environment = Path("/proc/self/environ").read_bytes().split(b"\0")[:-1]
+def given_environment(added: Mapping[str, str]) -> list[bytes]:
+    """What this process was started with: it has changed its own since, and so may Python have."""
+    given = Path("/proc/self/environ").read_bytes().split(b"\0")[:-1]
+    kept = [entry for entry in given if os.fsdecode(entry.partition(b"=")[0]) not in added]
+    return kept + [os.fsencode(f"{name}={value}") for name, value in added.items()]
+
+
+def _spawn(
+    argv: Sequence[str], added: Mapping[str, str], defaulted: Collection[int], mask: Collection[int]
+) -> int:
+    environment = given_environment(added)
     verdict, report = os.pipe()
     pid = os.fork()
     if pid == 0:

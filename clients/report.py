@@ -8,9 +8,12 @@ from typing import Any
 import msgspec
 
 from ..core.cpulist import format_cpulist
-from ..core.records import Action, Decision, Finding, Job, Note, Record, Task
+from ..core.records import Action, Decision, Finding, Job, Note, Record, Region, Task
 from ..store.reader import Run
 from .summary import advice
+
+REGION_HEADERS = ("CALLS", "TOTAL s", "MEAN ms", "MIN ms", "MAX ms", "PROCESSES", "REGION")
+MAX_LISTED_REGIONS = 10
 
 
 def describe_job(job: Job) -> dict[str, Any]:
@@ -23,6 +26,9 @@ def describe_job(job: Job) -> dict[str, Any]:
         "started": datetime.fromtimestamp(job.started_unix).astimezone().isoformat(timespec="seconds"),
         "mode": job.mode,
         "observe": not job.steer,
+        "exact": job.exact,
+        "allow": job.allow,
+        "probe": job.probe,
         "cpus": format_cpulist(job.cpus),
         "tags": job.tags,
         "slurm_job_id": job.slurm_job_id,
@@ -68,6 +74,23 @@ def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
     return {"id": names.get(key := fields.pop("key"), key), **fields}
 
 
+def region_rows(regions: list[Region]) -> list[list[object]]:
+    by_name: dict[str, list[Region]] = {}
+    for region in regions:
+        place = f" at {region.file}:{region.line}" if region.file else ""
+        name = f"{region.function}{place or f' in {region.name}'}" if region.function else region.name
+        by_name.setdefault(name, []).append(region)
+    totals = {name: sum(region.total_seconds for region in group) for name, group in by_name.items()}
+    rows: list[list[object]] = []
+    for name in sorted(totals, key=totals.__getitem__, reverse=True)[:MAX_LISTED_REGIONS]:
+        group = by_name[name]
+        calls = sum(region.count for region in group)
+        times = totals[name] / calls, min(r.min_seconds for r in group), max(r.max_seconds for r in group)
+        processes = len({region.task for region in group})
+        rows.append([calls, f"{totals[name]:.3f}", *(f"{1000 * t:.3f}" for t in times), processes, name])
+    return rows
+
+
 def full_report(run: Run) -> dict[str, Any]:
     tasks, findings, actions = run.records(Task), run.records(Finding), run.records(Action)
     names, described, ending = task_names(tasks), describe_run(run), run.ending
@@ -81,6 +104,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "advice": advice(findings, actions, described["wall_seconds"]),
         "notes": [note.text for note in run.records(Note)],
         "tasks": [_plain(task, names) for task in tasks],
+        "regions": [_plain(region, names) for region in run.records(Region)],
         "phases": [],
         "files": [],
     }

@@ -11,12 +11,11 @@ MIN_ADVISED_SHARE = 0.1
 
 
 def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds: float) -> list[str]:
-    repaired = {task for action in actions if action.by == "rules" for task in action.tasks}
+    repaired = {action.finding for action in actions if (action.gain_low or 2) > 1}
     chosen = (
         finding.advice
         for finding in findings
-        if finding.seconds >= MIN_ADVISED_SHARE * wall_seconds
-        or any(finding.at <= action.at <= finding.end for action in actions if repaired & set(finding.tasks))
+        if finding.seconds >= MIN_ADVISED_SHARE * wall_seconds or finding.kind in repaired
     )
     return list(dict.fromkeys(filter(None, chosen)))
 
@@ -24,11 +23,16 @@ def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds:
 def _action_line(action: Action, wall_seconds: float) -> str:
     line = f"{action.text} at {action.at:.1f} s"
     if action.gain is not None:
-        line += f": {action.gain:.1f}× more progress"
+        digits = 1 if action.gain >= 2 else 2
+        interval = f"95% interval {action.gain_low:.{digits}f} to {action.gain_high:.{digits}f}"
+        if (action.gain_low or 0) > 1:
+            line += f": {action.gain:.{digits}f}× more progress ({interval})"
+        else:
+            line += f": no clear gain ({interval})"
     elif action.wait_before is not None and action.wait_after is not None:
         line += (
             f": waiting for a CPU went from {action.wait_before:.2f} to {action.wait_after:.2f} s a second"
-            " (gain unverified: no progress signal)"
+            " (gain unverified)"
         )
     if action.undone_at is not None and action.undone_at < wall_seconds:
         line += f". Undone at {action.undone_at:.1f} s, because {action.undone_because}"
@@ -73,6 +77,8 @@ def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = N
         lines.append("Found nothing wrong, and changed nothing.")
     elif findings and not actions:
         lines.append("Changed nothing" + ("." if job.steer else ", as --observe asks."))
+    if any(action.actuator in ("threads", "blas") for action in actions):
+        lines.append("A changed thread count can move the rounding of sums; --exact rules that out.")
     lines += [f"Next time: {text}" for text in advice(findings, actions, wall_seconds)]
     lines += [note.text for note in notes]
     if stored is False:

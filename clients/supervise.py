@@ -23,6 +23,7 @@ from ..sensors.tree import ProcessTree
 from .handover import Handover
 from .launch import Launch
 from .output import say
+from .probing import Probing
 from .summary import summarise
 
 MAX_ARGUMENT_CHARACTERS = 2**18
@@ -30,6 +31,10 @@ MAX_ARGUMENT_CHARACTERS = 2**18
 
 class Options(NamedTuple):
     observe: bool
+    exact: bool
+    allow: list[str]
+    counters: bool
+    shrinkable: list[tuple[str, str]]
     cpus: frozenset[int] | None
     rules: RuleBase | None
     tags: dict[str, str]
@@ -62,6 +67,10 @@ def _new_job(
         owner=identify(os.getpid()),
         cpus=sorted(cpus),
         steer=not options.observe,
+        exact=options.exact,
+        allow=options.allow,
+        counters=options.counters,
+        shrinkable=options.shrinkable,
         interval_seconds=options.interval_seconds,
         tags={decode(key): decode(value) for key, value in options.tags.items()},
         rules=options.rules and msgspec.to_builtins(options.rules),
@@ -69,14 +78,16 @@ def _new_job(
     )
 
 
-def supervise_run(launch: Launch, argv: Sequence[str], cpus: frozenset[int], options: Options) -> None:
+def supervise_run(
+    launch: Launch, argv: Sequence[str], cpus: frozenset[int], options: Options, probing: Probing
+) -> None:
     """Returns when the command has ended."""
-    handover = Handover(options.rules)
+    handover = Handover(options.rules, probing.listener)
     launch.helpers += handover.helpers
     job = _new_job(
         "run", argv, identify(launch.pid), cpus, options,
         started_unix=launch.started_unix, started_clock=launch.started_clock, helpers=list(launch.helpers),
-        slurm_job_id=read_environment(os.getpid()).get("SLURM_JOB_ID"),
+        slurm_job_id=read_environment(os.getpid()).get("SLURM_JOB_ID"), probe=probing.state,
     )  # fmt: skip
     handover.start(job)
     while not launch.reap(block=not handover.active):

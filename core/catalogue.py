@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 Kind = Literal["counter", "gauge"]
-Scope = Literal["node", "cpu", "disk", "interface", "numa", "job", "process", "thread"]
+Scope = Literal["node", "cpu", "disk", "interface", "numa", "job", "process", "thread", "variable"]
 Pace = Literal["fast", "steady", "slow"]
 """Fast sensors run every tick; steady ones at most once a second; slow ones every tenth tick."""
 
@@ -34,7 +34,7 @@ class SensorSpec(msgspec.Struct, frozen=True):
 
     @property
     def of_job(self) -> bool:
-        return self.scope in ("job", "process", "thread")
+        return self.scope in ("job", "process", "thread", "variable")
 
 
 def _sensor(name: str, scope: Scope, pace: Pace, *rows: tuple[str, Kind, str, float, str]) -> SensorSpec:
@@ -155,6 +155,25 @@ _SENSORS = (
         ("cgroup_shared", "gauge", "bytes", 16 * GIB, "Shared memory and tmpfs"),
         ("cgroup_cache", "gauge", "bytes", 256 * GIB, "File cache, without shared memory"),
         ("cgroup_memory_stall", "counter", "seconds", 1, "Time that some task waited for memory (v2)")),
+    _sensor("probe", "process", "fast",
+        ("omp_regions", "counter", "", 1e4, "Outermost parallel regions"),
+        ("omp_time", "counter", "seconds", 1, "Time in them"),
+        ("omp_barriers", "counter", "", 1e4, "Barriers inside them"),
+        ("omp_team", "gauge", "", 8, "Threads that the latest one asked for"),
+        ("mpi_calls", "counter", "", 1e4, "MPI calls"),
+        ("mpi_collectives", "counter", "", 1e4, "Those that were collective"),
+        ("mpi_time", "counter", "seconds", 1, "Time in MPI calls, which is mostly waiting"),
+        ("mpi_sent", "counter", "bytes", GIB, "Data that the rank put into them"),
+        ("progress", "counter", "", 1e3, "Progress that the program reported")),
+    _sensor("program", "variable", "fast",
+        ("value", "gauge", "", 1, "One of the program's own sensors or knobs")),
+    _sensor("counters", "job", "steady",
+        ("perf_cycles", "gauge", "", 1e11, "Cycles a second, in user code"),
+        ("perf_instructions", "gauge", "", 1e11, "Instructions a second, in user code"),
+        ("perf_cache_references", "gauge", "", 1e9, "Last-level cache references a second"),
+        ("perf_cache_misses", "gauge", "", 1e9, "Last-level cache misses a second"),
+        ("perf_cpus", "gauge", "", 64, "CPUs in use, by the task clock"),
+        ("perf_faults", "gauge", "", 1e5, "Page faults a second, in user code")),
 )
 
 SIGNALS = _sensor("signals", "thread", "fast",
@@ -172,6 +191,15 @@ SIGNALS = _sensor("signals", "thread", "fast",
     ("throttled_share", "gauge", "ratio", 1, "Share of periods in which the quota ran out"),
     ("memory_use", "gauge", "ratio", 1, "Share that cannot be freed, of the cgroup's limit or of the node"),
     ("memory_stall", "gauge", "ratio", 1, "Time stalled on memory: the cgroup's, or else the node's"),
+    ("asked_threads", "gauge", "", 64, "Threads that the job would run if trimtab held none back"),
+    ("reachable_cpus", "gauge", "", 64, "The job's CPUs that its busy processes may run on"),
+    ("foreign_cpus", "gauge", "", 64, "How many of those other programs keep busy"),
+    ("crowding", "gauge", "", 2, "Asked threads and other programs, for each CPU within reach or quota"),
+    ("can_stop_spin", "gauge", "", 1, "1 if the job has OpenMP threads whose spin can be stopped"),
+    ("can_shrink", "gauge", "ratio", 1, "Share of the time in parallel regions that may be shrunk to fit"),
+    ("can_limit_blas", "gauge", "", 1, "1 if the job has BLAS pools that may be limited to fit"),
+    ("can_slice", "gauge", "", 1, "1 if the job may take turns with others"),
+    ("shrunk", "gauge", "", 1, "1 while its teams are shrunk"),
 )
 """Derived by the agent for the rules. They are stored with each decision, not as samples."""
 # fmt: on
@@ -181,6 +209,8 @@ METRICS = {metric.name: metric for sensor in _SENSORS for metric in sensor.metri
 RULE_INPUTS = {
     metric.name: metric
     for metric in (*METRICS.values(), *SIGNALS.metrics)
-    if metric.scope not in ("disk", "interface", "numa")
+    if metric.scope not in ("disk", "interface", "numa", "variable")
 }
 """The metrics that have one value for each thread: its own, or its process's, CPU's, job's or node's."""
+PROGRAM_SENSOR = "sensor."
+"""What a rule puts before the name of one of the program's own sensors."""

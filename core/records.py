@@ -30,6 +30,13 @@ class Job(Record, kw_only=True):
     cpus: list[int]
     """What the job was given. No action goes outside these."""
     steer: bool = True
+    exact: bool = False
+    """Whether thread counts and the program's knobs must be left alone."""
+    allow: list[str] = []
+    probe: Literal["on", "off", "missing"] = "off"
+    counters: bool = False
+    shrinkable: list[tuple[str, str]] = []
+    """Patterns for the library and the function of each region that may be shrunk."""
     helpers: list[int] = []
     """Children of the owner that are trimtab's, not the job's."""
     interval_seconds: float | None = None
@@ -87,11 +94,37 @@ class Action(Record):
     error: str | None = None
     gain: float | None = None
     """Progress with the action over progress without it; None where no progress signal verified it."""
+    gain_low: float | None = None
+    gain_high: float | None = None
+    """The gain's 95% interval."""
+    finding: str | None = None
     wait_before: float | None = None
     wait_after: float | None = None
     """Seconds waited for a CPU per second, over the job's threads."""
     undone_at: float | None = None
     undone_because: str | None = None
+
+
+class Region(Record):
+    """One process's calls of one parallel region, MPI function or named region."""
+
+    task: str
+    kind: str
+    name: str
+    count: int
+    total_seconds: float
+    mean_seconds: float
+    sd_seconds: float
+    min_seconds: float
+    max_seconds: float
+    bytes: int = 0
+    team: int | None = None
+    shrunk: int = 0
+    """How many of the calls ran with fewer threads than were asked for."""
+    library: str | None = None
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
 
 
 class Note(Record):
@@ -112,4 +145,4 @@ class Ending(Record, kw_only=True):
     totals: dict[str, float] = {}
 
 
-AnyRecord = Job | Task | Finding | Decision | Action | Note | Ending
+AnyRecord = Job | Task | Finding | Decision | Action | Region | Note | Ending

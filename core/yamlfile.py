@@ -60,6 +60,10 @@ class Entry:
             raise self.error(f"{what} must be a list")
         return [Entry(self._path, node) for node in self._node.value]
 
+    def several(self) -> list["Entry"]:
+        """A list, or a single value as a list of one."""
+        return self.sequence("") if isinstance(self._node, yaml.SequenceNode) else [self]
+
     def text(self, what: str) -> str:
         if not isinstance(self._node, yaml.ScalarNode):
             raise self.error(f"{what} must be plain text; put it in quotes")

@@ -9,6 +9,7 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
@@ -27,7 +28,9 @@ from .aggregator.loop import run_aggregator
 class PrivatePair:
     """Make it before any socket or thread: neither survives a fork."""
 
-    def __init__(self, runtime: Path, shared_runtime: Path, runs: Path, rules: RuleBase) -> None:
+    def __init__(
+        self, runtime: Path, shared_runtime: Path, runs: Path, rules: RuleBase, probes: socket.socket | None
+    ) -> None:
         self.control = sockets.own_endpoint(runtime, "agent", os.getpid())
         endpoint = sockets.own_endpoint(runtime, "aggregator", os.getpid())
         spec = AgentSpec(self.control, endpoint, str(runtime), str(shared_runtime), rules)
@@ -40,11 +43,13 @@ class PrivatePair:
             run_aggregator([endpoint], runs, Live(), aggregator_stop, private=True, ready=lambda: None)
 
         def act() -> None:
-            run_agent(spec, [agent_stop, sockets.stop_descriptor()])
+            run_agent(spec, [agent_stop, sockets.stop_descriptor()], probes)
 
         try:
             self.aggregator = _fork(aggregate, errors, keep={aggregator_stop})
-            self.agent = _fork(act, errors, keep={agent_stop, agent_alive})
+            self.agent = _fork(
+                act, errors, keep={agent_stop, agent_alive, *([probes.fileno()] if probes else [])}
+            )
         except OSError:
             os.close(self._lifeline)
             raise

@@ -49,6 +49,24 @@ inputs:
   blocked_share:
     range: [0, 1]
     terms: {high: {trapezoid: [0.2, 0.45, 1, 1]}}
+  crowding:                 # 1.5 for two threads and a busy neighbour on two CPUs
+    range: [0, 4]
+    terms: {high: {trapezoid: [1.1, 1.3, 4, 4]}}
+  asked_threads:
+    range: [0, 16384]
+    terms: {any: {trapezoid: [0, 1, 16384, 16384]}}
+  foreign_cpus:
+    range: [0, 16384]
+    terms: {some: {trapezoid: [0.3, 0.6, 16384, 16384]}}
+  can_shrink:
+    range: [0, 1]
+    terms: {mostly: {trapezoid: [0.5, 0.8, 1, 1]}}
+  can_stop_spin: &flag
+    range: [0, 1]
+    terms: {yes: {triangle: [0, 1, 1]}}
+  can_limit_blas: *flag
+  can_slice: *flag
+  shrunk: *flag
 
 outputs:
   stacked:
@@ -70,7 +88,7 @@ outputs:
     on: 0.55
     off: 0.45
     hold: 0
-    renews: pin
+    renews: [pin, slice]
 
   stacked_across_numa:      # advice only: a moved thread's memory would stay behind
     range: [0, 1]
@@ -81,6 +99,75 @@ outputs:
     finding: $sharers shared $cpus while $idle_cpus, on another NUMA node, sat idle.
     advice: $binding
 
+  teams_too_large:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0.35              # longer than most passing neighbours
+    rehold: 0.05
+    cooldown: 0.2
+    scope: job
+    actuator: threads
+    finding: Its OpenMP teams were too large; they asked for $asked_threads threads on $given, of which other programs used $foreign_cpus.
+    advice: OMP_NUM_THREADS=$share, or give the job more CPUs of its own
+
+  spinning:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0.35
+    rehold: 0.05
+    cooldown: 0.2
+    scope: job
+    actuator: spin
+    finding: Its OpenMP threads spun while they waited for each other; $asked_threads threads ran on $given, of which other programs used $foreign_cpus.
+    advice: OMP_WAIT_POLICY=passive, or OMP_NUM_THREADS=$share
+    unless: teams_too_large
+
+  blas_too_large:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0.35
+    cooldown: 0.2
+    scope: job
+    actuator: blas
+    finding: Its BLAS pools were too large; $asked_threads threads ran on $given, of which other programs used $foreign_cpus.
+    advice: OPENBLAS_NUM_THREADS=$share
+
+  competing:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0.35
+    cooldown: 0.2
+    scope: job
+    actuator: slice
+
+  crowded:                  # the threads are given back when this ends
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0
+    scope: job
+    renews: [threads, spin, blas]
+
+  contended:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    scope: job
+    finding: Other programs competed for its $given, and used about $foreign_cpus.
+    advice: give the job CPUs of its own, or run fewer jobs at once
+    unless: [teams_too_large, spinning, blas_too_large]
+
   oversubscribed:
     range: [0, 1]
     terms: *verdict
@@ -90,6 +177,7 @@ outputs:
     scope: job
     finding: About $runnable_threads threads were runnable at once, on $given.
     advice: keep ranks × threads to $given_count (for one process, OMP_NUM_THREADS=$given_count), or ask for more CPUs
+    unless: [teams_too_large, spinning, blas_too_large]
 
   unused_cpus:
     range: [0, 1]
@@ -100,7 +188,7 @@ outputs:
     scope: job
     finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
     advice: ask for fewer CPUs, or run more threads or ranks
-    unless: [stacked, stacked_across_numa, oversubscribed, io_wait]
+    unless: [stacked, stacked_across_numa, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
 
   throttled:
     range: [0, 1]
@@ -146,6 +234,35 @@ rules:
     then stacked_across_numa is present
   - if wait is not high or own_cpu_busy is not full or spare_cpu is idle or remote_spare_cpu is not idle
     then stacked_across_numa is absent
+
+  # Where a CPU is spare, pinning is the cure. Where teams can shrink, that beats stopping the spin.
+  - if wait is high and crowding is high and spare_cpu is not idle and can_shrink is mostly
+    then teams_too_large is present
+  - if wait is not high or crowding is not high or spare_cpu is idle or can_shrink is not mostly
+    then teams_too_large is absent
+
+  - if wait is high and crowding is high and spare_cpu is not idle and can_stop_spin is yes
+    and (can_shrink is not mostly or shrunk is yes) then spinning is present
+  - if wait is not high or crowding is not high or spare_cpu is idle or can_stop_spin is not yes
+    or (can_shrink is mostly and shrunk is not yes) then spinning is absent
+
+  - if wait is high and crowding is high and spare_cpu is not idle and can_limit_blas is yes
+    then blas_too_large is present
+  - if wait is not high or crowding is not high or spare_cpu is idle or can_limit_blas is not yes
+    then blas_too_large is absent
+
+  - if wait is high and crowding is high and spare_cpu is not idle and can_slice is yes
+    and can_stop_spin is not yes and can_shrink is not mostly and can_limit_blas is not yes
+    then competing is present
+  - if wait is not high or crowding is not high or spare_cpu is idle or can_slice is not yes
+    or can_stop_spin is yes or can_shrink is mostly or can_limit_blas is yes
+    then competing is absent
+
+  - if crowding is high then crowded is present
+  - if crowding is not high then crowded is absent
+
+  - if wait is high and crowding is high and foreign_cpus is some then contended is present
+  - if wait is not high or crowding is not high or foreign_cpus is not some then contended is absent
 
   - if runnable_per_cpu is excessive and wait is high then oversubscribed is present
   - if runnable_per_cpu is not excessive or wait is not high then oversubscribed is absent

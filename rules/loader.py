@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, cast
 
-from ..core.catalogue import RULE_INPUTS
+from ..core.catalogue import PROGRAM_SENSOR, RULE_INPUTS
 from ..core.errors import UserError, suggest
 from ..core.yamlfile import Entry, read_yaml
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
@@ -23,8 +23,8 @@ _OPERATORS = {
     "implication": ("min",), "aggregation": ("max",), "defuzzifier": ("centroid",),
 }  # fmt: skip
 _OUTPUT_KEYS = (
-    "range", "terms", "on", "off", "hold", "cooldown", "scope", "finding", "advice", "unless", "actuator",
-    "renews",
+    "range", "terms", "on", "off", "hold", "rehold", "cooldown", "scope", "finding", "advice", "unless",
+    "actuator", "renews",
 )  # fmt: skip
 
 
@@ -58,7 +58,7 @@ def unknown_metrics(base: RuleBase) -> list[tuple[int, str]]:
     return [
         (variable.line, f"'{variable.metric}' is no metric that rules can read; {_remedy(variable.metric)}")
         for variable in base.inputs.values()
-        if variable.metric not in RULE_INPUTS
+        if variable.metric not in RULE_INPUTS and not variable.metric.startswith(PROGRAM_SENSOR)
     ]
 
 
@@ -132,25 +132,28 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
     def choice(key: str, options: tuple[str, ...]) -> Any:
         return keys[key].choice(f"choice for '{key}'", options) if key in keys else None
 
-    unless = (
-        [other.text("an output") for other in keys["unless"].sequence("unless")] if "unless" in keys else []
-    )
+    unless = [other.text("an output") for other in keys["unless"].several()] if "unless" in keys else []
     for other in set(unless).difference(outputs):
         raise keys["unless"].error(f"'{other}' is no output; {suggest(other, outputs)}")
-    on = number("on", low + 0.6 * (high - low), low, high)
+    named = keys["actuator"].text("an actuator") if "actuator" in keys else ""
+    sets_knob = named.startswith("knob.")
+    on = number("on", low if sets_knob else low + 0.6 * (high - low), low, high)
     return Output(
         range=(low, high),
         terms=terms,
         on=on,
         off=number("off", max(low, on - 0.2 * (high - low)), low, on),
         hold_seconds=number("hold", 0.15, 0, 86400),
+        rehold_seconds=number("rehold", 0, 0, 86400) if "rehold" in keys else None,
         cooldown_seconds=number("cooldown", 2, 0, 86400),
         scope=choice("scope", ("thread", "job")) or "thread",
         finding=_template(keys["finding"], inputs) if "finding" in keys else None,
         advice=_template(keys["advice"], inputs) if "advice" in keys else "",
         unless=tuple(unless),
-        actuator=choice("actuator", ACTUATORS),
-        renews=choice("renews", ACTUATORS),
+        actuator=named if sets_knob else choice("actuator", ACTUATORS),
+        renews=tuple(e.choice("actuator", ACTUATORS) for e in keys["renews"].several())
+        if "renews" in keys
+        else (),
         line=entry.line,
     )
 

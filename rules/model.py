@@ -6,8 +6,9 @@ import msgspec
 
 Shape = Literal["triangle", "trapezoid", "gaussian"]
 HEDGE_POWERS = {"very": 2.0, "extremely": 3.0, "slightly": 0.5, "somewhat": 0.5}
-ACTUATORS = ("pin",)
-TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding")
+ACTUATORS = ("pin", "spin", "threads", "blas", "slice")
+"""And 'knob.NAME', which sets one of the program's own knobs to the output's value."""
+TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding", "share")
 """What `finding` and `advice` may name after a '$', besides the inputs."""
 
 
@@ -32,6 +33,8 @@ class Output(msgspec.Struct, kw_only=True):
     off: float
     """It turns on at `on`, and stays on until it falls below `off`."""
     hold_seconds: float = 0.0
+    rehold_seconds: float | None = None
+    """The hold, once its actuator has been seen to help the job."""
     cooldown_seconds: float = 0.0
     scope: Literal["thread", "job"] = "thread"
     finding: str | None = None
@@ -39,7 +42,7 @@ class Output(msgspec.Struct, kw_only=True):
     unless: tuple[str, ...] = ()
     """Findings that explain this one. If the run has any of them, this advice is withheld."""
     actuator: str | None = None
-    renews: str | None = None
+    renews: tuple[str, ...] = ()
     line: int = 0
 
 

@@ -11,6 +11,7 @@ from .model import Output
 class Trigger:
     def __init__(self, output: Output) -> None:
         self._output = output
+        self.hold_seconds = output.hold_seconds
         self.since: dict[str, float] = {}
         """When each task that is now on came on."""
         self._cool_until: dict[str, float] = {}
@@ -23,7 +24,7 @@ class Trigger:
             keys = ["job"] * len(keys)
         on = [i for i in above if keys[i] in self.since or values[i] >= output.on]
         self.since = {keys[i]: self.since.get(keys[i], start) for i in on}
-        return [i for i in on if end - self.since[keys[i]] >= output.hold_seconds]
+        return [i for i in on if end - self.since[keys[i]] >= self.hold_seconds]
 
     def rested(self, now: float, key: str) -> bool:
         return self._cool_until.get(key, now) <= now

@@ -45,9 +45,15 @@ def locate(cgroup: bytes, mountinfo: bytes) -> dict[str, Hierarchy]:
                 found[name] = Hierarchy(1 if name else 2, folders)
     return {
         name: hierarchy
-        for name in ("cpu", "cpuacct", "cpuset", "memory")
+        for name in ("cpu", "cpuacct", "cpuset", "memory", "pids")
         if (hierarchy := found.get(name if name in paths else ""))
     }
+
+
+def pids_folders(pid: int) -> list[Path]:
+    """Where the limits on a process's number of tasks may be."""
+    found = locate(read_once(f"/proc/{pid}/cgroup") or b"", read_once("/proc/self/mountinfo") or b"")
+    return [Path("/", folder) for folder in found["pids"].folders] if "pids" in found else []
 
 
 class Cgroup:

@@ -6,6 +6,7 @@ task and never authorises anything.
 
 import contextlib
 import os
+import struct
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,8 @@ from .files import read_once
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 STORED_VARIABLES = frozenset({
     *RANK_VARIABLES, "SLURM_JOB_ID", "SLURM_STEP_ID", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
-    "OMP_WAIT_POLICY", "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
+    "OMP_WAIT_POLICY", "GOMP_SPINCOUNT",
+    "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
 })  # fmt: skip
 MAX_VALUE_BYTES = 256
 MAX_QUEUED = 20000
@@ -34,6 +36,12 @@ def parse_pid_environ(data: bytes) -> dict[str, str]:
 
 def read_environment(pid: int) -> dict[str, str]:
     return parse_pid_environ(read_once(f"/proc/{pid}/environ") or b"")
+
+
+def is_static(pid: int) -> bool:
+    """Whether it was started with no dynamic loader: AT_BASE, entry 7 of its auxiliary vector, is 0."""
+    vector = read_once(f"/proc/{pid}/auxv") or b""
+    return len(vector) % 16 == 0 and dict(struct.iter_unpack("QQ", vector)).get(7) == 0
 
 
 def rank_of(environment: dict[str, str]) -> int | None:

@@ -11,6 +11,8 @@ from trimtab.core.records import Job
 from trimtab.core.samples import Samples
 from trimtab.daemon.agent.view import View
 
+UNPROBED = dict.fromkeys(("can_stop_spin", "can_shrink", "can_limit_blas", "can_slice", "shrunk"), 0.0)
+
 
 def thread(on, mask=None, cpu=1.0, wait=0.0):
     return {"current_cpu": on, "mask": frozenset(mask or {on}), "cpu": cpu, "wait": wait}
@@ -23,6 +25,12 @@ def view(start, end, threads, idle, topology=None, given=None, **known):
     keys = [f"t{i}" for i in range(len(threads))]
     given = frozenset(given or range(len(idle)))
     use = sum(entry["cpu"] for entry in threads) / len(given)
+    reach = given & frozenset().union(*(entry["mask"] for entry in threads))
+    crowd = {
+        "asked_threads": sum(entry["cpu"] + entry["wait"] for entry in threads),
+        "reachable_cpus": len(reach),
+        "foreign_cpus": max(sum(1 - idle[cpu] for cpu in reach) - use * len(given), 0),
+    }
     return View(
         start=start,
         threads=Samples("threads", end, keys, values),
@@ -32,7 +40,7 @@ def view(start, end, threads, idle, topology=None, given=None, **known):
         given=given,
         topology=topology or flat_machine(len(idle)),
         latest={},
-        extra={"blocked_share": 0.0, "mean_use": use, "gpu": 0.0} | known,
+        extra={"blocked_share": 0.0, "mean_use": use, "gpu": 0.0} | UNPROBED | crowd | known,
     )
 
 

@@ -8,7 +8,7 @@ from ...core import paths
 from ..output import say, show, show_json, show_table
 from . import options
 
-SCOPES = ("node", "cpu", "disk", "interface", "numa", "job", "process", "thread")
+SCOPES = ("node", "cpu", "disk", "interface", "numa", "job", "process", "thread", "variable")
 
 
 @click.command()
@@ -54,9 +54,9 @@ def report(run: str, as_json: bool) -> None:
     Example:
       trimtab report last
     """
-    from ...core.records import Action, Finding, Note
+    from ...core.records import Action, Finding, Note, Region
     from ...store.folder import find_run
-    from ..report import describe_run, full_report
+    from ..report import REGION_HEADERS, describe_run, full_report, region_rows
     from ..summary import summarise
 
     with find_run(paths.runs_folder(), run) as found:
@@ -74,6 +74,9 @@ def report(run: str, as_json: bool) -> None:
         }
         show(*(f"{name + ':':9}{value}" for name, value in facts.items() if value), "")
         show(*summarise(found.job, [*records, found.ending] if found.ending else records))
+        if rows := region_rows(found.records(Region)):
+            show("", "The longest regions, over all processes:")
+            show_table(REGION_HEADERS, rows)
 
 
 @click.command()

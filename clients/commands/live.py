@@ -51,6 +51,9 @@ def set_knobs(job: str, knobs: tuple[str, ...], as_json: bool) -> None:
     \b
     pin=by-node|fill|spread   a CPU of its own for each busy thread
     pin=LIST                  these CPUs for every thread
+    threads=N|auto            the most threads in an OpenMP team or BLAS pool
+    spin=on|off|auto          whether OpenMP threads spin while they wait
+    NAME=VALUE|auto           one of the program's own knobs
     rules=on|off              whether the rules may act
     interval=SECONDS          how often the job is recorded
     SENSOR=on|off             `trimtab metrics` names the sensors

@@ -106,13 +106,15 @@ def check(rule_file: Path | None, as_json: bool) -> None:
 
 
 @rules.command("show")
-def show_shipped() -> None:
+@click.option("--shrinkable", is_flag=True, help="Print the shipped list of regions that may be shrunk.")
+def show_shipped(shrinkable: bool) -> None:
     """Print the shipped rule file, as a start for your own.
 
     \b
     Example:
       trimtab rules show > mine.yaml
     """
+    from ...actuators.shrinkable import SHIPPED as SHIPPED_LIST
     from ...rules.shipped import SHIPPED
 
-    sys.stdout.buffer.write(SHIPPED.read_bytes())
+    sys.stdout.buffer.write((SHIPPED_LIST if shrinkable else SHIPPED).read_bytes())

@@ -1,5 +1,6 @@
 """`run` and `watch`."""
 
+import atexit
 import gc
 import os
 from collections.abc import Callable
@@ -8,19 +9,25 @@ from typing import Any
 
 import click
 
+from ...actuators.shrinkable import read_list
 from ...core.cpulist import name_cpus, parse_cpulist
-from ...core.errors import UserError
+from ...core.errors import UserError, suggest
 from ..output import say
 from . import options
+
+ALLOWANCES = ("shrink", "slice")
 
 
 def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in reversed([
         click.option("--observe", is_flag=True, help="Record and advise, but change nothing."),
-        click.option("--exact", is_flag=True, expose_value=False,
-                     help="Take only actions that leave the arithmetic alone. Pinning is one."),
-        click.option("--no-probe", is_flag=True, expose_value=False,
-                     help="Load nothing into the job. Pinning needs nothing loaded."),
+        click.option("--exact", is_flag=True,
+                     help="Leave the arithmetic alone: change no thread count, and tune no knob."),
+        click.option("--allow", metavar="shrink,slice", multiple=True,
+                     help="shrink: any OpenMP team (try `trimtab verify` first). slice: stop and resume the "
+                          "job, in turns with others that allow it."),
+        click.option("--no-probe", is_flag=True, help="Load nothing into the job. Pinning still works."),
+        click.option("--counters", is_flag=True, help="Record performance counters, such as cycles."),
         click.option("--cpus", metavar="LIST", help="Move threads only among these CPUs, such as 0-3,8."),
         click.option("--rules", type=options.FILE, help="Use this rule file, not the shipped one."),
         click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Store a tag with the run."),
@@ -31,18 +38,29 @@ def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _check(
-    observe: bool, cpus: str | None, rules: Path | None, tags: tuple[str, ...], interval: float | None
+    cpus: str | None,
+    rules: Path | None,
+    tags: tuple[str, ...],
+    interval: float | None,
+    allow: tuple[str, ...],
+    **flags: bool,
 ) -> dict[str, Any]:
     """Every mistake is found before the job starts."""
     if cpus is not None and not parse_cpulist(cpus):
         raise UserError("--cpus is empty; write it like 0-3,8")
+    allowed = sorted({word.strip().lower() for listed in allow for word in listed.split(",")} - {""})
+    for word in set(allowed) - set(ALLOWANCES):
+        raise UserError(f"--allow does not take '{word}'; {suggest(word, ALLOWANCES)}")
+    if flags["exact"] and "shrink" in allowed:
+        raise UserError("--exact rules out --allow shrink; give only one of them")
     base = None
     if rules:
         from ...rules.loader import load_live_rules
 
         base = load_live_rules(rules)
-    return {
-        "observe": observe,
+    return flags | {
+        "allow": allowed,
+        "shrinkable": read_list(),
         "cpus": parse_cpulist(cpus) if cpus else None,
         "rules": base,
         "tags": options.pairs(tags, "tag", "size=large"),
@@ -53,7 +71,7 @@ def _check(
 @click.command(context_settings={"allow_interspersed_args": False})
 @_shared_options
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(command: tuple[str, ...], **given: Any) -> None:
+def run(command: tuple[str, ...], no_probe: bool, **given: Any) -> None:
     """Run a command: watch it, repair it, and store the run.
 
     Its input, output, terminal, signals and exit status are its own. The summary goes to stderr.
@@ -63,12 +81,15 @@ def run(command: tuple[str, ...], **given: Any) -> None:
       trimtab run --tag size=large -- mpirun -np 2 lmp -in in.lj
     """
     from ..launch import Launch
+    from ..probing import Probing
 
     checked = _check(**given)
     own = frozenset(os.sched_getaffinity(0))
     if not (cpus := own & (checked["cpus"] or own)):
         raise UserError(f"--cpus names none of the CPUs that trimtab may use; choose among {name_cpus(own)}")
-    launch = Launch(command)
+    probing = Probing(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
+    atexit.register(probing.close)  # for a command that cannot be run
+    launch = Launch(command, probing.variables, probing.listener and probing.listener.fileno())
     try:
         # Loading takes CPU time from the job, and a tenth of that would go on collecting no garbage.
         gc.disable()
@@ -76,10 +97,11 @@ def run(command: tuple[str, ...], **given: Any) -> None:
 
         gc.freeze()
         gc.enable()
-        supervise_run(launch, command, cpus, Options(**checked))
+        supervise_run(launch, command, cpus, Options(**checked), probing)
     except Exception as error:
         say(f"trimtab: cannot watch the job ({error}). It goes on, with its own settings.")
     launch.reap(block=True)
+    probing.close()
     launch.exit_alike()
 
 
@@ -97,4 +119,5 @@ def watch(pid: int, **given: Any) -> None:
     """
     from ..supervise import Options, supervise_watch
 
+    del given["no_probe"]  # nothing can be loaded into a running job
     supervise_watch(pid, Options(**_check(**given)))

@@ -5,11 +5,13 @@ from which to read the AgentSpec."""
 import logging
 import os
 import sys
+from pathlib import Path
 
 import msgspec
 import zmq
 
 from ...core.errors import UserError
+from ...probe import preload
 from ..sockets import stop_descriptor
 from .agent import AgentSpec
 from .loop import run_agent
@@ -20,7 +22,7 @@ with os.fdopen(int(sys.argv[1]), "rb") as file:
 try:
     stop = stop_descriptor()
     logging.info("reporting to %s", spec.aggregator)
-    run_agent(spec, [stop])
+    run_agent(spec, [stop], preload.listen(Path(spec.runtime, preload.SERVICE_SOCKET)))
 except UserError as error:
     logging.error("%s", error)
     sys.exit(2)

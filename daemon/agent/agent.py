@@ -27,6 +27,7 @@ from ...core.messages import (
 from ...core.records import AnyRecord, Ending, Job
 from ...core.settings import SensorSettings
 from ...core.topology import read_topology
+from ...probe.page import Arrival, Porter
 from ...rules.model import RuleBase
 from ...sensors.node import Node
 from ...sensors.sampler import Samplers
@@ -44,6 +45,7 @@ SEND_SECONDS = 1.0
 BATCH_BYTES = 2**20
 # How long a job's owner is kept waiting to hear that its run is stored.
 STORE_SECONDS = 3.0
+ADOPTION_SECONDS = 10.0
 JOB_ENDED = "the job ended"
 
 
@@ -69,12 +71,15 @@ class _Closing(NamedTuple):
 def _max_threads() -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # Two descriptors for each thread and two for each process, with some left for everything else.
-    return min(MAX_THREADS, max(most - 256 - (os.cpu_count() or 1), most // 2) // 4)
+    # Two descriptors for each thread and three for each process, with some left for everything else.
+    return min(MAX_THREADS, max(most - 256 - (os.cpu_count() or 1), most // 2) // 5)
 
 
 class Agent:
-    def __init__(self, spec: AgentSpec) -> None:
+    def __init__(self, spec: AgentSpec, porter: Porter | None) -> None:
+        self._porter = porter
+        self._arrivals: list[tuple[float, Arrival]] = []
+        """Pages that have come before their job."""
         node = Node()
         self._host = Host(
             node, Samplers(node.sensors(), spec.sensors), read_topology(), Path(spec.runtime),
@@ -101,6 +106,7 @@ class Agent:
             case Adopt(version=version, job=job):
                 return check_version(version) or self._adopt(now, owner, job)
             case Finish(job=job_id, ending=ending) if self._owners.get(job_id) == owner:
+                self._take_pages(now)
                 self._end(now, job_id, JOB_ENDED if ending else "the watch ended", ending)
                 if not message.wait_for_store:
                     self.closing[-1] = self.closing[-1]._replace(deadline=now)
@@ -140,6 +146,7 @@ class Agent:
         """Does what is due, and gives the owners whose jobs are now closed."""
         host = self._host
         host.node.new_tick()
+        self._take_pages(now)
         ticks = [watch.tick_seconds(now) for watch in self._jobs.values()]
         host.samplers.set_tick(min([host.interval_seconds or 1.0, *ticks]))
         frames = [codec.encode(None, samples) for samples in host.samplers.poll(now)]
@@ -162,6 +169,16 @@ class Agent:
         if now >= self._send_due or self._frame_bytes > BATCH_BYTES:
             self._send(now)
         return self._closed(now)
+
+    def _take_pages(self, now: float) -> None:
+        if self._porter:
+            self._arrivals += [(now, arrival) for arrival in self._porter.collect()]
+        arrivals, self._arrivals = self._arrivals, []
+        for then, arrival in arrivals:
+            if watch := next((w for w in self._jobs.values() if w.job.owner.id == arrival.owner), None):
+                watch.attach(arrival.pid, arrival.page)
+            elif now - then < ADOPTION_SECONDS:
+                self._arrivals.append((then, arrival))
 
     def stop(self, now: float) -> None:
         for job_id in list(self._jobs):

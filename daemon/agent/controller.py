@@ -47,15 +47,22 @@ class Controller:
                 firing[name] = on
         return Verdict(view, inputs, inference, firing)
 
-    def renewed(self, verdict: Verdict) -> set[int]:
-        """The threads whose leases are still wanted."""
+    def renewed(self, verdict: Verdict, actuator: str) -> set[int]:
+        """The threads for which an actuator's leases are still wanted."""
         outputs = self.base.outputs
         return {
             i
             for name, on in verdict.firing.items()
-            if outputs[name].renews or outputs[name].actuator
+            if actuator in outputs[name].renews or actuator == outputs[name].actuator
             for i in on
         }
+
+    def hurry(self, helped: Collection[str]) -> None:
+        """Shortens the holds of the actuators that have been seen to help."""
+        for name, output in self.base.outputs.items():
+            if output.rehold_seconds is not None:
+                quick = output.actuator in helped
+                self.triggers[name].hold_seconds = output.rehold_seconds if quick else output.hold_seconds
 
     def plan(
         self, verdict: Verdict, precedence: Sequence[int], held: Collection[str]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...core.records import Finding
 from ...sensors.handles import Thread
 from .controller import Controller, Verdict
+from .crowd import Crowd
 from .logbook import Logbook
 from .wording import describe
 
@@ -22,7 +23,7 @@ class Findings:
         """For those that hold now."""
         self._episodes = dict.fromkeys(controller.base.outputs, 0)
 
-    def update(self, verdict: Verdict, threads: Sequence[Thread]) -> None:
+    def update(self, verdict: Verdict, threads: Sequence[Thread], crowd: Crowd) -> None:
         now = self._logbook.at(verdict.view.end)
         for name in self._written_at.keys() - verdict.firing.keys():
             del self._written_at[name]
@@ -31,7 +32,7 @@ class Findings:
             if self._controller.base.outputs[name].finding is None:
                 continue
             if name not in self._written_at:
-                self._begin(name, verdict, threads)
+                self._begin(name, verdict, threads, crowd)
             finding = self._findings[name]
             finding.seconds, finding.end = round(finding.seconds + now - finding.end, 3), now
             if now - self._written_at.setdefault(name, now - 2 * REFRESH_SECONDS) >= REFRESH_SECONDS:
@@ -42,12 +43,12 @@ class Findings:
         for name in self._written_at:
             self._logbook.write(self._findings[name])
 
-    def _begin(self, name: str, verdict: Verdict, threads: Sequence[Thread]) -> None:
+    def _begin(self, name: str, verdict: Verdict, threads: Sequence[Thread], crowd: Crowd) -> None:
         controller, logbook = self._controller, self._logbook
         since = max(logbook.at(min(controller.triggers[name].since.values())), 0.0)
         strongest, _ = controller.strongest(verdict, name)
         if name not in self._findings:
-            text, advice = describe(controller.base, name, verdict, strongest, threads, self._argv)
+            text, advice = describe(controller.base, name, verdict, strongest, threads, self._argv, crowd)
             tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
             self._findings[name] = Finding(name, name, since, since, 0.0, 0.0, text, advice, tasks)
             for known in self._findings.values():

@@ -5,20 +5,28 @@ import math
 
 import numpy as np
 
+from ...core.catalogue import PROGRAM_SENSOR
 from ...core.clock import next_tick
-from ...core.records import Ending, Job
+from ...core.records import Ending, Job, Task
 from ...core.samples import Samples
+from ...core.settings import SensorSettings
+from ...core.text import decode, series
+from ...probe.page import Page
 from ...rules.model import RuleBase
 from ...sensors.cgroup import Cgroup
+from ...sensors.counters import Counters
 from ...sensors.handles import Thread, has_schedstat
+from ...sensors.probes import Probes
 from ...sensors.sampler import Samplers
 from ...sensors.tasks import Tasks
 from ...sensors.tree import ProcessTree
 from .controller import Controller
+from .crowd import Crowd
 from .findings import Findings
 from .host import Host
 from .logbook import Logbook
 from .observer import Observer
+from .regions import Regions
 from .roster import Roster
 from .steering import Steering
 
@@ -33,6 +41,7 @@ STIRRING_WAIT = 0.08
 JUDGE_SECONDS = 1.0
 STARTING_JUDGE_SECONDS = 0.4
 STARTING_SECONDS = 4.0
+PATIENT_SECONDS = 4.0
 BUSY_DEMAND = 0.05
 
 
@@ -46,16 +55,29 @@ class JobWatch:
         excluded = {job.owner.id, *job.helpers}
         self.tree = ProcessTree(job.root, job.owner.id if launched else None, excluded, host.max_threads)
         self._tasks, self._cgroup = Tasks(self.tree), Cgroup(job.root.id)
-        sensors = [*self._tasks.sensors(), self._cgroup.cgroup]
-        self.samplers = Samplers(sensors, host.sensor_settings, job.started_clock if launched else None)
+        self.probes, self._counters, self._regions = Probes(), Counters(self.tree), Regions(job, self.logbook)
+        sensors = [
+            *self._tasks.sensors(),
+            self._cgroup.cgroup,
+            *self.probes.sensors(),
+            self._counters.counters,
+        ]
+        settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
+        if job.counters:
+            settings["counters"] = SensorSettings()
+        self.samplers = Samplers(sensors, settings, job.started_clock if launched else None)
         self._controller = Controller(base, job.key)
         self._roster = Roster(self.tree, self.logbook)
         self._findings = Findings(self._controller, self.logbook, job.argv)
         self.observer = Observer(job, host, self.tree, self._cgroup, self.samplers)
-        self.steering = Steering(job, self._controller, self.logbook, host.runtime, host.shared_runtime)
+        self.steering = Steering(
+            job, self._controller, self.logbook, host, self.probes, self._regions.shrinkable
+        )
+        self._own_sensors = [v.metric for v in base.inputs.values() if v.metric.startswith(PROGRAM_SENSOR)]
         self.busy: list[Thread] = []
         self._cpu_before: float | None = 0.0 if launched else None
         self._peak_resident = 0.0
+        self._attached_when_judged = 0
         self._waits: dict[Thread, float] = {}
         self._watched_at = self._judge_due = self._watch_due = 0.0
 
@@ -71,7 +93,7 @@ class JobWatch:
 
     @property
     def next_due(self) -> float:
-        watch_due = self._watch_due if self.steering.automatic else math.inf
+        watch_due = self._watch_due if self.steering.automatic or self.steering.ledger.in_force else math.inf
         return min(self.samplers.next_due, self._judge_due, watch_due)
 
     @property
@@ -79,12 +101,19 @@ class JobWatch:
         """Since trimtab began to watch."""
         return self.tree.cpu_seconds - (self._cpu_before or 0.0)
 
+    def attach(self, pid: int, page: Page) -> None:
+        probed = self.probes.attach(pid, page)
+        if not probed.id.start_ticks:  # it has ended already, so the tree will never name it
+            self.logbook.write(Task(probed.key, pid, None, decode(page.program)))
+
     def tick(self, now: float) -> list[Samples]:
         if now < self.next_due:
             return []
         newest_pid = self.host.node.newest_pid()
         self._watch_due = next_tick(now, WATCH_SECONDS * self._slowdown)
         self.tree.read_times()
+        self.probes.read(now)
+        self.steering.tick(now, JUDGE_SECONDS * self._slowdown)
         judging = (self.steering.automatic and self._stirring(now)) or now >= self._judge_due
         if not judging and now < self.samplers.next_due:
             self.tree.discover(newest_pid)
@@ -99,7 +128,7 @@ class JobWatch:
         return samples
 
     def _stirring(self, now: float) -> bool:
-        """The cheap watch: does a thread wait that is kept off some of the job's CPUs?
+        """The cheap watch: does a thread wait, for which something might be done?
 
         It decides only that the rules are asked now, and not at their next turn.
         """
@@ -107,6 +136,8 @@ class JobWatch:
         self._waits, self._watched_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
         for thread, wait in self._waits.items():
             if wait - before.get(thread, 0.0) > most:
+                if self.steering.could_act or self.probes.attached != self._attached_when_judged:
+                    return True
                 with contextlib.suppress(OSError):
                     if self.host.topology.isolated or not thread.read_mask() >= self.observer.given:
                         return True
@@ -115,6 +146,7 @@ class JobWatch:
     def refresh(self, now: float) -> None:
         """Brings the tree up to date outside a tick."""
         self.tree.read_times()
+        self.probes.read(now)
         self._read_details(now, None)
 
     def _read_details(self, now: float, newest_pid: int | None) -> None:
@@ -124,31 +156,61 @@ class JobWatch:
         self._roster.update(now)
         if born := tree.take_born():
             births = [(p.id, p.stat.ppid if p.stat.ppid in tree.processes else None) for p in born]
-            self.steering.pinner.note_births(births, tree.processes)
+            self.steering.pins.pinner.note_births(births, tree.processes)
+        if self.probes.attached:
+            ended = self.probes.take_ended({pid for pid, p in tree.processes.items() if not p.stat.exited})
+            self._regions.update(now, self.probes.live.values(), ended)
+            for probed in ended:
+                self.steering.part_with(probed)
         if self._cgroup.pid not in tree.processes:
             self._cgroup.pid = next(iter(tree.processes), self._cgroup.pid)
         if self._cpu_before is None:
             self._cpu_before = tree.cpu_seconds
 
     def _judge(self, now: float) -> None:
-        starting = now - self.job.started_clock < STARTING_SECONDS and not self.interval_seconds
-        seconds = STARTING_JUDGE_SECONDS if starting else JUDGE_SECONDS
-        self._judge_due = next_tick(now, seconds * math.ceil(self._slowdown / 8))
+        self._attached_when_judged = self.probes.attached
+        self.steering.ledger.note_wait(now, self._tasks.wait_seconds())
         if view := self.observer.view(now, *self._tasks.threads(), self.cpu_seconds, self._roster.gpu):
             threads = self.tree.threads
+            for metric in self._own_sensors:
+                values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
+                view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
+            crowd = Crowd(view, threads, self.probes.live)
+            self.steering.survey(crowd)
             verdict = self._controller.judge(view)
-            self._findings.update(verdict, threads)
-            self.steering.follow(verdict, threads, self._tasks.wait_seconds())
+            self._findings.update(verdict, threads, crowd)
+            self.steering.follow(verdict, crowd, threads)
             self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
-        self.steering.expire(now)
+        self.steering.pins.expire(now)
+        self._judge_due = next_tick(now, self._judge_seconds(now) * math.ceil(self._slowdown / 8))
+        self._note_limits()
+
+    def _judge_seconds(self, now: float) -> float:
+        starting = now - self.job.started_clock < STARTING_SECONDS and not self.interval_seconds
+        seconds = STARTING_JUDGE_SECONDS if starting else JUDGE_SECONDS
+        if (began := self.steering.youngest_remedy()) is not None:
+            # The end of contention shows in no wait, so it is looked for: less often as it lasts.
+            seconds = min(seconds, WATCH_SECONDS * math.ceil((now - began + WATCH_SECONDS) / PATIENT_SECONDS))
+        return seconds
+
+    def _note_limits(self) -> None:
+        note, lacks = self.logbook.note, "Pinning works, but not thread control, regions or measured gains."
         if not has_schedstat():
-            self.logbook.note(
-                "schedstat", "This kernel keeps no run-queue statistics, so contention went unseen."
-            )
+            note("schedstat", "This kernel keeps no run-queue statistics, so contention went unseen.")
         if self.tree.truncated:
-            self.logbook.note(
-                "truncated", f"Some tasks went unwatched: the limit is {self.host.max_threads} threads."
+            note("truncated", f"Some tasks went unwatched: the limit is {self.host.max_threads} threads.")
+        if self.job.probe == "missing":
+            note("probe", f"Trimtab was installed with no C compiler, so it has no probe. {lacks}")
+        elif self.job.probe == "on" and self._roster.static:
+            note(
+                "probe",
+                f"{self._roster.static} is statically linked, so the probe cannot load into it. {lacks}",
             )
+        for reason in set(self._counters.absent.values()):
+            names = [name for name, why in self._counters.absent.items() if why == reason]
+            note(f"counters: {reason}", f"Counters of {series(names, 6)} are absent: {reason}.")
+        if not self.samplers.by_name["counters"].settings.enabled:
+            self._counters.close()
 
     def end(self, now: float, because: str, ending: Ending | None) -> None:
         """Undoes everything, then closes the books. Without an `ending`, the totals are those sampled."""
@@ -157,6 +219,8 @@ class JobWatch:
         finally:
             self.steering.undo(now, because)
             self._findings.close()
+            self._regions.close(self.probes.live.values())
+            self._note_limits()
             if ending is None:
                 ending = Ending(wall_seconds=self.logbook.at(now), cpu_seconds=round(self.cpu_seconds, 3))
                 ending.totals["peak_resident_bytes"] = self._peak_resident
@@ -166,6 +230,7 @@ class JobWatch:
                         sampler.spec.name, f"The {sampler.spec.name} sensor failed: {sampler.failure}."
                     )
             self.logbook.write(ending)
+            self._counters.close()
             self._roster.close()
             self._cgroup.close()
             self.tree.close()

@@ -10,6 +10,7 @@ from ...core.catalogue import SENSORS
 from ...core.errors import UserError, suggest
 from ...core.settings import MAX_INTERVAL_SECONDS, MAX_WINDOW_SAMPLES, MIN_INTERVAL_SECONDS, SensorSettings
 from ...core.text import counted
+from . import by_hand
 from .job import JobWatch
 
 _SWITCH = {"on": True, "off": False}
@@ -20,7 +21,7 @@ _TAKES = {
     "reduce": "mean, min, max or count",
 }
 KNOBS = (
-    "pin", "interval", "rules", *SENSORS,
+    "pin", "threads", "spin", "interval", "rules", *(name for name in SENSORS if name != "threads"),
     *(f"{sensor}.{field}" for sensor in SENSORS for field in ("interval", "window", "reduce")),
 )  # fmt: skip
 
@@ -36,16 +37,29 @@ def _parse(knob: str, field: str, text: str) -> Any:
 def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str]) -> str:
     """Gives what was done, a line for each knob."""
     steps: list[Callable[[], str]] = []
-    for knob, text in ((knob.lower(), text.lower()) for knob, text in knobs.items()):
-        if knob not in KNOBS:
-            raise UserError(f"'{knob}' is no knob; {suggest(knob, KNOBS)}")
-        if knob == "pin":
-            watch.refresh(now)
+    watch.refresh(now)
+    own = watch.steering.tuning.knobs()
+    for written, value in knobs.items():
+        knob, text, name = written.lower(), value.lower(), written.removeprefix("knob.")
+        # A program's knob that shares a name with one of trimtab's is written knob.NAME.
+        if name in own and (name != written or knob not in KNOBS):
+            steps.append(partial(by_hand.set_own, watch, now, name, watch.steering.tuning.parse(name, value)))
+        elif knob not in KNOBS:
+            raise UserError(f"'{written}' is no knob; {suggest(written, [*own, *KNOBS])}")
+        elif knob == "threads" and text in _SWITCH:
+            steps.append(partial(_set_sensor, watch, knob, "enabled", _SWITCH[text], f"{knob}={text}"))
+        elif knob == "threads":
+            steps.append(by_hand.plan_threads(watch, now, text))
+        elif knob == "spin":
+            steps.append(by_hand.plan_spin(watch, now, text))
+        elif knob == "pin":
             threads = watch.tree.threads
             busy = list(set(watch.busy).intersection(threads))
-            plan = watch.steering.plan_pin(text, threads, busy, watch.observer.given, watch.host.topology)
+            plan = watch.steering.pins.plan_pin(
+                text, threads, busy, watch.observer.given, watch.host.topology
+            )
             # First, since it is the one step that can still be refused.
-            steps.insert(0, partial(watch.steering.pin, now, text, plan))
+            steps.insert(0, partial(watch.steering.pins.pin, now, text, plan))
         elif knob == "interval":
             steps.append(partial(_set_interval, watch, now, _parse(knob, "interval", text)))
         elif knob == "rules":

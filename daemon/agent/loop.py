@@ -3,6 +3,7 @@
 import gc
 import logging
 import math
+import socket
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,19 +12,20 @@ import zmq
 from ...actuators.pinning import recover
 from ...core import clock
 from ...core.messages import Ack, Command, Refused, Rejoin, Welcome
+from ...probe.page import Porter
 from .. import sockets
 from .agent import Agent, AgentSpec
 
 log = logging.getLogger(__name__)
 
 
-def run_agent(spec: AgentSpec, stops: Sequence[int]) -> None:
+def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | None) -> None:
     """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
     control = sockets.listen(spec.control)
     link = sockets.connect(spec.aggregator, queue=False)
     if undone := recover(Path(spec.runtime)):
         log.warning("undid %d leases that a dead agent had left", len(undone))
-    agent = Agent(spec)
+    agent = Agent(spec, probes and Porter(probes))
     gc.freeze()  # the libraries' objects live for ever, and need not be searched for garbage
     poller = zmq.Poller()
     for source in (control, link, *stops):

@@ -7,7 +7,7 @@ from ...core.cpulist import format_cpulist
 from ...core.records import Task
 from ...core.text import decode
 from ...sensors.handles import Process, Thread
-from ...sensors.labels import SlowReader, holds_gpu, rank_of, read_environment
+from ...sensors.labels import SlowReader, holds_gpu, is_static, rank_of, read_environment
 from ...sensors.tree import ProcessTree
 from .logbook import Logbook
 
@@ -17,6 +17,8 @@ GPU_CHECK_SECONDS = 5.0
 class Roster:
     def __init__(self, tree: ProcessTree, logbook: Logbook) -> None:
         self.gpu = False
+        self.static: str | None = None
+        """The name of a statically linked program in the job."""
         self._tree, self._logbook = tree, logbook
         self._reader = SlowReader()
         self._labelled: deque[tuple[Process, dict[str, str]]] = deque()
@@ -66,6 +68,8 @@ class Roster:
     def _read_labels(self, process: Process) -> None:
         if (environment := read_environment(process.pid)) and process.id.alive():
             self._labelled.append((process, environment))
+        if is_static(process.pid):
+            self.static = decode(process.stat.name)
 
     def _check_gpu(self, pids: list[int]) -> None:
         self.gpu |= holds_gpu(pids)

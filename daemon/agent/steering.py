@@ -1,159 +1,124 @@
-"""Carries out the pinning that the rules or a person ask for, and records each action."""
+"""Hands each of the rules' verdicts to the actuator that it names."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from ...actuators.journal import Journal, Lease
-from ...actuators.pinning import LEASE_SECONDS, Pin, Pinner
-from ...actuators.placement import NOISE, POLICIES, cpu_order
-from ...actuators.turns import take_turn
-from ...core.cpulist import name_cpus, parse_cpulist
-from ...core.errors import UserError
-from ...core.identity import TaskId
-from ...core.records import Action, Job
-from ...core.text import counted
-from ...core.topology import Topology
+from ...core.records import Job
 from ...sensors.handles import Thread
+from ...sensors.probed import Probed, Site
+from ...sensors.probes import Probes
 from .controller import Controller, Verdict
-from .findings import MAX_NAMED_TASKS
+from .crowd import Crowd
+from .host import Host
+from .ledger import Ledger
 from .logbook import Logbook
-from .wording import name_threads
+from .remedies.blas import LimitBlas
+from .remedies.pins import Pins
+from .remedies.remedy import Remedy
+from .remedies.slicing import Slice
+from .remedies.spin import StopSpin
+from .remedies.teams import ShrinkTeams
+from .remedies.tuning import Tuning
 
-# How long after an action its effect on waiting is read.
-SETTLE_SECONDS = 1.0
-# Past this many, a job gets no more automatic actions: something is moving its threads back.
-MAX_ACTIONS = 10000
-
-
-def _precedence(thread: Thread) -> tuple[int, int, int, int, int]:
-    process = thread.process
-    return process.rank or 0, process.id.start_ticks, process.pid, thread.stat.start_ticks, thread.tid
-
-
-def _pin(action: str, thread: Thread, mask: frozenset[int], via: int | None = None) -> Pin:
-    return Pin(action, thread.process.id, TaskId(thread.tid, thread.stat.start_ticks), mask, via)
+# The probes' lease, past the time at which it will next be renewed.
+GRACE_SECONDS = 2.0
+_ABILITIES = {
+    "spin": "can_stop_spin",
+    "threads": "can_shrink",
+    "blas": "can_limit_blas",
+    "slice": "can_slice",
+}
 
 
 class Steering:
     def __init__(
-        self, job: Job, controller: Controller, logbook: Logbook, runtime: Path, shared: Path
+        self,
+        job: Job,
+        controller: Controller,
+        logbook: Logbook,
+        host: Host,
+        probes: Probes,
+        shrinkable: Callable[[Site], bool],
     ) -> None:
         self.automatic = job.steer
-        self.pinner = Pinner(Journal(runtime, job.key), job.cpus)
-        self._controller, self._logbook, self._shared = controller, logbook, shared
-        self._in_force: dict[str, Action] = {}
-        self._settling: list[tuple[Action, float, float]] = []
-        """Each with the time, and the job's total wait, when it was taken."""
-        self._refused: set[str] = set()
-        self._pinned_by_user = False
-        self._taken = 0
+        self._job, self._controller, self._probes = job, controller, probes
+        ledger = self.ledger = Ledger(logbook, job.started_clock, job.key)
+        self.pins = Pins(job, controller, ledger, host)
+        self.spin = StopSpin(ledger, host)
+        self.teams = ShrinkTeams(ledger, shrinkable)
+        self.blas = LimitBlas(ledger, allowed=not job.exact)
+        self.tuning = Tuning(ledger, probes)
+        slicing = Slice(ledger, host.shared_runtime, job.key, allowed="slice" in job.allow)
+        self._remedies: dict[str, Remedy] = {r.name: r for r in (self.spin, self.teams, self.blas, slicing)}
+        actuators = (output.actuator or "" for output in controller.base.outputs.values())
+        self._ruled = frozenset(name.removeprefix("knob.") for name in actuators if name.startswith("knob."))
+        self.could_act = False
+        """Whether a remedy for contention stands ready, as of the last look."""
 
-    def follow(self, verdict: Verdict, threads: Sequence[Thread], wait_seconds: float) -> None:
-        """Renews, expires and takes out leases as the verdict asks. `threads` are in its view's order."""
-        now = verdict.view.end
-        if self.pinner.leases:
-            self.pinner.renew(
-                {threads[i].tid for i in self._controller.renewed(verdict)}, now + LEASE_SECONDS
-            )
-            self._settle(now, wait_seconds)
-        outputs = self._controller.base.outputs
-        wanted = any(outputs[name].actuator for name in verdict.firing)
-        if wanted and self.automatic and not self._pinned_by_user and self._taken < MAX_ACTIONS:
-            self._repair(verdict, threads, wait_seconds)
+    def youngest_remedy(self) -> float | None:
+        """When the latest of the rules' remedies that are in force began."""
+        return max((r.began_at for r in self._remedies.values() if r.engaged and not r.by_user), default=None)
 
-    def expire(self, now: float) -> None:
-        if self.pinner.leases:
-            self._release(now, "it was no longer needed", lambda lease: (lease.expires or now) < now)
+    def survey(self, crowd: Crowd) -> None:
+        """Tells the rules what could be done."""
+        abilities = {name: remedy.signal(crowd) for name, remedy in self._remedies.items()}
+        self.could_act = any(
+            ability and not self._remedies[name].engaged for name, ability in abilities.items()
+        )
+        signals = {_ABILITIES[name]: ability for name, ability in abilities.items()}
+        crowd.view.learn(signals | {"shrunk": float(self.teams.action is not None)})
 
-    def _repair(self, verdict: Verdict, threads: Sequence[Thread], wait_seconds: float) -> None:
-        view, logbook = verdict.view, self._logbook
-        self._refused &= set(view.keys)
-        order = sorted(range(len(threads)), key=lambda i: _precedence(threads[i]))
-        plan = self._controller.plan(verdict, order, self._refused)
-        if plan is None or not take_turn(self._shared, view.start, view.end):
+    def follow(self, verdict: Verdict, crowd: Crowd, threads: Sequence[Thread]) -> None:
+        """Renews, ends and takes actions as the verdict asks. `threads` are in its view's order."""
+        controller, ledger, now = self._controller, self.ledger, verdict.view.end
+        self.pins.renew(verdict, threads)
+        for name, remedy in self._remedies.items():
+            if remedy.engaged:
+                remedy.follow(crowd, bool(controller.renewed(verdict, name)))
+        if not self.automatic or ledger.paused:
             return
-        output, moves = plan
-        pins = [_pin(logbook.new_key(), threads[move.runner], move.mask, move.cpu) for move in moves]
-        errors = self.pinner.apply(pins, view.end + LEASE_SECONDS)
-        self._controller.acted(verdict, output, [move.runner for move in moves])
-        self._taken += len(moves)
-        busy = [
-            thread for thread, runner in zip(threads, view.runners(), strict=True) if runner.demand > NOISE
-        ]
-        at, wait = logbook.at(view.end), round(float(view.column("wait").sum()), 3)
-        for move, pin, error in zip(moves, pins, errors, strict=True):
-            thread = threads[move.runner]
-            what = f"{name_threads([thread], busy)} to CPU {move.cpu}"
-            if error:
-                self._refused.add(thread.key)
-                logbook.note(f"refused: {error}", f"Could not move {what}: {error}.")
+        self.pins.repair(verdict, threads)
+        for output in verdict.firing:
+            actuator, trigger = controller.base.outputs[output].actuator or "", controller.triggers[output]
+            if not actuator or not trigger.since or not trigger.rested(now, "job"):
                 continue
-            logbook.write(self._controller.explain(verdict, output, move.runner, pin.action, at))
-            action = Action(
-                pin.action, "pin", at, f"Moved {what}", "rules", [thread.key], pin.action, wait_before=wait
+            remedy, since = self._remedies.get(actuator), min(trigger.since.values())
+            if remedy and (remedy.engaged or not remedy.signal(crowd)):
+                continue
+            thread, _ = controller.strongest(verdict, output)
+            decision = controller.explain(
+                verdict, output, thread, ledger.logbook.new_key(), ledger.logbook.at(now)
             )
-            self._begin(action)
-            self._settling.append((action, view.end, wait_seconds))
+            if remedy:
+                remedy.start(crowd, decision, since)
+            elif actuator == "pin" or not self.tuning.set_by_rule(
+                now, actuator.removeprefix("knob."), decision
+            ):
+                continue
+            trigger.cool(now, ["job"])
 
-    def _begin(self, action: Action) -> None:
-        self._in_force[action.key] = action
-        self._logbook.write(action)
+    def tick(self, now: float, next_seconds: float) -> None:
+        """Call after reading the probes, and again within `next_seconds`."""
+        if self._probes.attached:
+            self.ledger.note_progress(now, self._probes.progress())
+            for probed in self._probes.live.values():
+                probed.page.lease(next_seconds + GRACE_SECONDS)
+            self.tuning.tick(now, may_search=self.automatic and not self._job.exact, ruled=self._ruled)
+        for remedy in self._remedies.values():
+            remedy.tick(now)
+        self._controller.hurry(self.ledger.helped)
 
-    def _settle(self, now: float, wait_seconds: float) -> None:
-        for action, then, waited in self._settling:
-            action.wait_after = round(max(wait_seconds - waited, 0) / (now - then), 3)
-            self._logbook.write(action)
-        self._settling = [entry for entry in self._settling if now - entry[1] < SETTLE_SECONDS]
-
-    def plan_pin(
-        self,
-        setting: str,
-        threads: Sequence[Thread],
-        busy: Sequence[Thread],
-        given: frozenset[int],
-        topology: Topology,
-    ) -> list[tuple[Thread, frozenset[int]]]:
-        """A policy gives each busy thread a CPU of its own; a list is the mask of every thread."""
-        if setting in POLICIES:
-            order = cpu_order(setting, topology, given)
-            chosen = sorted(busy or threads, key=_precedence)
-            return [(thread, frozenset({order[i % len(order)]})) for i, thread in enumerate(chosen)]
-        if not setting[:1].isdecimal():
-            raise UserError(f"pin takes {', '.join(POLICIES)} or a CPU list such as 0-3, not '{setting}'")
-        mask = parse_cpulist(setting)
-        if outside := mask - given:
-            raise UserError(f"the job was not given {name_cpus(outside)}; choose among {name_cpus(given)}")
-        return [(thread, mask) for thread in threads]
-
-    def pin(self, now: float, setting: str, plan: Sequence[tuple[Thread, frozenset[int]]]) -> str:
-        """A person's setting. It overrides the rules until it is undone."""
-        key = self._logbook.new_key()
-        errors = self.pinner.apply([_pin(key, thread, mask) for thread, mask in plan], None)
-        pinned = [thread.key for (thread, _), error in zip(plan, errors, strict=True) if not error]
-        problem = next(filter(None, errors), "the job has no threads left")
-        if not pinned:
-            raise UserError(f"nothing was pinned: {problem}")
-        self._pinned_by_user = True
-        where = f"({setting})" if setting in POLICIES else f"to {name_cpus(plan[0][1])}"
-        text = f"Pinned {counted(len(pinned), 'thread')} {where}"
-        if len(pinned) < len(plan):
-            text += f", but not {len(plan) - len(pinned)} more ({problem})"
-        self._begin(Action(key, "pin", self._logbook.at(now), text, "user", pinned[:MAX_NAMED_TASKS]))
-        return text
+    def part_with(self, probed: Probed) -> None:
+        for remedy in (self.spin, self.teams, self.blas):
+            remedy.part_with(probed)
 
     def undo(self, now: float, because: str) -> int:
         """Undoes everything, and says how many actions that was."""
-        self._pinned_by_user = False
-        return self._release(now, because, lambda _: True)
-
-    def _release(self, now: float, because: str, chosen: Callable[[Lease], bool]) -> int:
-        ended, failures = self.pinner.release(chosen)
-        for failure in failures[:1]:
-            self._logbook.note("undo", f"Undo was incomplete: {failure}.")
-        keys = {lease.action for lease in ended}
-        for key in keys:
-            action = self._in_force.pop(key)
-            action.undone_at, action.undone_because = self._logbook.at(now), because
-            self._logbook.write(action)
-        self._settling = [entry for entry in self._settling if entry[0].key not in keys]
-        return len(keys)
+        count = len(self.ledger.in_force)
+        self.ledger.drop_trial()
+        try:
+            for remedy in self._remedies.values():
+                remedy.stop(now, because)
+            self.tuning.release_all(now, because)
+        finally:
+            self.pins.undo(now, because)
+        return count

@@ -45,6 +45,9 @@ class View:
             self._known[name] = self._sampled(name) if name in METRICS else getattr(self, f"_{name}")()
         return self._known[name]
 
+    def learn(self, signals: Mapping[str, Floats | float]) -> None:
+        self._known |= signals
+
     def column(self, name: str) -> Floats:
         value = self.value(name)
         return value if isinstance(value, np.ndarray) else np.full(len(self.keys), value)
@@ -68,7 +71,7 @@ class View:
             return align(values, samples.rows, [f"cpu:{cpu}" for cpu in self.cpus])
         return align(values, samples.rows, self.keys if metric.scope == "thread" else self._process_keys)
 
-    # One method for each of the catalogue's signals that is not in `extra`.
+    # One method for each of the catalogue's signals that is not in `extra`, or learned.
 
     def _demand(self) -> Floats:
         # Waiting is booked when it ends, so a short stretch can show more than all of itself.
@@ -107,6 +110,11 @@ class View:
 
     def _runnable_per_cpu(self) -> float:
         return _share(self.number("runnable_threads"), len(self.given))
+
+    def _crowding(self) -> float:
+        asked = self.number("asked_threads")
+        of_cpus = _share(asked + self.number("foreign_cpus"), self.number("reachable_cpus"))
+        return float(np.fmax(of_cpus, _share(asked, max(self.number("cgroup_quota"), 1))))
 
     def _idle_share(self) -> float:
         return _share(sum(self.idle.values()), len(self.idle))

@@ -12,6 +12,7 @@ from ...core.text import counted, decode, series
 from ...rules.model import RuleBase
 from ...sensors.handles import Thread
 from .controller import Verdict
+from .crowd import Crowd
 
 _OPENMP_BINDING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
@@ -64,6 +65,7 @@ def describe(
     strongest: int,
     threads: Sequence[Thread],
     argv: Sequence[str],
+    crowd: Crowd,
 ) -> tuple[str, str]:
     """A firing output's finding and advice. `threads` are in the view's order."""
     view = verdict.view
@@ -73,7 +75,7 @@ def describe(
     sharers = [threads[i] for i in sorted(firing.union(i for i in busy if view.cpus[i] in cpus))]
     working = [threads[i] for i in busy]
     fields = {
-        name: _quantity(value, RULE_INPUTS[variable.metric].unit)
+        name: _quantity(value, RULE_INPUTS[variable.metric].unit if variable.metric in RULE_INPUTS else "")
         for (name, variable), value in zip(
             base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True
         )
@@ -85,6 +87,7 @@ def describe(
         "idle_cpus": name_cpus(cpu for cpu, share in view.idle.items() if share >= MIN_IDLE_SHARE),
         "given": counted(len(view.given), "CPU"),
         "given_count": str(len(view.given)),
+        "share": str(max(map(crowd.share, crowd.members), default=1)),
         "binding": binding_advice(sharers, view.given, argv),
     }
     text = Template(base.outputs[output].finding or "").safe_substitute(fields)

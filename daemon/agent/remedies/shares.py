@@ -1,0 +1,30 @@
+"""How many threads each process is held to."""
+
+from collections.abc import Iterable
+
+from ....sensors.probed import Probed
+from ..crowd import Crowd, Member
+
+# Changing a count ends or starts threads, so a new one must be seen this many times running.
+STEADY_LOOKS = 3
+
+
+class Shares:
+    def __init__(self, fixed: int | None = None) -> None:
+        """`fixed` is a person's number, for every process."""
+        self.fixed = fixed
+        self.threads: dict[Probed, int] = {}
+        self._looks: dict[Probed, int] = {}
+
+    def follow(self, crowd: Crowd, members: Iterable[Member]) -> None:
+        for member in members:
+            if probed := member.probed:
+                share = self.fixed or crowd.share(member)
+                differs = share != self.threads.setdefault(probed, share)
+                self._looks[probed] = (self._looks.get(probed, 0) + 1) * differs
+                if self._looks[probed] >= STEADY_LOOKS:
+                    self.threads[probed] = share
+
+    def drop(self, probed: Probed) -> None:
+        self.threads.pop(probed, None)
+        self._looks.pop(probed, None)

@@ -1,0 +1,180 @@
+"""Sets the program's own knobs: for a person, for a rule, or by searching for the best value."""
+
+from functools import partial
+from typing import Literal, NamedTuple
+
+from ....core.errors import UserError, suggest
+from ....core.records import Action, Decision
+from ....rules.search import Tuner, spread_over
+from ....rules.trials import BUDGET, Meter
+from ....sensors.probed import Knob
+from ....sensors.probes import Probes
+from ..ledger import NO_GAIN, Ledger
+
+# The program's start is seldom like the rest, and the default needs measuring first.
+WARM_UP_SECONDS = 0.5
+MIN_RETUNE_SECONDS = 60.0
+
+
+class _Search(NamedTuple):
+    knob: Knob
+    tuner: Tuner
+    meter: Meter
+    before: list[float]
+
+
+def _nearest(knob: Knob, value: float) -> float:
+    return min(max(round(value) if knob.whole else value, knob.low), knob.high)
+
+
+class Tuning:
+    def __init__(self, ledger: Ledger, probes: Probes) -> None:
+        self._ledger, self._probes = ledger, probes
+        self._values: dict[str, float] = {}
+        self._actions: dict[str, Action] = {}
+        self._due: dict[str, float] = {}
+        self._search: _Search | None = None
+
+    def knobs(self) -> dict[str, Knob]:
+        return {knob.name: knob for probed in self._probes.live.values() for knob in probed.knobs.values()}
+
+    def _send(self, name: str, value: float | None) -> None:
+        """To every process that has the knob. None gives it its default."""
+        if value is None:
+            self._values.pop(name, None)
+        else:
+            self._values[name] = value
+        for probed in self._probes.live.values():
+            for index, knob in probed.knobs.items():
+                if knob.name == name:
+                    probed.page.set_knob(index, value, knob.low, whole=knob.whole)
+
+    def taken(self, name: str) -> bool:
+        """Whether the program has read the value last sent."""
+        wanted = self._values.get(name)
+        return any(
+            abs(probed.page.variables["value"][index] - (knob.default if wanted is None else wanted))
+            <= 1e-6 * abs(wanted or 0)
+            for probed in self._probes.live.values()
+            for index, knob in probed.knobs.items()
+            if knob.name == name
+        )
+
+    def parse(self, name: str, text: str) -> float | None:
+        """A person's value, or None for 'auto'."""
+        knob = self.knobs()[name]
+        if text in knob.choices:
+            return knob.choices.index(text)
+        if text.lower() == "auto":
+            return None
+        if knob.choices:
+            raise UserError(f"'{text}' is no choice of {name}; {suggest(text, knob.choices)}")
+        try:
+            if _nearest(knob, value := float(text)) == value:
+                return value
+        except (ValueError, OverflowError):
+            pass
+        kind = "a whole number" if knob.whole else "a number"
+        raise UserError(
+            f"{name} takes {kind} from {knob.label(knob.low)} to {knob.label(knob.high)}, not '{text}'"
+        )
+
+    def set(
+        self, now: float, knob: Knob, value: float, by: Literal["rules", "user"], verb: str = "Set"
+    ) -> Action:
+        self.release(now, knob.name, "it was set again")
+        self._send(knob.name, value)
+        logbook, text = self._ledger.logbook, f"{verb} {knob.name} to {knob.label(value)}"
+        tasks = [probed.key for probed in self._probes.live.values() if knob in probed.knobs.values()]
+        action = self._actions[knob.name] = Action(
+            logbook.new_key(), f"knob.{knob.name}", logbook.at(now), text, by, tasks[:64]
+        )
+        self._ledger.begin(action, now)
+        return action
+
+    def _try_out(self, action: Action, name: str, before: list[float]) -> None:
+        value = self._values[name]
+        reject = partial(self.release, name=name, because=NO_GAIN)
+        self._ledger.try_out([action], before, lambda on: self._send(name, value if on else None), reject)
+
+    def _free(self, now: float, name: str) -> bool:
+        held = name in self._actions and self._actions[name].by == "user"
+        return not held and self._ledger.rested(f"knob.{name}", now)
+
+    def set_by_rule(self, now: float, name: str, decision: Decision) -> bool:
+        knob = self.knobs().get(name)
+        if knob is None or not self._free(now, name):
+            return False
+        if (value := _nearest(knob, decision.value)) == self._values.get(name, knob.default):
+            return False
+        before = [] if name in self._values else self._ledger.rates(now - 1, now)
+        action = self.set(now, knob, value, "rules")
+        action.decision = decision.key
+        self._ledger.logbook.write(decision)
+        self._try_out(action, name, before)
+        return True
+
+    def release(self, now: float, name: str, because: str) -> None:
+        if self._search and self._search.knob.name == name:
+            self._search = None
+        self._send(name, None)
+        if action := self._actions.pop(name, None):
+            self._ledger.end([action.key], now, because)
+
+    def release_all(self, now: float, because: str) -> None:
+        for name in {*self._values, *self._actions}:
+            self.release(now, name, because)
+
+    def tick(self, now: float, *, may_search: bool, ruled: frozenset[str]) -> None:
+        """`ruled` names the knobs that rules set, which are not searched."""
+        for name, value in list(self._values.items()):
+            self._send(name, value)  # for processes that have joined
+        if self._search and not may_search:
+            self.release(now, self._search.knob.name, "the rules were switched off")
+        elif self._search:
+            self._step(now, self._search)
+        elif may_search and not self._ledger.on_trial and self._ledger.reports_progress():
+            for name, knob in self.knobs().items():
+                due = self._due.setdefault(name, now + WARM_UP_SECONDS)
+                if (
+                    knob.tuned
+                    and knob.low < knob.high
+                    and name not in ruled
+                    and now >= due
+                    and self._free(now, name)
+                ):
+                    self._begin(now, knob)
+                    break
+
+    def _begin(self, now: float, knob: Knob) -> None:
+        values = range(len(knob.choices)) or spread_over(knob.low, knob.high, whole=knob.whole)
+        candidates = sorted(
+            {*(_nearest(knob, v) for v in values), knob.default, self._values.get(knob.name, knob.default)}
+        )
+        tuner = Tuner(candidates, self._ledger.chance, refine=not knob.choices, whole=knob.whole)
+        before = [] if knob.name in self._values else self._ledger.rates(now - WARM_UP_SECONDS - 0.05, now)
+        self.release(now, knob.name, "it was tuned again")
+        self._search = _Search(knob, tuner, Meter(self._ledger.marks(reported=True)[-1]), before)
+        self._send(knob.name, tuner.value)
+
+    def _step(self, now: float, search: _Search) -> None:
+        knob, tuner, meter, before = search
+        mark = self._ledger.marks(reported=True)[-1]
+        if (rate := meter.read(mark)) is None:
+            return
+        tuner.report(rate, meter.seconds)
+        if tuner.best is None:
+            self._send(knob.name, tuner.value)
+            meter.restart(mark)
+            return
+        # The best value may move, so search again, but seldom enough to keep within the trials' budget.
+        self._due[knob.name] = now + max(tuner.lost_seconds / BUDGET, MIN_RETUNE_SECONDS)
+        if tuner.best == knob.default:
+            self.release(now, knob.name, "")
+            self._ledger.logbook.note(
+                f"knob.{knob.name}", f"Tried other values of {knob.name}; its default was the best."
+            )
+        else:
+            self._try_out(
+                self.set(now, knob, _nearest(knob, tuner.best), "rules", "Tuned"), knob.name, before
+            )

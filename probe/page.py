@@ -1,0 +1,160 @@
+"""The agent's side of the page that probe/src/page.h lays out. What the job writes there is untrusted."""
+
+import fcntl
+import mmap
+import os
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+VERSION = 1
+SLOTS, VARIABLES, NAME_BYTES, BLAS_TIDS = 1024, 64, 256, 256
+MAX_WAITING_LINES = 256
+
+
+class Kind(IntEnum):
+    OPENMP = 1
+    MPI = 2
+    NAMED = 3
+    SENSOR = 4
+    WHOLE_KNOB = 5
+    REAL_KNOB = 6
+
+
+class State(IntEnum):
+    OFF = 0
+    ON = 1
+    DECLINED = 2
+
+
+class Header(NamedTuple):
+    version: int
+    regions: int
+    region_ns: int
+    barriers: int
+    mpi_calls: int
+    mpi_ns: int
+    mpi_bytes: int
+    mpi_collectives: int
+    mpi_steps: int
+    reports: int
+    progress: float
+    team: int
+    slots_used: int
+    variables_used: int
+    overflowed: int
+    spin_state: int
+    spin_threads: int
+    stack_bytes: int
+    blas_state: int
+    blas_asked: int
+
+
+_HEADER = struct.Struct("10Qd9Q")
+COMMANDS = ("lease", "stop_spin", "blas_threads", "vetted")
+SLOT = np.dtype([
+    ("kind", "u8"), ("offset", "u8"), ("team", "u8"), ("count", "u8"), ("total_ns", "u8"), ("squares", "f8"),
+    ("min_ns", "u8"), ("max_ns", "u8"), ("bytes", "u8"), ("shrunk", "u8"), ("threads", "u8"),
+])  # fmt: skip
+VARIABLE = np.dtype([
+    ("kind", "u8"), ("tuned", "u8"), ("value", "f8"), ("fallback", "f8"), ("low", "f8"), ("high", "f8"),
+    ("setting", "u8"), ("name", "S64"), ("choices", f"S{NAME_BYTES}"),
+])  # fmt: skip
+LAYOUT = np.dtype([
+    ("header", f"V{_HEADER.size}"), *((name, "u8") for name in COMMANDS), ("program", "S16"),
+    ("blas_tids", "u4", BLAS_TIDS), ("slots", SLOT, SLOTS), ("variables", VARIABLE, VARIABLES),
+    ("names", f"S{NAME_BYTES}", SLOTS),
+])  # fmt: skip
+
+
+def _offset(record: np.dtype, field: str) -> int:
+    return dict[str, Any](record.fields or {})[field][1]
+
+
+class Page:
+    def __init__(self, descriptor: int) -> None:
+        """Raises ValueError or OSError unless it is a page that the job cannot truncate."""
+        sealed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+        if not sealed or os.fstat(descriptor).st_size != LAYOUT.itemsize:
+            raise ValueError("not a probe's page")
+        self._memory = mmap.mmap(descriptor, LAYOUT.itemsize)
+        if self.header().version != VERSION:
+            raise ValueError("a page from another release")
+        self._words = np.frombuffer(self._memory, "u8")
+        whole = np.frombuffer(self._memory, LAYOUT)
+        self.slots, self.variables, self.names = whole["slots"][0], whole["variables"][0], whole["names"][0]
+        self.blas_tids = whole["blas_tids"][0]
+        self.program = bytes(whole["program"][0])
+
+    def header(self) -> Header:
+        return Header._make(_HEADER.unpack_from(self._memory))
+
+    def _write(self, offset: int, value: int) -> None:
+        check = (offset << 32 | value) * 0x9E3779B97F4A7C15 % 2**64 >> 32
+        self._words[offset // 8] = check << 32 | value if value else 0
+
+    def command(self, name: str, value: int) -> None:
+        """0 withdraws a command."""
+        self._write(_offset(LAYOUT, name), value)
+
+    def lease(self, seconds: float) -> None:
+        """The probe drops every command when this runs out, so none outlives the agent."""
+        self.command("lease", int((time.monotonic() + seconds) * 10) if seconds else 0)
+
+    def limit_team(self, slot: int, threads: int) -> None:
+        self._write(_offset(LAYOUT, "slots") + slot * SLOT.itemsize + _offset(SLOT, "threads"), threads)
+
+    def set_knob(self, index: int, value: float | None, low: float, *, whole: bool) -> None:
+        if value is None:
+            coded = 0
+        elif whole:
+            coded = min(max(round(value - low), 0) + 1, 2**32 - 1)
+        else:
+            coded = ~struct.unpack("I", struct.pack("f", value))[0] % 2**32
+        self._write(
+            _offset(LAYOUT, "variables") + index * VARIABLE.itemsize + _offset(VARIABLE, "setting"), coded
+        )
+
+
+class Arrival(NamedTuple):
+    owner: int
+    pid: int
+    page: Page
+
+
+class Porter:
+    """Takes the pages that probes send to a listening socket."""
+
+    def __init__(self, listener: socket.socket) -> None:
+        self.listener = listener
+        self._lines: list[socket.socket] = []
+
+    def collect(self) -> Iterator[Arrival]:
+        lines, self._lines = self._lines[-MAX_WAITING_LINES:], []
+        while True:
+            try:
+                line = lines.pop(0) if lines else self.listener.accept()[0]
+            except OSError:
+                return
+            line.setblocking(False)
+            try:
+                owner, descriptors, _, _ = socket.recv_fds(line, 8, 1)
+            except BlockingIOError:
+                self._lines.append(line)
+                continue
+            except OSError:
+                owner, descriptors = b"", []
+            with line:
+                pid, _, _ = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            for descriptor in descriptors:
+                try:
+                    yield Arrival(int(np.frombuffer(owner, "u8", 1)[0]), pid, Page(descriptor))
+                except (OSError, ValueError):
+                    pass
+                finally:
+                    os.close(descriptor)

@@ -1,0 +1,45 @@
+"""The environment that loads the probe into a job, and the socket to which it sends its page."""
+
+import os
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+BACKLOG = 4096
+SERVICE_SOCKET = "probe.sock"
+
+
+def library() -> Path | None:
+    """None if trimtab was installed with no compiler."""
+    return next(_HERE.glob("_preload*.so"), None)
+
+
+def listen(path: Path) -> socket.socket:
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    listener.bind(os.fspath(path))
+    listener.listen(BACKLOG)
+    return listener
+
+
+def answers(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as line:
+        return line.connect_ex(os.fspath(path)) == 0
+
+
+def variables(preloaded: Path, address: Path, *, blas: bool) -> dict[str, str]:
+    """What to add to this process's environment for a job. `address` is in a private folder."""
+    if set(str(preloaded)) & set(" :"):  # which LD_PRELOAD splits on
+        link = address.with_name(f"probe-{preloaded.stat().st_ino}.so")
+        if not link.is_symlink():
+            link.symlink_to(preloaded)
+        preloaded = link
+    # The user's own come first, and so keep their precedence.
+    own = [
+        name for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split() if name != str(preloaded)
+    ]
+    added = {"LD_PRELOAD": ":".join([*own, str(preloaded)]), "TRIMTAB_PROBE": f"{os.getpid()}:{address}"}
+    if blas and (spec := find_spec("threadpoolctl")):
+        added["TRIMTAB_BLAS_HOOK"] = f"{str(_HERE / 'blas_hook.py')!a}, {spec.origin!a}"
+    return added

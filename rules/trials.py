@@ -1,0 +1,169 @@
+"""Judges an action by the job's progress, in windows with the action on and off. No clock is read here.
+
+1. The first windows with it on are compared with those just before it. If the job has clearly been lifted out
+   of a collapse, the action is kept and never switched off.
+2. Otherwise on and off windows are paired, in random order, which cancels drift and phases. Student's t on
+   the logarithms of the pairs' ratios gives the interval. It is looked at only twice, so that a useless
+   action passes less than one time in twenty.
+3. While the action seems to help, off windows are spaced so that they cost under 2% of the run.
+"""
+
+import random
+from collections.abc import Sequence
+from math import exp, log, sqrt
+from statistics import fmean, variance
+from typing import Literal, NamedTuple
+
+WINDOW_SECONDS = 0.19
+MAX_WINDOW_SECONDS = 5.0
+MIN_EVENTS = 5
+# After a window with this many events, a switch is taken to act at once.
+BRISK_EVENTS = 40
+FIRST_WINDOWS = 4
+COLLAPSE_GAIN = 2.0
+# Before and after are not randomised, so their interval must clear 1 by this much.
+MARGIN = 1.3
+# The least spread, in logarithms, that a window from before the action is trusted to have.
+MIN_BEFORE_SD = 0.15
+LOOKS = (6, 12)
+BUDGET = 0.018
+
+
+class Mark(NamedTuple):
+    """Progress so far, at some time."""
+
+    time: float
+    amount: float
+    events: int
+
+
+class Gain(NamedTuple):
+    """Progress with an action over progress without it, and its 95% interval."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+def student_t(freedom: int) -> float:
+    """The 97.5% quantile, by its expansion in 1/df (Abramowitz and Stegun, 26.7.5); within 1% from 3 df."""
+    return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 1.59 / freedom**4
+
+
+def _gain(difference: float, error: float, freedom: int) -> Gain:
+    half = student_t(freedom) * error
+    return Gain(*(round(exp(min(x, 20)), 3) for x in (difference, difference - half, difference + half)))
+
+
+def log_rates(marks: Sequence[Mark]) -> list[float]:
+    """Cuts a history into the shortest windows that hold enough events."""
+    rates, start = [], None
+    for mark in marks:
+        if start and mark.events - start.events >= MIN_EVENTS and mark.amount > start.amount:
+            rates.append(log((mark.amount - start.amount) / (mark.time - start.time)))
+            start = mark
+        start = start or mark
+    return rates
+
+
+class Meter:
+    """Measures one window after another, each long enough to hold some events."""
+
+    def __init__(self, mark: Mark) -> None:
+        self._start, self._settling, self._brisk = mark, True, False
+        self.seconds = WINDOW_SECONDS
+        """The length of the last window."""
+
+    def restart(self, mark: Mark) -> None:
+        """After a switch. The work in hand then was begun under the old setting, and is left out."""
+        self._start, self._settling = mark, not self._brisk
+
+    def read(self, mark: Mark) -> float | None:
+        """The logarithm of the rate, when a window is complete; -inf if it saw too little progress."""
+        seconds, events = mark.time - self._start.time, mark.events - self._start.events
+        late = seconds >= MAX_WINDOW_SECONDS
+        if self._settling and not late:
+            if events > 0:
+                self._start, self._settling = mark, False
+            return None
+        if not late and (seconds < WINDOW_SECONDS or events < MIN_EVENTS):
+            return None
+        amount = mark.amount - self._start.amount
+        self._start, self._settling, self._brisk, self.seconds = mark, False, events >= BRISK_EVENTS, seconds
+        return log(amount / seconds) if events >= MIN_EVENTS and amount > 0 else float("-inf")
+
+
+class Budget:
+    """The time that one job's experiments may still lose it."""
+
+    def __init__(self, started: float) -> None:
+        self._started, self.spent = started, 0.0
+
+    def allows(self, now: float, seconds: float) -> bool:
+        return self.spent + seconds <= BUDGET * (now - self._started)
+
+
+class Trial:
+    def __init__(self, mark: Mark, before: Sequence[float], budget: Budget, chance: random.Random) -> None:
+        """It begins as the action is taken. `before` has the log rates of the windows that led to it."""
+        self.on = True
+        """Whether the action should be in force now."""
+        self.verdict: Literal["keep", "undo"] | None = None
+        self.gain: Gain | None = None
+        self._before, self._budget, self._chance = list(before), budget, chance
+        self._meter = Meter(mark)
+        self._first: list[float] = []
+        self._schedule: list[bool] = []
+        """What remains of the current pair."""
+        self._pair: dict[bool, float] = {}
+        self._differences: list[float] = []
+
+    def observe(self, mark: Mark) -> None:
+        if self.verdict or (rate := self._meter.read(mark)) is None:
+            return
+        if self._schedule:
+            self._pair[self._schedule.pop(0)] = rate
+            if not self._schedule:
+                self._close_pair()
+        elif len(self._first) < FIRST_WINDOWS and rate > float("-inf"):
+            self._first.append(rate)
+            self._compare_with_before()
+        ready = len(self._first) == FIRST_WINDOWS and rate > float("-inf")
+        if ready and not self.verdict and not self._schedule and self._affordable(mark.time):
+            self._schedule = self._chance.sample([True, False], 2)
+        if self.on != (on := self._schedule[0] if self._schedule else True):
+            self.on = on
+            self._meter.restart(mark)
+
+    def _affordable(self, now: float) -> bool:
+        if self._differences:
+            guess = fmean(self._differences)
+        else:
+            guess = fmean(self._first) - fmean(self._before) if self._before else log(10)
+        # If it seems to do harm, off windows cost nothing, and the verdict is urgent.
+        return guess <= 0 or self._budget.allows(now, 1.5 * self._meter.seconds * (1 - exp(-guess)))
+
+    def _compare_with_before(self) -> None:
+        after, before = self._first, self._before
+        if len(after) < 3 or not before:
+            return
+        spread = max(variance(after), variance(before) if len(before) > 1 else 0, MIN_BEFORE_SD**2)
+        error = sqrt(spread / len(before) + variance(after) / len(after))
+        gain = _gain(fmean(after) - fmean(before), error, max(len(after) + len(before) - 2, 3))
+        self.gain = gain if gain.low > MARGIN else None
+        if self.gain and gain.ratio >= COLLAPSE_GAIN:
+            self.verdict = "keep"
+
+    def _close_pair(self) -> None:
+        on, off = self._pair[True], self._pair[False]
+        if on == float("-inf"):  # the job is doing something else now
+            return
+        difference = min(on - off, log(100))
+        self._budget.spent += 1.5 * self._meter.seconds * max(1 - exp(-difference), 0)
+        self._differences.append(difference)
+        if (pairs := len(self._differences)) in LOOKS:
+            self.gain = _gain(fmean(self._differences), sqrt(variance(self._differences) / pairs), pairs - 1)
+            if self.gain.low > 1:
+                self.verdict = "keep"
+            elif self.gain.high < 1 or pairs == LOOKS[-1]:
+                self.verdict = "undo"

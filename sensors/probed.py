@@ -1,0 +1,89 @@
+"""One process that has the probe: its counters, regions and variables, checked as they are read."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.identity import TaskId, read_task_stat
+from ..core.text import decode
+from ..probe.page import Kind, Page
+
+MAX_TEAM = 65536
+# A process counts as using OpenMP for this long after it last opened a region or passed a barrier.
+ACTIVE_SECONDS = 1.0
+
+
+class Site(NamedTuple):
+    """A parallel region, an MPI call or a named region."""
+
+    kind: Kind
+    name: bytes
+    """For OpenMP, the library's path."""
+    offset: int
+
+
+class Knob(NamedTuple):
+    name: str
+    default: float
+    low: float
+    high: float
+    whole: bool
+    tuned: bool
+    choices: tuple[str, ...]
+
+    def label(self, value: float) -> str:
+        return self.choices[int(value)] if self.choices else f"{value:.0f}" if self.whole else f"{value:.7g}"
+
+
+class Probed:
+    def __init__(self, pid: int, page: Page, number: int) -> None:
+        """`number` tells apart the pages of one process, which has a new one after each exec."""
+        stat = read_task_stat(pid)
+        self.id = TaskId(pid, stat.start_ticks if stat else 0)
+        self.key = f"p{pid}.{self.id.start_ticks}"
+        self.page, self.number = page, number
+        self.header = page.header()
+        self.sites: dict[int, Site] = {}
+        self.knobs: dict[int, Knob] = {}
+        self.sensors: dict[int, str] = {}
+        self._slots_read = self._variables_read = self._steps = 0
+        self._active_at = -math.inf
+
+    def read(self, now: float) -> None:
+        header = self.header = self.page.header()
+        if (steps := header.regions + header.barriers) != self._steps:
+            self._steps, self._active_at = steps, now
+        if header.slots_used != self._slots_read:
+            self._slots_read = header.slots_used
+            self._find_sites()
+        if header.variables_used not in (len(self.knobs) + len(self.sensors), self._variables_read):
+            self._find_variables()
+
+    def team(self, now: float) -> int:
+        """The size of team that it asks for, or 0 if it is not using OpenMP now."""
+        return min(self.header.team, MAX_TEAM) if now - self._active_at <= ACTIVE_SECONDS else 0
+
+    def blas_tids(self) -> set[int]:
+        return set(self.page.blas_tids.tolist()) - {0} if self.page.blas_tids[0] else set()
+
+    def _find_sites(self) -> None:
+        slots = self.page.slots
+        for index in np.flatnonzero(slots["kind"]).tolist():
+            if index not in self.sites and (kind := int(slots["kind"][index])) <= Kind.NAMED:
+                name = bytes(self.page.names[index]).partition(b"\0")[0]
+                self.sites[index] = Site(Kind(kind), name, int(slots["offset"][index]))
+
+    def _find_variables(self) -> None:
+        variables = self.page.variables
+        declared = np.flatnonzero(variables["kind"]).tolist()
+        self._variables_read = len(declared)
+        for index in declared:
+            kind, tuned, _, default, low, high, _, name, listed = variables[index].item()
+            choices = tuple(decode(listed).split(",")) if listed else ()
+            if kind == Kind.SENSOR:
+                self.sensors[index] = decode(name)
+            elif kind in (Kind.WHOLE_KNOB, Kind.REAL_KNOB) and -1e38 < low <= default <= high < 1e38:
+                whole = kind == Kind.WHOLE_KNOB
+                choices = choices if whole and (low, high) == (0, len(choices) - 1) else ()
+                self.knobs[index] = Knob(decode(name), default, low, high, whole, bool(tuned), choices)

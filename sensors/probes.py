@@ -1,0 +1,94 @@
+"""The sensors that read a job's probes, and the job's progress."""
+
+from math import isfinite, nan
+from typing import NamedTuple
+
+from ..probe.page import Page
+from .probed import Probed
+from .sampler import Reading, Sensor
+
+
+class Progress(NamedTuple):
+    """Totals since the job began."""
+
+    steps: int = 0
+    """Parallel regions, their barriers, and MPI calls other than polls."""
+    reports: int = 0
+    reported: float = 0.0
+    """The sum of the amounts that the program itself has reported."""
+
+
+def _progress(start: Progress, probes: list[Probed]) -> Progress:
+    headers = [probed.header for probed in probes]
+    return Progress(
+        start.steps + sum(header.regions + header.barriers + header.mpi_steps for header in headers),
+        start.reports + sum(header.reports for header in headers),
+        start.reported + sum(header.progress for header in headers if isfinite(header.progress)),
+    )
+
+
+class Probes:
+    def __init__(self) -> None:
+        self.live: dict[int, Probed] = {}
+        """By PID."""
+        self.attached = 0
+        self._ended: list[Probed] = []
+        self._past = Progress()
+
+    def attach(self, pid: int, page: Page) -> Probed:
+        if pid in self.live:
+            self._retire(pid)
+        self.attached += 1
+        self.live[pid] = Probed(pid, page, self.attached)
+        return self.live[pid]
+
+    def read(self, now: float) -> None:
+        for probed in self.live.values():
+            probed.read(now)
+
+    def take_ended(self, followed: set[int]) -> list[Probed]:
+        """Those whose processes have gone. The PIDs in `followed` are known to be alive."""
+        for pid in self.live.keys() - followed:
+            if not self.live[pid].id.alive():
+                self._retire(pid)
+        ended, self._ended = self._ended, []
+        return ended
+
+    def _retire(self, pid: int) -> None:
+        probed = self.live.pop(pid)
+        probed.read(0.0)
+        self._past = _progress(self._past, [probed])
+        self._ended.append(probed)
+
+    def progress(self) -> Progress:
+        return _progress(self._past, list(self.live.values()))
+
+    def value_of(self, name: str) -> dict[str, float]:
+        """One of the program's own sensors, by the key of each process that has it."""
+        return {
+            probed.key: float(probed.page.variables["value"][index])
+            for probed in self.live.values()
+            for index, known in probed.sensors.items()
+            if known == name
+        }
+
+    def probe(self) -> Reading:
+        rows: Reading = {}
+        for probed in self.live.values():
+            h = probed.header
+            openmp = (h.regions, h.region_ns / 1e9, h.barriers, h.team) if h.regions or h.team else [nan] * 4
+            mpi = (h.mpi_calls, h.mpi_collectives, h.mpi_ns / 1e9, h.mpi_bytes) if h.mpi_calls else [nan] * 4
+            rows[probed.key] = (*openmp, *mpi, h.progress if h.reports else nan)
+        return rows
+
+    def program(self) -> Reading:
+        rows: Reading = {}
+        for pid, probed in self.live.items():
+            values = probed.page.variables["value"]
+            rows |= {f"sensor:{name}:{pid}": [values[i]] for i, name in probed.sensors.items()}
+            rows |= {f"knob:{knob.name}:{pid}": [values[i]] for i, knob in probed.knobs.items()}
+        return rows
+
+    def sensors(self) -> list[Sensor]:
+        """Each is named as in the catalogue."""
+        return [self.probe, self.program]
