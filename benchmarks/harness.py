@@ -1,6 +1,7 @@
 """What the benchmarks share: running commands in a scratch world, and printing results beside targets."""
 
 import contextlib
+import math
 import os
 import statistics
 import subprocess
@@ -65,6 +66,39 @@ def gromacs(steps: int) -> list[str]:
     if not Path("water.tpr").exists():
         subprocess.run([EXAMPLES / "water/prepare.sh"], capture_output=True, check=True)
     return f"gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -notunepme -nsteps {steps}".split()
+
+
+def stencil(steps: int) -> list[str]:
+    if not Path("stencil").exists():
+        subprocess.run(["cc", "-O2", "-fopenmp", EXAMPLES / "stencil.c", "-o", "stencil"], check=True)
+    return ["./stencil", "400", str(steps)]
+
+
+def example(name: str, size: int) -> list[str]:
+    return [sys.executable, str(EXAMPLES / name), str(size)]
+
+
+def together(command: Sequence[str], copies: int, cut_off: float, neighbour_seconds: float = 0) -> float:
+    """How long some copies of a command take at once; inf if cut off. A neighbour that takes one CPU may come
+    and go meanwhile."""
+    neighbour = f"""
+import time
+while True:
+    time.sleep({neighbour_seconds})
+    until = time.monotonic() + {neighbour_seconds}
+    while time.monotonic() < until: pass
+"""
+    with contextlib.ExitStack() as stack:
+        if neighbour_seconds:
+            stack.enter_context(started([sys.executable, "-S", "-c", neighbour]))
+        begun = time.perf_counter()
+        for job in [stack.enter_context(started(command)) for _ in range(copies)]:
+            try:
+                if status := job.wait(max(begun + cut_off - time.perf_counter(), 0.01)):
+                    raise subprocess.CalledProcessError(status, command)
+            except psutil.TimeoutExpired:
+                return math.inf
+        return time.perf_counter() - begun
 
 
 def spread(values: Sequence[float]) -> str:

@@ -20,7 +20,7 @@ from .launch import given_environment
 from .output import say
 from .probing import Probing
 
-# A shrunk run has hung if it takes this long, plus the ordinary time for each thread, and twice that to spare.
+# A shrunk run has hung if it takes this long, plus twice the ordinary time for each thread.
 PATIENCE_SECONDS = 10.0
 UNSAFE = "Do not use --allow shrink with it."
 
@@ -157,7 +157,8 @@ def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
         return Outcome(
             "inconclusive", "The command printed nothing steady to compare. Name its result with --file."
         )
-    text = f"The answer was the same{', up to rounding,' * bool(rounded)} in {counted(runs, 'run')} with {counted(shrunk, 'shrunk region')}."
+    same = "the same, up to rounding," if rounded else "the same"
+    text = f"The answer was {same} in {counted(runs, 'run')} with {counted(shrunk, 'shrunk region')}."
     if ignored:
         text += f" Left out: {counted(ignored // runs, 'word')} on lines that vary between ordinary runs."
     text += " That is evidence for --allow shrink on this case, not proof. The regions were in:"

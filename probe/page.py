@@ -73,7 +73,8 @@ LAYOUT = np.dtype([
 
 
 def _offset(record: np.dtype, field: str) -> int:
-    return dict[str, Any](record.fields or {})[field][1]
+    fields: Any = record.fields
+    return fields[field][1]
 
 
 class Page:

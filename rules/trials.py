@@ -19,7 +19,9 @@ MAX_WINDOW_SECONDS = 5.0
 MIN_EVENTS = 5
 # After a window with this many events, a switch is taken to act at once.
 BRISK_EVENTS = 40
-FIRST_WINDOWS = 4
+FIRST_WINDOWS = 5
+# Earlier ones may be from before the trouble began.
+BEFORE_WINDOWS = 4
 COLLAPSE_GAIN = 2.0
 # Before and after are not randomised, so their interval must clear 1 by this much.
 MARGIN = 1.3
@@ -110,7 +112,7 @@ class Trial:
         """Whether the action should be in force now."""
         self.verdict: Literal["keep", "undo"] | None = None
         self.gain: Gain | None = None
-        self._before, self._budget, self._chance = list(before), budget, chance
+        self._before, self._budget, self._chance = list(before[-BEFORE_WINDOWS:]), budget, chance
         self._meter = Meter(mark)
         self._first: list[float] = []
         self._schedule: list[bool] = []

@@ -14,7 +14,9 @@ from ...sensors.probed import MAX_TEAM, Probed
 from .view import View
 
 # A share this near the next whole CPU is rounded up to it.
-ROUNDING = 0.25
+ROUNDING = 0.45
+# A BLAS pool is in use if its threads run or wait this much. They also spin for a moment after each call.
+POOL_DEMAND = 0.6
 
 
 class Member(NamedTuple):
@@ -45,7 +47,7 @@ class Crowd:
                 pool = min(probed.header.blas_asked, MAX_TEAM) if probed and limited else 0
                 pooled = sum(demands.get(tid, 0) for tid in probed.blas_tids()) if probed else 0
                 self.members.append(
-                    Member(process, probed, team, limited or pooled > NOISE, max(total, team, pool))
+                    Member(process, probed, team, limited or pooled > POOL_DEMAND, max(total, team, pool))
                 )
         self.asked = sum(member.asked for member in self.members)
         # A sleeping thread's mask counts too: the team may have been shrunk away from it.

@@ -78,8 +78,9 @@ class Ledger:
     def note_wait(self, now: float, wait_seconds: float) -> None:
         self._wait_seconds = wait_seconds
         for action, then, waited in self._settling:
-            action.wait_after = round(max(wait_seconds - waited, 0) / (now - then), 3)
-            self.logbook.write(action)
+            if now > then:
+                action.wait_after = round(max(wait_seconds - waited, 0) / (now - then), 3)
+                self.logbook.write(action)
         self._settling = [entry for entry in self._settling if now - entry[1] < SETTLE_SECONDS]
 
     def marks(self, *, reported: bool) -> list[Mark]:

@@ -1,0 +1,90 @@
+"""Oversubscribed jobs under trimtab's defaults, beside left-alone and the fixed settings of an expert.
+
+The rows for LAMMPS need a build with OpenMP, such as conda-forge's: give its path in LAMMPS_OPENMP.
+"""
+
+import math
+import os
+import statistics
+from typing import NamedTuple
+
+from harness import CPUS, EXAMPLES, TRIMTAB, example, gromacs, result, scratch, stencil, together
+
+ROUNDS = 3
+PASSIVE, BRIEF, ONE = "OMP_WAIT_POLICY=passive", "GOMP_SPINCOUNT=1000", "OMP_NUM_THREADS=1"
+
+
+class Fault(NamedTuple):
+    name: str
+    command: list[str]
+    allowed: dict[str, list[str]]
+    """Fixed settings of the kinds that trimtab may change in this job by default."""
+    others: dict[str, list[str]]
+    copies: int = 1
+    neighbour_seconds: float = 0
+
+
+def under(command: list[str], *settings: str) -> dict[str, list[str]]:
+    return {setting: ["env", *setting.split(), *command] for setting in settings}
+
+
+def measure(fault: Fault) -> None:
+    commands = {"trimtab": [TRIMTAB, "run", "--", *fault.command], **fault.allowed, **fault.others}
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(ROUNDS):
+        for name, command in commands.items():
+            # A setting that is far behind after one round is not run again.
+            if name == "trimtab" or not times[name] or times[name][0] < 1.5 * times["trimtab"][0]:
+                cut_off = 3.2 * times["trimtab"][0] if times["trimtab"] else 120
+                times[name].append(together(command, fault.copies, cut_off, fault.neighbour_seconds))
+    medians = {name: statistics.median(values) for name, values in times.items()}
+    cut_off = 4 * medians["trimtab"]
+    medians["left alone"] = alone = together(fault.command, fault.copies, cut_off, fault.neighbour_seconds)
+    print(fault.name, *(f"  {name}: {seconds:.2f} s" for name, seconds in medians.items()), sep="\n")
+    result("  trimtab / best allowed", medians["trimtab"] / min(medians[name] for name in fault.allowed), 1.3)
+    if alone > 3 * min(medians.values()):  # it collapses
+        detail = "(cut off, so at least this)" * math.isinf(alone)
+        result("  left alone / trimtab", min(alone, cut_off) / medians["trimtab"], 3, detail, at_least=True)
+
+
+def faults() -> list[Fault]:
+    water, heat, pool = gromacs(7000), stencil(40000), example("pool.py", 400)
+    serial_water = [
+        word if before != "-ntomp" else "1" for before, word in zip(["", *water], water, strict=False)
+    ]
+    trees = example("boosting.py", 450)
+    eight = ["env", "OMP_NUM_THREADS=8", *trees]
+    found = [
+        Fault("Two GROMACS jobs", water, under(water, PASSIVE, BRIEF), {"one thread": serial_water}, 2),
+        Fault(
+            "HistGradientBoosting, 8 threads",
+            eight,
+            under(trees, "OMP_NUM_THREADS=2", ONE),
+            under(eight, PASSIVE),
+        ),
+        Fault("Two NumPy workers", pool, under(pool, "OPENBLAS_NUM_THREADS=1"), under(pool, PASSIVE)),
+        Fault(
+            "A stencil, a neighbour every 1.5 s", heat, under(heat, PASSIVE, BRIEF), under(heat, ONE), 1, 1.5
+        ),
+    ]
+    if lmp := os.environ.get("LAMMPS_OPENMP"):
+        liquid = [lmp, "-sf", "omp", "-in", str(EXAMPLES / "in.lj"), "-log", "none", "-var", "steps"]
+        pair, long = (["env", "OMP_NUM_THREADS=2", *liquid, steps] for steps in ("13000", "24000"))
+        stacked = ["env", f"OMP_PLACES={{{CPUS[0]}}}", "OMP_PROC_BIND=true", *long]
+        found += [
+            Fault("Two LAMMPS jobs", pair, under(pair, PASSIVE, BRIEF), under(pair[2:], ONE), 2),
+            Fault(
+                "LAMMPS, both threads on one CPU",
+                stacked,
+                under(long, "OMP_PROC_BIND=spread"),
+                under(stacked, PASSIVE),
+            ),
+        ]
+    else:
+        print("LAMMPS with OpenMP is left out: set LAMMPS_OPENMP to its path.")
+    return found
+
+
+with scratch():
+    for fault in faults():
+        measure(fault)
