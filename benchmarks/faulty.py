@@ -49,13 +49,10 @@ def measure(fault: Fault) -> None:
 
 def faults() -> list[Fault]:
     water, heat, pool = gromacs(7000), stencil(40000), example("pool.py", 400)
-    serial_water = [
-        word if before != "-ntomp" else "1" for before, word in zip(["", *water], water, strict=False)
-    ]
     trees = example("boosting.py", 450)
     eight = ["env", "OMP_NUM_THREADS=8", *trees]
     found = [
-        Fault("Two GROMACS jobs", water, under(water, PASSIVE, BRIEF), {"one thread": serial_water}, 2),
+        Fault("Two GROMACS jobs", water, under(water, PASSIVE, BRIEF), {"one thread": gromacs(7000, 1)}, 2),
         Fault(
             "HistGradientBoosting, 8 threads",
             eight,

@@ -62,10 +62,11 @@ def lammps(steps: int) -> list[str]:
     return ["-np", "2", "lmp", "-in", str(EXAMPLES / "in.lj"), "-var", "steps", str(steps), "-log", "none"]
 
 
-def gromacs(steps: int) -> list[str]:
+def gromacs(steps: int, threads: int = 2) -> list[str]:
     if not Path("water.tpr").exists():
         subprocess.run([EXAMPLES / "water/prepare.sh"], capture_output=True, check=True)
-    return f"gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -notunepme -nsteps {steps}".split()
+    options = f"-ntmpi 1 -ntomp {threads} -notunepme -nsteps {steps}"
+    return ["sh", "-c", f"exec gmx -nobackup mdrun -s water.tpr -deffnm run$$ {options}"]
 
 
 def stencil(steps: int) -> list[str]:

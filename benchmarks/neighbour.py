@@ -1,4 +1,4 @@
-"""A job beside a one-CPU neighbour that comes and goes every 3 s, where no fixed setting is right for long."""
+"""A job beside a one-CPU neighbour that comes and goes every 3 s: no fixed setting is right for long."""
 
 import math
 import random

@@ -28,6 +28,8 @@ MARGIN = 1.3
 # The least spread, in logarithms, that a window from before the action is trusted to have.
 MIN_BEFORE_SD = 0.15
 LOOKS = (6, 12)
+# The first look needs this much more evidence, which is about 99%.
+EARLY_STRICTNESS = 1.5
 BUDGET = 0.018
 
 
@@ -164,8 +166,7 @@ class Trial:
         self._budget.spent += 1.5 * self._meter.seconds * max(1 - exp(-difference), 0)
         self._differences.append(difference)
         if (pairs := len(self._differences)) in LOOKS:
-            self.gain = _gain(fmean(self._differences), sqrt(variance(self._differences) / pairs), pairs - 1)
-            if self.gain.low > 1:
-                self.verdict = "keep"
-            elif self.gain.high < 1 or pairs == LOOKS[-1]:
-                self.verdict = "undo"
+            mean, error = fmean(self._differences), sqrt(variance(self._differences) / pairs)
+            if pairs == LOOKS[-1] or abs(mean) > EARLY_STRICTNESS * student_t(pairs - 1) * error:
+                self.gain = _gain(mean, error, pairs - 1)
+                self.verdict = "keep" if self.gain.low > 1 else "undo"

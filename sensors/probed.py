@@ -70,7 +70,7 @@ class Probed:
     def _find_sites(self) -> None:
         slots = self.page.slots
         for index in np.flatnonzero(slots["kind"]).tolist():
-            if index not in self.sites and (kind := int(slots["kind"][index])) <= Kind.NAMED:
+            if index not in self.sites and Kind.OPENMP <= (kind := int(slots["kind"][index])) <= Kind.NAMED:
                 name = bytes(self.page.names[index]).partition(b"\0")[0]
                 self.sites[index] = Site(Kind(kind), name, int(slots["offset"][index]))
 

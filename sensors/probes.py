@@ -1,6 +1,6 @@
 """The sensors that read a job's probes, and the job's progress."""
 
-from math import isfinite, nan
+from math import nan
 from typing import NamedTuple
 
 from ..probe.page import Page
@@ -23,7 +23,7 @@ def _progress(start: Progress, probes: list[Probed]) -> Progress:
     return Progress(
         start.steps + sum(header.regions + header.barriers + header.mpi_steps for header in headers),
         start.reports + sum(header.reports for header in headers),
-        start.reported + sum(header.progress for header in headers if isfinite(header.progress)),
+        start.reported + sum(header.progress for header in headers if 0 < header.progress < 1e200),
     )
 
 

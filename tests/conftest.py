@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import settings
-from support import CPUS, TRIMTAB, need_two_cpus, python, until
+from support import CPUS, TRIMTAB, need_two_cpus, python, require, until
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -23,6 +23,7 @@ def world(tmp_path, monkeypatch):
     runtime = tempfile.mkdtemp(prefix="tt", dir="/tmp")  # short enough for sockets
     monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
     monkeypatch.setenv("TRIMTAB_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "SLURM_JOB_ID"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
@@ -49,7 +50,9 @@ def spawn():
                     child.kill()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        process.wait()
+        for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+            stream.close()
 
 
 STACKED = """
@@ -103,3 +106,33 @@ class Stacked:
 def stacked(spawn):
     need_two_cpus()
     return Stacked(spawn)
+
+
+@pytest.fixture
+def crowd(spawn):
+    """Starts busy neighbours."""
+    need_two_cpus()
+    return lambda count=1: [spawn(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+
+
+@pytest.fixture
+def cgroup():
+    """Makes a cgroup with one limit, and gives the start of a command that runs in it."""
+    made = []
+
+    def make(controller, v1_file, v2_file, limit):
+        v1 = Path("/sys/fs/cgroup", controller)
+        group = (v1 if v1.is_dir() else v1.parent) / f"trimtab-test-{os.getpid()}"
+        require(os.access(group.parent, os.W_OK), "the right to make a cgroup")
+        group.mkdir()
+        made.append(group)
+        (group / (v1_file if v1.is_dir() else v2_file)).write_text(str(limit))
+        return ["sh", "-c", f'echo $$ > {group}/cgroup.procs; exec "$@"', "sh"]
+
+    yield make
+    for group in made:
+        for pid in (group / "cgroup.procs").read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        until(lambda group=group: not (group / "cgroup.procs").read_text())
+        group.rmdir()

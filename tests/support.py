@@ -104,3 +104,20 @@ def recorded(kind):
         with Run(path) as run:
             found += run.records(kind)
     return found
+
+
+def build(source, *flags, compiler="gcc", name=None):
+    """Compiles a file, one of tests/programs, or some text, into the current folder."""
+    need(compiler)
+    if "\n" in str(source):
+        Path("source.c").write_text(source)
+        source = Path("source.c").absolute()
+    target = Path(name or Path(source).stem).absolute()
+    command = [compiler, "-O2", "-g", ROOT / "tests/programs" / source, "-o", target, *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return target
+
+
+def actions():
+    return trimtab_json("report", "last")["actions"]

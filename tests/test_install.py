@@ -56,8 +56,18 @@ def test_the_main_job(source, public):
     user = {"cwd": public, "env": {"PATH": f"{public}/venv/bin:/usr/bin:/bin", "HOME": str(public)}, **NOBODY}
     job = ["taskset", "-c", CPUS[0], *MPIRUN, "--bind-to", "none", "-np", "2", "lmp", "-in", "in.lj"]
     assert "Moved rank 1" in run("trimtab", "run", "--", *job, "-var", "steps", "3000", **user).stderr
-    assert "Next time: mpirun --bind-to core" in run("trimtab", "report", "last", **user).stdout
+    report = run("trimtab", "report", "last", **user).stdout
+    assert "Next time: mpirun --bind-to core" in report
+    assert "MPI_Send" in report  # so the probe was built
     assert len(list(public.glob(".local/state/trimtab/runs/*.trimtab"))) == 1
+
+
+def test_with_no_compiler_it_installs_pins_and_says_what_it_lacks(stacked, tmp_path):
+    source = shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "build", "*.so"))
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", Path(source).absolute()]
+    run(*pip, env=os.environ | {"CC": "/no/such/compiler"})
+    assert "no C compiler" in stacked.start(tmp_path / "venv/bin/trimtab", "run").wait_for_repair().stop()
 
 
 def test_the_demo():

@@ -9,6 +9,8 @@
 static const char *const FAMILY[] = {"omp_", "GOMP_", "__kmpc_", NULL};
 static uint64_t dice;               /* set only by `trimtab verify` */
 static PER_THREAD unsigned leading; /* whether this thread opened an outermost region that is still open */
+static PER_THREAD bool has_led;
+static unsigned leaders;            /* how many threads ever have */
 static PER_THREAD unsigned pushed;  /* LLVM's num_threads clause, for the next region */
 
 __attribute__((constructor)) static void read_seed(void) {
@@ -68,7 +70,7 @@ struct region {
 static unsigned team_limit(struct page *page, struct slot *slot, unsigned team, uint64_t now) {
     if (dice)
         return 1 + (unsigned)((ADD(dice, 2) * 0x9e3779b97f4a7c15u >> 32) * team >> 32);
-    unsigned limit = slot ? obey(page, &slot->threads, now) : 0;
+    unsigned limit = slot && LOAD(slot->threads) ? obey(page, &slot->threads, now) : 0;
     /* A team of one leaves libgomp's pool alone. Any other ends the spare threads, and with them the
      * threadprivate data of every other region. */
     return limit > 1 && obey(page, &page->vetted, now) < LOAD(openmp_slots) ? 0 : limit;
@@ -86,6 +88,10 @@ static inline void enter(struct region *region, const char *name, const void *bo
     if (!(region->outermost = !runtime->level()))
         return;
     leading++;
+    if (!has_led) {
+        has_led = true;
+        ADD(leaders, 1);
+    }
     unsigned team = asked ? asked : (unsigned)runtime->max_threads();
     if (team < 2)
         return;
@@ -98,7 +104,7 @@ static inline void enter(struct region *region, const char *name, const void *bo
         if (site->slot)
             ADD(site->slot->shrunk, 1);
     }
-    uint32_t stop = obey(page, &page->stop_spin, now);
+    uint32_t stop = LOAD(page->stop_spin) ? obey(page, &page->stop_spin, now) : 0;
     follow_spin(page, runtime, stop);
     if (stop && runtime->get_blocktime && runtime->set_blocktime) {
         region->blocktime = runtime->get_blocktime();
@@ -112,10 +118,17 @@ static inline void leave(struct region *region) {
     uint64_t ns = now_ns() - region->began;
     if (region->blocktime >= 0)
         region->site->runtime.set_blocktime(region->blocktime);
+    leading -= region->outermost;
+    if (region->outermost && LOAD(leaders) == 1) {
+        if (region->site->slot)
+            record_alone(region->site->slot, ns);
+        region->page->regions++;
+        region->page->region_ns += ns;
+        return;
+    }
     if (region->site->slot)
         record(region->site->slot, ns);
     if (region->outermost) {
-        leading--;
         ADD(region->page->regions, 1);
         ADD(region->page->region_ns, ns);
     }

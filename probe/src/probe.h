@@ -29,6 +29,16 @@ struct slot *slot_for(struct page *, enum kind, const char *name, uint64_t offse
 struct variable *variable_for(struct page *, enum kind, const char *name);
 void record(struct slot *, uint64_t ns);
 void add_real(double *, double);
+
+/* The same, for when no other thread can be at it: locked instructions are a third of a region's cost. */
+static inline void record_alone(struct slot *slot, uint64_t ns) {
+    slot->total_ns += ns;
+    slot->squares += (double)ns * (double)ns;
+    slot->min_ns = slot->min_ns && slot->min_ns < ns ? slot->min_ns : ns;
+    slot->max_ns = slot->max_ns > ns ? slot->max_ns : ns;
+    slot->count++;
+}
+
 bool start_helper(void *(*work)(void *), void *argument, size_t stack_bytes, pthread_t *);
 
 /* objects.c */

@@ -18,7 +18,6 @@ from support import (
     need_two_cpus,
     python,
     recorded,
-    require,
     trimtab,
     trimtab_json,
     until,
@@ -134,17 +133,7 @@ def test_watch_ends_with_the_job(spawn):
     assert (report["command"], report["state"], report["exit_code"]) == ("sleep 2", "finished", None)
 
 
-def test_a_real_quota_is_found(stacked):
-    v1 = Path("/sys/fs/cgroup/cpu")
-    group = (v1 if v1.is_dir() else v1.parent) / f"trimtab-test-{os.getpid()}"
-    require(os.access(group.parent, os.W_OK), "the right to make a cgroup")
-    group.mkdir()
-    try:
-        (group / ("cpu.cfs_quota_us" if v1.is_dir() else "cpu.max")).write_text("40000")
-        stacked.start(TRIMTAB, "run", "sh", "-c", f'echo $$ > {group}/cgroup.procs; exec "$@"', "sh")
-        until(lambda: "throttled" in [finding.kind for finding in recorded(Finding)])
-        assert "Next time: raise the CPU quota" in stacked.stop()
-    finally:
-        Path("stop").touch()
-        until(lambda: not (group / "cgroup.procs").read_text())
-        group.rmdir()
+def test_a_real_quota_is_found(stacked, cgroup):
+    stacked.start(TRIMTAB, "run", *cgroup("cpu", "cpu.cfs_quota_us", "cpu.max", 40000))
+    until(lambda: "throttled" in [finding.kind for finding in recorded(Finding)])
+    assert "Next time: raise the CPU quota" in stacked.stop()

@@ -70,3 +70,39 @@ def test_a_moved_thread_rests():
     controller.acted(settle(controller, STACKED, [0, 1], ticks=2), "stacked", [0, 1])
     assert controller.plan(settle(controller, STACKED, [0, 1], ticks=15), [0, 1], ()) is None
     assert controller.plan(settle(controller, STACKED, [0, 1], ticks=40), [0, 1], ())
+
+
+SHARING = [thread(cpu, {0, 1}, 0.5, 0.5) for cpu in (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("threads", "idle", "known", "expected"),
+    [
+        (SHARING, [0, 0], {}, set()),
+        (SHARING, [0, 0], {"can_stop_spin": 1}, {"spin"}),
+        (SHARING, [0, 0], {"can_stop_spin": 1, "can_shrink": 0.3}, {"spin"}),
+        (SHARING, [0, 0], {"can_stop_spin": 1, "can_shrink": 1}, {"threads"}),
+        (SHARING, [0, 0], {"can_stop_spin": 1, "can_shrink": 1, "shrunk": 1}, {"threads", "spin"}),
+        (SHARING, [0, 0], {"can_limit_blas": 1, "can_slice": 1}, {"blas"}),
+        (SHARING, [0, 0], {"can_slice": 1}, {"slice"}),
+        (STACKED, [0, 1], {"can_stop_spin": 1, "can_shrink": 1}, {"pin"}),
+        (HEALTHY, [0, 0], {"can_stop_spin": 1, "can_shrink": 1, "can_limit_blas": 1, "can_slice": 1}, set()),
+    ],
+)
+def test_the_choice_of_actuator(threads, idle, known, expected):
+    verdict = settle(Controller(BASE, "seed"), threads, idle, **known)
+    assert {BASE.outputs[name].actuator for name in verdict.firing} - {None} == expected
+
+
+def test_a_passing_neighbour_is_waited_out_until_the_remedy_has_proved_itself():
+    for helped, fires in (((), False), (["spin"], True)):
+        controller = Controller(BASE, "seed")
+        controller.hurry(helped)
+        assert ("spinning" in settle(controller, SHARING, [0, 0], ticks=3, can_stop_spin=1).firing) == fires
+
+
+@pytest.mark.parametrize(("idle", "renewed"), [([0, 0], True), ([0, 1], False)])
+def test_threads_are_given_back_when_the_neighbour_leaves(idle, renewed):
+    controller = Controller(BASE, "seed")
+    verdict = settle(controller, [thread(0, {0, 1})], idle, asked_threads=2, shrunk=1)
+    assert bool(controller.renewed(verdict, "threads")) == renewed

@@ -1,0 +1,98 @@
+"""Programs that break in a smaller team keep their answers under heavy contention, with default options."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import EXAMPLES, actions, build, need, python, require, trimtab
+
+SKLEARN = """
+import ctypes, hashlib, numpy, time
+from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
+ctypes.CDLL("libgomp.so.1", ctypes.RTLD_GLOBAL)
+X, answers, until = numpy.random.default_rng(0).random((2500, 20)), set(), time.time() + {seconds}
+while not answers or time.time() < until:
+    answers.add({answer})
+print(answers)
+"""
+NEIGHBOURS = "hashlib.md5(NearestNeighbors(algorithm='brute').fit(X).kneighbors(X[:300])[1]).hexdigest()"
+KMEANS = "round(KMeans(8, random_state=0).fit(X).inertia_, 5)"
+OPENBLAS = """
+#include <cblas.h>
+#include <stdio.h>
+#include <time.h>
+double a[200 * 200], c[200 * 200];
+int main(void) {
+    int wrong = openblas_get_parallel() != 2;
+    for (int i = 0; i < 200 * 200; i++) a[i] = 2;
+    for (time_t until = time(0) + 4; time(0) < until;) {
+        cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, 200, 200, 200, 1, a, 200, a, 200, 0, c, 200);
+        for (int i = 0; i < 200 * 200; i++) wrong |= c[i] != 800, c[i] = 0;
+    }
+    puts(wrong ? "wrong" : "right");
+}
+"""
+
+
+def actuators():
+    return {action["actuator"] for action in actions()}
+
+
+@pytest.mark.parametrize("mode", ["cached", "threadprivate"])
+def test_brittle_programs(crowd, mode):
+    program = build("brittle.c", "-fopenmp")
+    crowd(3)
+    assert (trimtab("run", program, mode, 3).stdout, actuators()) == ("right\n", {"spin"})
+
+
+def test_openblas_on_openmp(crowd):
+    program = build(OPENBLAS, "-lopenblas")
+    crowd(3)
+    assert (trimtab("run", program).stdout, actuators()) == ("right\n", {"spin"})
+
+
+@pytest.mark.parametrize(
+    ("answer", "taken"), [(NEIGHBOURS, "spin"), (KMEANS, "threads")], ids=["neighbours", "kmeans"]
+)
+def test_scikit_learn_with_two_runtimes(crowd, answer, taken):
+    expected = subprocess.check_output(python(SKLEARN.format(seconds=0, answer=answer)), text=True)
+    crowd(3)
+    assert trimtab("run", *python(SKLEARN.format(seconds=3, answer=answer))).stdout == expected
+    assert actuators() & {"threads", taken} == {taken}
+
+
+def test_gromacs(crowd):
+    need("gmx")
+    subprocess.run([EXAMPLES / "water/prepare.sh"], capture_output=True, check=True)
+    mdrun = "gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -pin off -notunepme -reprod -nsteps 1500 -c"
+    subprocess.run([*mdrun.split(), "alone.gro"], capture_output=True, check=True)
+    crowd(3)
+    trimtab("run", "--", *mdrun.split(), "crowded.gro")
+    assert (Path("crowded.gro").read_text(), actuators()) == (Path("alone.gro").read_text(), {"spin"})
+
+
+def test_lammps_is_the_same_bit_for_bit_with_exact(crowd):
+    lmp = os.environ.get("LAMMPS_OPENMP")
+    require(lmp, "LAMMPS_OPENMP, the path of a LAMMPS that has OpenMP")
+    dump = "write_dump all custom ${out} id x y z vx vy vz modify sort id format float %.17g\n"
+    Path("in").write_text((EXAMPLES / "in.lj").read_text() + dump)
+    command = [
+        "env",
+        "OMP_NUM_THREADS=2",
+        lmp,
+        "-sf",
+        "omp",
+        "-in",
+        "in",
+        "-var",
+        "steps",
+        "3000",
+        "-var",
+        "out",
+    ]
+    subprocess.run([*command, "alone"], capture_output=True, check=True)
+    crowd(3)
+    trimtab("run", "--exact", "--", *command, "crowded")
+    assert (Path("crowded").read_text(), actuators()) == (Path("alone").read_text(), {"spin"})

@@ -1,0 +1,66 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import ROOT, need, until
+
+from trimtab.probe import preload
+from trimtab.probe.page import Porter
+
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+@pytest.fixture(scope="session")
+def sanitized(tmp_path_factory):
+    need("gcc")
+    library = tmp_path_factory.mktemp("probe") / "probe.so"
+    flags = [
+        "-std=gnu11",
+        "-O1",
+        "-g",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-fPIC",
+        "-shared",
+        "-fvisibility=hidden",
+    ]
+    subprocess.run(["gcc", *flags, *SANITIZE, *(ROOT / "probe/src").glob("*.c"), "-o", library], check=True)
+    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    return f"{library}:{runtime}"
+
+
+class Bench:
+    """Stands in for the agent."""
+
+    def __init__(self, preloaded, spawn):
+        address = Path(os.environ["XDG_RUNTIME_DIR"], "probe.sock")
+        self._porter, self._spawn = Porter(preload.listen(address)), spawn
+        self.environment = os.environ | preload.variables(preload.library(), address, blas=True)
+        self.environment |= {"LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0"}
+
+    def run(self, *command, **variables):
+        done = subprocess.run(
+            command, env=self.environment | variables, capture_output=True, text=True, timeout=90
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    def start(self, *command, **variables):
+        process = self._spawn(
+            command, env=self.environment | variables, stdout=subprocess.PIPE, stdin=subprocess.PIPE
+        )
+        return process, until(self.pages)[0]
+
+    def pages(self):
+        return [arrival.page for arrival in self._porter.collect()]
+
+
+@pytest.fixture(params=["plain", "sanitized"])
+def bench(request, spawn):
+    need("gcc")
+    return Bench(
+        request.getfixturevalue("sanitized") if request.param == "sanitized" else str(preload.library()),
+        spawn,
+    )

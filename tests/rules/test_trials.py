@@ -1,0 +1,68 @@
+import random
+from math import exp, log, sin, sqrt
+
+import pytest
+from scipy import stats
+
+from trimtab.rules.trials import Budget, Mark, Trial, log_rates, student_t
+
+
+def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=2000):
+    """A job ticks every 0.1 s, and the action comes at 0.4 s. Gives the trial, share lost and time."""
+    chance, marks, trial, error, lost = random.Random(seed), [Mark(0, 0, 0)], None, 0.0, 0.0
+    for tick in range(1, seconds * 10):
+        error = memory * error + sqrt(1 - memory**2) * chance.gauss(0, noise)
+        on = trial is not None and trial.on and trial.verdict != "undo"
+        done = marks[-1].amount + rate / 10 * exp(error + drift * sin(tick / 30 + seed)) * (gain if on else 1)
+        marks.append(Mark(tick / 10, done, int(done)))
+        lost += (1 - (gain if on else 1) / max(gain, 1)) / 10 if trial else 0
+        if trial:
+            trial.observe(marks[-1])
+            if trial.verdict:
+                break
+        elif tick == 4:
+            trial = Trial(marks[-1], log_rates(marks), Budget(0), chance)
+    return trial, lost / marks[-1].time, marks[-1].time
+
+
+@pytest.mark.parametrize(
+    "conditions",
+    [{}, {"noise": 0.5}, {"memory": 0.8}, {"drift": 0.5}, {"rate": 30}],
+    ids=["plain", "noisy", "correlated", "drifting", "slow"],
+)
+def test_an_action_that_does_nothing_is_seldom_called_a_gain(conditions):
+    trials = [simulate(1, seed, **conditions)[0] for seed in range(500)]
+    assert sum(trial.gain is not None and trial.gain.low > 1 for trial in trials) <= 0.05 * 500
+    assert sum(trial.verdict == "undo" for trial in trials) >= 0.9 * 500
+
+
+def test_a_collapse_is_repaired_for_good_within_a_second():
+    trial, lost, seconds = simulate(8, seed=0)
+    assert (trial.verdict, lost, seconds < 1.5) == ("keep", 0, True)
+    assert trial.gain.low < 8 < trial.gain.high
+
+
+def test_a_modest_gain_is_found_within_the_budget_and_its_interval_holds():
+    outcomes = [simulate(1.4, seed, noise=0.1) for seed in range(200)]
+    assert sum(trial.verdict == "keep" for trial, _, _ in outcomes) >= 195
+    assert sum(trial.gain.low <= 1.4 <= trial.gain.high for trial, _, _ in outcomes) >= 180
+    assert max(lost for _, lost, _ in outcomes) < 0.02
+
+
+def test_harm_is_undone_quickly():
+    trial, _, seconds = simulate(0.6, seed=0, noise=0.1)
+    assert (trial.verdict, trial.gain.high < 1, seconds < 5) == ("undo", True, True)
+
+
+def test_with_no_progress_there_is_no_verdict_and_no_off_window():
+    trial, lost, _ = simulate(2, seed=0, rate=0)
+    assert (trial.verdict, trial.gain, lost) == (None, None, 0)
+
+
+def test_windows_stretch_to_hold_enough_events():
+    assert log_rates([Mark(t, 2 * t, 2 * t) for t in range(7)]) == [log(2), log(2)]
+
+
+@pytest.mark.parametrize("freedom", [3, 5, 11, 50])
+def test_students_t(freedom):
+    assert student_t(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=0.01)
