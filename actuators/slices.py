@@ -19,6 +19,7 @@ from ..core.identity import TaskId, read_task_stat
 
 SLICE_SECONDS = 0.3
 MEMBERSHIP_SECONDS = 2.0
+ABANDONED_SECONDS = 60.0
 
 
 class Member(msgspec.Struct):
@@ -77,11 +78,12 @@ class Slicer:
 
     def take_turn(self, now: float) -> int:
         """Stops or resumes the group. Gives the number of its rivals."""
-        paths = [
-            path
-            for path, member in _members(self._path.parent).items()
-            if now < member.until <= now + 2 * MEMBERSHIP_SECONDS and member.cpus & self._cpus
-        ]
+        paths = []
+        for path, member in _members(self._path.parent).items():
+            if abs(member.until - now) > ABANDONED_SECONDS:
+                path.unlink(missing_ok=True)
+            elif now < member.until and member.cpus & self._cpus:
+                paths.append(path)
         if self._path not in paths or paths[int(now / SLICE_SECONDS + 0.1) % len(paths)] == self._path:
             self.resume()
         else:

@@ -1,11 +1,13 @@
 """Oversubscribed jobs under trimtab's defaults, beside left-alone and the fixed settings of an expert.
 
 The rows for LAMMPS need a build with OpenMP, such as conda-forge's: give its path in LAMMPS_OPENMP.
+Arguments choose rows by part of their name.
 """
 
 import math
 import os
 import statistics
+import sys
 from typing import NamedTuple
 
 from harness import CPUS, EXAMPLES, TRIMTAB, example, gromacs, result, scratch, stencil, together
@@ -84,4 +86,5 @@ def faults() -> list[Fault]:
 
 with scratch():
     for fault in faults():
-        measure(fault)
+        if " ".join(sys.argv[1:]) in fault.name:
+            measure(fault)

@@ -5,7 +5,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from support import TRIMTAB, need, refusal, trimtab, trimtab_json, until
+from support import TRIMTAB, build, need, refusal, trimtab, trimtab_json, until
 
 from trimtab.core import paths
 from trimtab.daemon import sockets
@@ -52,6 +52,11 @@ def test_run_hands_its_job_to_the_services_and_prometheus_sees_it(services, stac
     assert trimtab_json("report", "last")["exit_code"] == 0
     assert "jobid" not in services.scrape()
     assert "trimtab_node_last_seen_timestamp_seconds" in services.scrape()
+
+
+def test_the_services_take_the_probes_pages(services):
+    trimtab("run", build("constructs.c", "-fopenmp"))
+    assert sum(region["count"] for region in trimtab_json("report", "last")["regions"]) == 340
 
 
 def test_control_goes_on_and_nothing_is_lost_while_the_aggregator_is_down(services, stacked):
