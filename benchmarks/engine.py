@@ -3,6 +3,7 @@
 import runpy
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ base = load_rules(SHIPPED)
 random = np.random.default_rng(0)
 inputs = np.array([random.uniform(*variable.range, TASKS) for variable in base.inputs.values()])
 engine = Engine(base)
-ours = min(timeit.repeat(lambda: engine.infer(inputs), number=1, repeat=5))
+# A new engine each time, since one remembers its last answer.
+ours = min(timeit.timeit(partial(Engine(base).infer, inputs), number=1) for _ in range(5))
 
 # 401 points put every corner of these terms on its grid.
 oracle = runpy.run_path(str(Path(__file__).parent.parent / "tests/fuzzy_oracle.py"))["simulator"](base, 401)

@@ -81,7 +81,7 @@ class _Centroid:
         self._last_key: object = None
 
     def __call__(self, strengths: Floats) -> Floats:
-        # In a steady job most outputs have the very strengths that they had last time.
+        # When one output stirs, the others mostly have the very strengths that they had last time.
         if (key := (strengths.shape, strengths[self._rules].tobytes())) != self._last_key:
             blocks = range(0, max(strengths.shape[1], 1), BLOCK)
             self._last = np.concatenate([self._of(strengths[:, start : start + BLOCK]) for start in blocks])
@@ -130,6 +130,7 @@ class Engine:
         self._conditions = [self._compile(rule.condition, clause_row) for rule in base.rules]
         self._weights = np.array([[rule.weight] for rule in base.rules])
         self._centroids = [_Centroid(name, output, base) for name, output in base.outputs.items()]
+        self._last: tuple[Floats, Floats, Floats] | None = None
 
     def _compile(self, condition: Clause | Join, row: dict[Clause, int]) -> Callable[[list[Floats]], Floats]:
         if isinstance(condition, Clause):
@@ -148,10 +149,14 @@ class Engine:
             for hedge in reversed(hedges):
                 degrees[rows] = 1 - degrees[rows] if hedge == "not" else degrees[rows] ** HEDGE_POWERS[hedge]
         # Of an unknown value, neither "is high" nor "is not high" holds.
-        known = list(np.fmax(degrees, 0.0))
-        strengths = np.array([condition(known) for condition in self._conditions]) * self._weights
-        strengths[strengths < MIN_STRENGTH] = 0
-        return Inference(memberships, strengths, self._defuzzify(strengths))
+        degrees = np.fmax(degrees, 0.0)
+        # In a steady job, every clause mostly holds wholly or not at all, just as it did last time.
+        if self._last is None or not np.array_equal(degrees, self._last[0]):
+            known = list(degrees)
+            strengths = np.array([condition(known) for condition in self._conditions]) * self._weights
+            strengths[strengths < MIN_STRENGTH] = 0
+            self._last = degrees, strengths, self._defuzzify(strengths)
+        return Inference(memberships, *self._last[1:])
 
     def _defuzzify(self, strengths: Floats) -> Floats:
         # Neighbouring threads mostly fire the same rules as strongly, so do each such stretch once.

@@ -47,7 +47,10 @@ class Sampler:
         """None if there is no data. If the source failed, `failure` says how."""
         self._sampled_at = now
         try:
-            reading = self._read()
+            if not (reading := self._read()):
+                self.failure = self.latest = None
+                self._rates.pass_over(now)
+                return None
             rows, values = (list(reading), list(reading.values())) if isinstance(reading, dict) else reading
             totals = np.asarray(values, float).reshape(len(rows), len(self.spec.metrics))
         except (OSError, ValueError, LookupError, TypeError) as error:

@@ -32,6 +32,10 @@ class Rates:
         self._rows: list[str] = []
         self._totals: Floats = np.empty((0, len(spec.metrics)))
 
+    def pass_over(self, time: float) -> None:
+        """There were no rows at this time."""
+        self.time, self._rows, self._totals = time, [], self._totals[:0]
+
     def update(self, time: float, rows: list[str], totals: Floats) -> Floats:
         if self.time is None or time <= self.time:
             rates = np.full(totals.shape, nan)
