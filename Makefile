@@ -27,7 +27,7 @@ $(BIN)/python:
 
 # Compiled now, so that no job waits for it where PYTHONDONTWRITEBYTECODE is set.
 .venv/%.stamp: pyproject.toml $(wildcard probe/src/*) | $(BIN)/python
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(filter dev,$*),[dev])'
 	$(BIN)/python -m compileall -q $(CODE)
 	@touch $@
 

@@ -23,7 +23,6 @@ engine = Engine(base)
 # A new engine each time, since one remembers its last answer.
 ours = min(timeit.timeit(partial(Engine(base).infer, inputs), number=1) for _ in range(5))
 
-# 401 points put every corner of these terms on its grid.
 oracle = runpy.run_path(str(Path(__file__).parent.parent / "tests/fuzzy_oracle.py"))["simulator"](base, 401)
 read = {clause.input for rule in base.rules for clause in clauses(rule.condition)}
 begun = time.perf_counter()

@@ -146,7 +146,7 @@ class Handover:
                 Note("stopped", text),
             ]
         records += [ending] if ending else []
-        writer.add("owner", 1, [], records)
+        writer.add_records(records)
         with contextlib.suppress(*STORE_ERRORS):
             writer.commit()
         return records, writer.path.exists()

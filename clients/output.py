@@ -2,10 +2,16 @@
 
 import contextlib
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, TypeVar
 
+from ..core.errors import UserError
 from ..core.text import printable
+
+T = TypeVar("T")
 
 
 def say(*lines: str) -> None:
@@ -37,3 +43,31 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for *first, last in cells:
         last = last if cell_len(last) <= room else set_cell_size(last, room - 3) + "..."
         print("  ".join([*map(set_cell_size, first, widths), last]))
+
+
+def progress(items: Iterable[T], doing: str, total: int) -> Iterable[T]:
+    """With a bar, if stderr is a terminal."""
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, doing, total, console=Console(stderr=True), transient=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears only once it is whole, so a failure leaves an older one as it was."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            yield device
+        return
+    if not (path := path.resolve()).parent.is_dir():
+        raise UserError(f"there is no folder {path.parent}; make it, or choose another")
+    draft = path.with_name(f".trimtab-{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from ..core.cpulist import format_cpulist
-from ..core.records import Action, Decision, Finding, Job, Note, Record, Region, Task
+from ..core.records import Action, Decision, Finding, Job, Note, Record, Region, Task, Totals
 from ..store.reader import Run
+from .savings import describe_reduction
 from .summary import advice
 
 REGION_HEADERS = ("CALLS", "TOTAL s", "MEAN ms", "MIN ms", "MAX ms", "PROCESSES", "REGION")
@@ -47,19 +48,23 @@ def describe_run(run: Run) -> dict[str, Any]:
 
 
 def task_names(tasks: list[Task]) -> dict[str, str]:
-    """For each task's key, a name unique in its run: 'rank1:lmp:4242', or with '/4250' for a thread."""
-    programs: dict[int, str] = {}
+    """For each task's key, a name unique in its run: 'rank1:lmp:4242', or with '/4250' for a thread.
+
+    A task on another node than the job's first has 'HOST/' before that.
+    """
+    programs: dict[tuple[str, int], str] = {}
     names: dict[str, str] = {}
     taken: set[str] = set()
     for task in tasks:  # a process comes before its threads
+        node = "".join(task.key.rpartition("/")[:2])
         if task.tid is None:
-            name = f"{'' if task.rank is None else f'rank{task.rank}:'}{task.name}:{task.pid}"
+            name = f"{node}{'' if task.rank is None else f'rank{task.rank}:'}{task.name}:{task.pid}"
         else:
-            name = f"{programs.get(task.pid, task.pid)}/{task.tid}"
+            name = f"{programs.get((node, task.pid), node + str(task.pid))}/{task.tid}"
         if name in taken:  # a reused PID
             name += "@" + task.key.rpartition(".")[2]
         if task.tid is None:
-            programs[task.pid] = name
+            programs[node, task.pid] = name
         names[task.key] = name
         taken.add(name)
     return names
@@ -94,6 +99,9 @@ def region_rows(regions: list[Region]) -> list[list[object]]:
 def full_report(run: Run) -> dict[str, Any]:
     tasks, findings, actions = run.records(Task), run.records(Finding), run.records(Action)
     names, described, ending = task_names(tasks), describe_run(run), run.ending
+    totals: dict[str, dict[str, float]] = {}
+    for record in run.records(Totals):
+        totals.setdefault(record.task, {}).update(record.counters)
     return described | {
         "signal": ending and ending.signal,
         "totals_exact": bool(ending and ending.exact),
@@ -103,7 +111,8 @@ def full_report(run: Run) -> dict[str, Any]:
         "decisions": [_plain(decision, names) for decision in run.records(Decision)],
         "advice": advice(findings, actions, described["wall_seconds"]),
         "notes": [note.text for note in run.records(Note)],
-        "tasks": [_plain(task, names) for task in tasks],
+        "tasks": [_plain(task, names) | {"totals": totals.get(task.key, {})} for task in tasks],
+        "reduction": describe_reduction(run, names),
         "regions": [_plain(region, names) for region in run.records(Region)],
         "phases": [],
         "files": [],

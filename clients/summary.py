@@ -12,10 +12,12 @@ MIN_ADVISED_SHARE = 0.1
 
 def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds: float) -> list[str]:
     repaired = {action.finding for action in actions if (action.gain_low or 2) > 1}
+    kinds = {finding.kind for finding in findings}
     chosen = (
         finding.advice
         for finding in findings
-        if finding.seconds >= MIN_ADVISED_SHARE * wall_seconds or finding.kind in repaired
+        if kinds.isdisjoint(finding.unless)
+        and (finding.seconds >= MIN_ADVISED_SHARE * wall_seconds or finding.kind in repaired)
     )
     return list(dict.fromkeys(filter(None, chosen)))
 

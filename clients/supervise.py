@@ -39,6 +39,7 @@ class Options(NamedTuple):
     rules: RuleBase | None
     tags: dict[str, str]
     interval_seconds: float | None
+    tolerances: dict[str, float]
 
 
 def _new_job(
@@ -72,6 +73,7 @@ def _new_job(
         counters=options.counters,
         shrinkable=options.shrinkable,
         interval_seconds=options.interval_seconds,
+        tolerances=options.tolerances,
         tags={decode(key): decode(value) for key, value in options.tags.items()},
         rules=options.rules and msgspec.to_builtins(options.rules),
         **rest,

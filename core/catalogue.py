@@ -202,13 +202,21 @@ SIGNALS = _sensor("signals", "thread", "fast",
     ("shrunk", "gauge", "", 1, "1 while its teams are shrunk"),
 )
 """Derived by the agent for the rules. They are stored with each decision, not as samples."""
+
+RANK_SIGNALS = _sensor("ranks", "process", "slow",
+    ("lag", "gauge", "ratio", 1, "Share of the time that most other ranks wait for this one"),
+    ("node_lag", "gauge", "ratio", 1, "The same for its node's median rank, among the job's nodes"),
+    ("imbalance", "gauge", "ratio", 1, "Share of the time that the average rank waits for the slowest"),
+    ("outlier", "gauge", "", 1, "1 if the rank has left its class"),
+)
+"""Derived by the aggregator, for the rules of scope 'ranks'."""
 # fmt: on
 
 SENSORS = {sensor.name: sensor for sensor in _SENSORS}
 METRICS = {metric.name: metric for sensor in _SENSORS for metric in sensor.metrics}
 RULE_INPUTS = {
     metric.name: metric
-    for metric in (*METRICS.values(), *SIGNALS.metrics)
+    for metric in (*METRICS.values(), *SIGNALS.metrics, *RANK_SIGNALS.metrics)
     if metric.scope not in ("disk", "interface", "numa", "variable")
 }
 """The metrics that have one value for each thread: its own, or its process's, CPU's, job's or node's."""

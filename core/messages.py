@@ -1,34 +1,26 @@
 """Every message on the wire: one ZeroMQ frame of MessagePack, tagged with its type."""
 
+from typing import Annotated
+
 import msgspec
 
 from .identity import TaskId
-from .records import AnyRecord, Ending, Job
+from .records import AnyRecord, Ending, Finding, Job
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
+STREAMS_PER_JOB = 64
+"""A stream's number is its job's times this, plus its sensor's place. The node's own come first."""
 
 
-class Message(msgspec.Struct, tag=True):
-    pass
-
-
-class Frame(msgspec.Struct, array_like=True):
-    """Samples in the form that daemon.reduction gives them."""
-
-    job: str | None
-    """None for the node's own sensors."""
-    sensor: str
-    time: float
-    rows: list[str]
-    payload: bytes
-    totals: bytes = b""
+class Message(msgspec.Struct, array_like=True, omit_defaults=True):
+    """A list that starts with its tag, since a frame can be shorter than its fields' names."""
 
 
 # Agent and aggregator
 
 
-class Hello(Message):
+class Hello(Message, tag=0):
     """`version` and the tag are the two fields that every version of the protocol keeps."""
 
     version: int
@@ -41,23 +33,53 @@ class Hello(Message):
     """The jobs that had begun, and not ended, before that batch."""
 
 
-class Welcome(Message):
+class Welcome(Message, tag=1):
     version: int
     expected: int
+    wants_counters: bool = False
 
 
-class Rejoin(Message):
+class Rejoin(Message, tag=2):
     """The aggregator does not know this peer, or has missed a batch: say hello again."""
 
 
-class Batch(Message):
+class Batch(Message, tag=3):
     sequence: int
-    frames: list[Frame]
-    records: list[tuple[str, AnyRecord]]
+    frames: list[tuple[int, bytes]]
+    """Each with its stream's number."""
+    records: list[tuple[str, AnyRecord]] = []
     """Each with its job's id."""
 
 
-class Ack(Message):
+class Plan(Message, tag=4):
+    """How one node is to send one scope of a job. Losing it costs bytes, and never accuracy."""
+
+    job: str
+    scope: str
+    version: int
+    metrics: list[str] = []
+    usual: Annotated[int, msgspec.Meta(ge=0, le=2**31)] = 0
+    """The class of every task that `classes` does not name."""
+    representatives: list[str] = []
+    classes: dict[str, Annotated[int, msgspec.Meta(ge=0, le=2**31)]] = {}
+    outliers: list[str] = []
+
+
+class Found(Message, tag=5):
+    """What the aggregator's rules found, for the job's summary."""
+
+    job: str
+    findings: list[Finding]
+
+
+class Counters(Message, tag=6):
+    """The latest readings of the node and its jobs, unreduced, for Prometheus. They are not stored."""
+
+    readings: list[tuple[str | None, str, list[str], bytes]]
+    """The job or None, the sensor, the rows, and their little-endian doubles."""
+
+
+class Ack(Message, tag=7):
     durable: int
     """Every batch up to this one is on disk."""
 
@@ -65,15 +87,15 @@ class Ack(Message):
 # Clients, through the aggregator
 
 
-class ListJobs(Message):
+class ListJobs(Message, tag=8):
     pass
 
 
-class JobList(Message):
+class JobList(Message, tag=9):
     jobs: list[Job]
 
 
-class Command(Message):
+class Command(Message, tag=10):
     job: str
     knobs: dict[str, str] = {}
     undo: bool = False
@@ -81,7 +103,7 @@ class Command(Message):
     """Set by the aggregator, to route the reply."""
 
 
-class Reply(Message):
+class Reply(Message, tag=11):
     ok: bool
     text: str
     ticket: int = 0
@@ -90,37 +112,37 @@ class Reply(Message):
 # `run` and `watch`, with the agent on their host
 
 
-class Adopt(Message):
+class Adopt(Message, tag=12):
     version: int
     job: Job
 
 
-class Adopted(Message):
+class Adopted(Message, tag=13):
     agent: TaskId
 
 
-class Ping(Message):
+class Ping(Message, tag=14):
     pass
 
 
-class Finish(Message):
+class Finish(Message, tag=15):
     job: str
     ending: Ending | None = None
     wait_for_store: bool = True
 
 
-class Finished(Message):
+class Finished(Message, tag=16):
     records: list[AnyRecord]
     """The findings, actions, notes and ending."""
     stored: bool
 
 
-class Refused(Message):
+class Refused(Message, tag=17):
     reason: str
 
 
 AnyMessage = (
-    Hello | Welcome | Rejoin | Batch | Ack | ListJobs | JobList | Command | Reply
+    Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
     | Adopt | Adopted | Ping | Finish | Finished | Refused
 )  # fmt: skip
 

@@ -4,11 +4,15 @@ Times count seconds from the job's start. A record replaces any earlier one of i
 New fields need defaults, so that stored runs keep opening.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import msgspec
 
 from .identity import TaskId
+
+RAW_VALUE_BYTES = 4
+"""Savings are counted against float32."""
 
 
 class Record(msgspec.Struct, tag=str.lower, tag_field="record"):
@@ -44,6 +48,10 @@ class Job(Record, kw_only=True):
     slurm_job_id: str | None = None
     rules: dict[str, Any] | None = None
     """The rule base in force, as rules.model.RuleBase."""
+    tolerances: dict[str, float] = {}
+    """As core.tolerances has them."""
+    number: int = 1
+    """Among its agent's live jobs. It names the job's streams."""
 
 
 class Task(Record):
@@ -69,6 +77,8 @@ class Finding(Record):
     text: str
     advice: str
     tasks: list[str]
+    unless: tuple[str, ...] = ()
+    """If the run has a finding of one of these kinds, that explains this one, and its advice is withheld."""
 
 
 class Decision(Record):
@@ -127,6 +137,65 @@ class Region(Record):
     line: int | None = None
 
 
+class Totals(Record):
+    """One sensor's counters for one task, exactly as last read."""
+
+    task: str
+    counters: dict[str, float]
+
+
+class Volume(Record):
+    """What one node has sent for the run."""
+
+    values: int
+    bytes: int
+    through: float
+    """Its samples are complete up to this time."""
+
+
+class Bounds(Record):
+    """For one sensor, which is its key, the widest bound so far of each metric that has not been exact."""
+
+    widest: dict[str, float]
+
+
+class TaskClass(msgspec.Struct):
+    id: int
+    representative: str | None
+    tasks: list[str]
+    ended: list[str]
+    """The tasks that were in it when they ended."""
+
+
+class Outlier(msgspec.Struct):
+    task: str
+    at: float
+    end: float
+
+
+class Grouping(Record):
+    """The classes and the chosen metrics of one scope, which is its key."""
+
+    classes: list[TaskClass]
+    metrics: list[str]
+    outliers: list[Outlier]
+    """Every task that has been one."""
+    clusterings: int
+
+    def renamed(self, name: Callable[[str], str]) -> "Grouping":
+        classes = [
+            TaskClass(
+                c.id,
+                c.representative and name(c.representative),
+                [*map(name, c.tasks)],
+                [*map(name, c.ended)],
+            )
+            for c in self.classes
+        ]
+        outliers = [Outlier(name(outlier.task), outlier.at, outlier.end) for outlier in self.outliers]
+        return Grouping(self.key, classes, self.metrics, outliers, self.clusterings)
+
+
 class Note(Record):
     """Something that trimtab could not see or do."""
 
@@ -145,4 +214,6 @@ class Ending(Record, kw_only=True):
     totals: dict[str, float] = {}
 
 
-AnyRecord = Job | Task | Finding | Decision | Action | Region | Note | Ending
+AnyRecord = (
+    Job | Task | Finding | Decision | Action | Region | Totals | Volume | Bounds | Grouping | Note | Ending
+)

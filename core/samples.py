@@ -16,3 +16,12 @@ class Samples(msgspec.Struct):
     """Rows by the sensor's metrics, with counters as rates. NaN is missing, which is never zero."""
     totals: Floats | None = None
     """The same shape, with counters as the kernel gave them."""
+
+
+def middle(values: Floats, axis: int) -> Floats:
+    """The lower median of the values that are not NaN. It is many times quicker than `np.nanmedian`."""
+    ordered = np.sort(values, axis)
+    if not np.isnan(ordered.take(-1, axis)).any():
+        return ordered.take((values.shape[axis] - 1) // 2, axis)
+    counts = (ordered == ordered).sum(axis, keepdims=True)
+    return np.take_along_axis(ordered, np.maximum(counts - 1, 0) // 2, axis).squeeze(axis)

@@ -30,6 +30,8 @@ class AgentSettings(msgspec.Struct, forbid_unknown_fields=True):
     interval: Interval | None = None
     rules: str | None = None
     sensors: dict[str, SensorSettings] = {}
+    tolerance: float | str | dict[str, float | str] = {}
+    """One share, or one for each metric."""
 
 
 class AggregatorSettings(msgspec.Struct, forbid_unknown_fields=True):

@@ -1,16 +1,22 @@
 """CSV tables as people save them: any usual separator, decimal commas, a title, empty rows, any case."""
 
+import contextlib
 import csv
+import gzip
 import math
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from .errors import UserError
 
 MAX_BYTES = 256 * 2**20
+MAX_LINE_BYTES = 16 * 2**20
 MAX_TITLE_LINES = 50
+PIECE_CELLS = 2**18
 SEPARATORS = ",;\t|"
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)")
@@ -23,6 +29,8 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
+    marks: set[str]
+    """The decimal marks that the file has been seen to use."""
 
     def position(self, name: str) -> int:
         exact = [i for i, title in enumerate(self.header) if title == name]
@@ -34,16 +42,21 @@ class Table(NamedTuple):
     def numbers(self, names: Sequence[str]) -> list[list[float]]:
         """A list for each named column, with NaN for an empty cell."""
         positions = [self.position(name) for name in names]
+        if self.separator == "," and not self.marks - {"."}:
+            with contextlib.suppress(ValueError):  # the plain case, ten times as fast
+                columns = [[row[i] or "nan" for row in self.rows] for i in positions]
+                if not any("_" in "".join(cells) for cells in columns):
+                    return [list(map(float, cells)) for cells in columns]
         columns = [[row[i].lower().replace("−", "-") for row in self.rows] for i in positions]
         # "1,234" may be a decimal or a thousand. It is a decimal only if the file agrees.
-        marks = {
+        self.marks.update(
             m
             for cells in columns
             for cell in cells
             for m in ",."
             if m in cell and not _GROUPED.fullmatch(cell)
-        }
-        decimal = marks or ({",", "."} if self.separator == ";" else {"."})
+        )
+        decimal = self.marks or ({",", "."} if self.separator == ";" else {"."})
         return [
             [self._number(cell, line, name, decimal) for cell, line in zip(cells, self.lines, strict=True)]
             for name, cells in zip(names, columns, strict=True)
@@ -65,30 +78,54 @@ class Table(NamedTuple):
 
 def read_table(path: Path, needed: Sequence[str]) -> Table:
     """The header is the first line that names every needed column."""
+    whole, *pieces = read_pieces(path, needed, MAX_BYTES)
+    for piece in pieces:
+        whole.rows.extend(piece.rows)
+        whole.lines.extend(piece.lines)
+    return whole
+
+
+def read_pieces(path: Path, needed: Sequence[str], max_bytes: int) -> Iterator[Table]:
+    """A table some rows at a time, so that a large one is never held as text. A `.gz` file is unpacked."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = file.readlines(MAX_BYTES + 1) if path.stat().st_size <= MAX_BYTES else None
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            lines = _limited(path, file, max_bytes)
+            top = list(islice(lines, MAX_TITLE_LINES))
+            start, separator, header = _find_header(path, top, needed)
+            table, width = Table(path, separator, header, [], [], set()), len(header)
+            reader = csv.reader(chain(top[start + 1 :], lines), delimiter=separator, skipinitialspace=True)
+            for raw in reader:
+                row, line = list(map(str.strip, raw)), start + 1 + reader.line_num
+                if not any(row) or row[:width] == header or (row[0].startswith("# ") and not any(row[1:])):
+                    continue
+                if any(row[width:]):
+                    raise UserError(
+                        f"{path}, line {line}: more cells than the header; quote any with '{separator}'"
+                    )
+                if len(table.rows) * width >= PIECE_CELLS:
+                    yield table
+                    table = table._replace(rows=[], lines=[])
+                table.rows.append(row if len(row) == width else (row + [""] * width)[:width])
+                table.lines.append(line)
+            yield table
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
-    if lines is None or sum(map(len, lines)) > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB; split it")
-    try:
-        start, separator, header = _find_header(path, lines, needed)
-        table = Table(path, separator, header, [], [])
-        reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
-        for raw in reader:
-            row, line = [cell.strip() for cell in raw], start + 1 + reader.line_num
-            if not any(row) or row[: len(header)] == header or (row[0].startswith("# ") and not any(row[1:])):
-                continue
-            if any(row[len(header) :]):
-                raise UserError(
-                    f"{path}, line {line}: more cells than the header has; quote any that hold '{separator}'"
-                )
-            table.rows.append((row + [""] * len(header))[: len(header)])
-            table.lines.append(line)
     except csv.Error as error:
         raise UserError(f"{path} is not a CSV file ({error}); check its quotes") from None
-    return table
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file ({error}); copy it again") from None
+
+
+def _limited(path: Path, file: IO[str], max_bytes: int) -> Iterator[str]:
+    room = max_bytes if path.stat().st_size <= max_bytes else -1
+    while room >= 0 and (line := file.readline(MAX_LINE_BYTES)):
+        if len(line) == MAX_LINE_BYTES:
+            raise UserError(f"{path} has a line longer than the limit of 16 MiB; check that it is a CSV file")
+        room -= len(line)
+        yield line
+    if room < 0:
+        raise UserError(f"{path} is larger than the limit of {max_bytes >> 20} MiB; split it")
 
 
 def _find_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -17,7 +17,8 @@ def printable(text: str) -> str:
 def spreadsheet_cell(text: str) -> str:
     """A CSV cell that a spreadsheet shows and does not compute."""
     text = printable(text)
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    number = text.removeprefix("-").replace(".", "", 1).isdecimal()
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) and not number else text
 
 
 def series(words: Sequence[str], most: int = 4) -> str:

@@ -4,13 +4,14 @@
 - Batches are numbered from 1 in each session, and taken strictly in order. A repeat is dropped; a gap, or a
   batch from a stranger, is answered with Rejoin, and the agent starts again from Hello.
 - A batch is acknowledged only once it is on disk, and the agent holds it until then.
-- The agent's hold is bounded. Past the bound it drops new samples and counts them, so numbers never skip.
+- The agent's hold is bounded. Past the bound it drops samples before they become frames, so no frame is lost.
 """
 
 from collections import deque
 from typing import NamedTuple
 
-from ..core.messages import PROTOCOL_VERSION, Ack, Batch, Frame, Hello, Refused, Rejoin, Welcome, encode
+from ..core.frames.playback import Frames
+from ..core.messages import PROTOCOL_VERSION, Ack, Batch, Hello, Refused, Rejoin, Welcome, encode
 from ..core.records import AnyRecord, Ending, Job
 
 HOLD_BYTES = 16 * 2**20
@@ -30,7 +31,6 @@ class _Held(NamedTuple):
 class Sender:
     def __init__(self, host: str, session: str, hold_bytes: int = HOLD_BYTES) -> None:
         self.durable = 0
-        self.dropped_frames = 0
         self.joined = False
         self.refusal: str | None = None
         self._host, self._session, self._room = host, session, hold_bytes
@@ -40,11 +40,13 @@ class Sender:
         self._next = 1
         self._hello_at = self._heard_at = float("-inf")
 
-    def put(self, now: float, frames: list[Frame], records: list[tuple[str, AnyRecord]]) -> int:
+    @property
+    def has_room(self) -> bool:
+        """For frames. Records are always taken."""
+        return self._room > 0
+
+    def put(self, now: float, frames: Frames, records: list[tuple[str, AnyRecord]]) -> int:
         """Queues a batch, and gives the sequence number that `durable` must reach for it to be stored."""
-        if self._room <= 0:
-            self.dropped_frames += len(frames)
-            frames = []
         # An empty batch shows that an agent which samples seldom is still there.
         if frames or records or (not self._held and now - self._heard_at > HEARTBEAT_SECONDS):
             if not self._held:
@@ -105,8 +107,8 @@ class Receiver:
         self.expected = hello.first
         self.durable = hello.first - 1
 
-    def welcome(self) -> list[Welcome | Ack]:
-        return [Welcome(PROTOCOL_VERSION, self.expected), Ack(self.durable)]
+    def welcome(self, wants_counters: bool) -> list[Welcome | Ack]:
+        return [Welcome(PROTOCOL_VERSION, self.expected, wants_counters), Ack(self.durable)]
 
     def admit(self, batch: Batch) -> bool | Rejoin:
         """True for the next batch, and False for a repeat."""

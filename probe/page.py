@@ -42,6 +42,7 @@ class Header(NamedTuple):
     mpi_bytes: int
     mpi_collectives: int
     mpi_steps: int
+    mpi_since: int
     reports: int
     progress: float
     team: int
@@ -55,7 +56,7 @@ class Header(NamedTuple):
     blas_asked: int
 
 
-_HEADER = struct.Struct("10Qd9Q")
+_HEADER = struct.Struct("11Qd9Q")
 COMMANDS = ("lease", "stop_spin", "blas_threads", "vetted")
 SLOT = np.dtype([
     ("kind", "u8"), ("offset", "u8"), ("team", "u8"), ("count", "u8"), ("total_ns", "u8"), ("squares", "f8"),

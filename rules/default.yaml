@@ -1,5 +1,5 @@
 # Trimtab's shipped rules. To change them: `trimtab rules show > mine.yaml`, edit, then `--rules mine.yaml`.
-# They are evaluated for each thread. `trimtab metrics` describes the inputs.
+# They are evaluated for each thread, or each rank. `trimtab metrics` describes the inputs.
 
 inputs:
   wait:                     # under 0.1 when healthy; 0.5 each for two busy threads on one CPU
@@ -67,6 +67,18 @@ inputs:
   can_limit_blas: *flag
   can_slice: *flag
   shrunk: *flag
+  lag: &lag
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.15, 0.3, 1, 1]}}
+  node_lag: *lag
+  lost_share:
+    metric: imbalance
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.1, 0.25, 1, 1]}}
+  left_class:
+    metric: outlier
+    range: [0, 1]
+    terms: {yes: {triangle: [0, 1, 1]}}
 
 outputs:
   stacked:
@@ -220,6 +232,48 @@ outputs:
     finding: $tasks waited for I/O about $blocked_share of the time.
     advice: read and write in larger blocks, sync less often, or use faster storage
 
+  straggler:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 3
+    scope: ranks
+    finding: $tasks held the job back; the others waited about $lag of the time, going by $evidence.
+    advice: even out the work of $tasks, or find what slows it
+    unless: [stacked, stacked_across_numa, contended, oversubscribed]
+
+  slow_node:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 3
+    scope: ranks
+    finding: The ranks on $nodes held the job back; the others waited about $node_lag of the time, going by $evidence.
+    advice: check the clock speed and the other load of $nodes, or run elsewhere
+    unless: [stacked, stacked_across_numa, oversubscribed]
+
+  imbalance:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 3
+    scope: ranks
+    finding: The work was uneven; the average rank waited about $lost_share of the time for the slowest, going by $evidence.
+    advice: balance the work among the ranks, or use fewer
+    unless: [straggler, slow_node, stacked, stacked_across_numa, contended, oversubscribed]
+
+  outlier:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 20
+    scope: ranks
+    finding: $tasks stopped behaving like the others, most of all in $difference.
+
 # Each verdict has a rule for it and one against, so that its value follows the weight of the evidence.
 rules:
   - if wait is high and own_cpu_busy is full and spare_cpu is idle and quota_use is not full
@@ -280,3 +334,15 @@ rules:
 
   - if blocked_share is high then io_wait is present
   - if blocked_share is not high then io_wait is absent
+
+  - if lag is high and node_lag is not high then straggler is present
+  - if lag is not high or node_lag is high then straggler is absent
+
+  - if node_lag is high then slow_node is present
+  - if node_lag is not high then slow_node is absent
+
+  - if lost_share is high then imbalance is present
+  - if lost_share is not high then imbalance is absent
+
+  - if left_class is yes then outlier is present
+  - if left_class is not yes then outlier is absent

@@ -1,16 +1,28 @@
 """Reads a rule file. Every error names its line."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from string import Template
 from typing import Any, cast
 
-from ..core.catalogue import PROGRAM_SENSOR, RULE_INPUTS
+from ..core.catalogue import PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
 from ..core.errors import UserError, suggest
 from ..core.yamlfile import Entry, read_yaml
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
-from .model import ACTUATORS, TEXT_FIELDS, Input, Output, Rule, RuleBase, Shape, Term, clauses
+from .model import (
+    ACTUATORS,
+    RANK_TEXT_FIELDS,
+    TEXT_FIELDS,
+    Input,
+    Output,
+    Rule,
+    RuleBase,
+    Shape,
+    Term,
+    clauses,
+)
 
 MAX_VARIABLES = 200
 MAX_TERMS = 50
@@ -59,7 +71,20 @@ def unknown_metrics(base: RuleBase) -> list[tuple[int, str]]:
         (variable.line, f"'{variable.metric}' is no metric that rules can read; {_remedy(variable.metric)}")
         for variable in base.inputs.values()
         if variable.metric not in RULE_INPUTS and not variable.metric.startswith(PROGRAM_SENSOR)
-    ]
+    ] + list(dict.fromkeys(_out_of_scope(base)))
+
+
+def _out_of_scope(base: RuleBase) -> Iterator[tuple[int, str]]:
+    for rule in base.rules:
+        for output, clause in product((name for name, _ in rule.conclusions), clauses(rule.condition)):
+            metric, of_ranks = (
+                RULE_INPUTS.get(base.inputs[clause.input].metric),
+                base.outputs[output].scope == "ranks",
+            )
+            if of_ranks and metric and metric.scope != "process":
+                yield rule.line, f"scope 'ranks' cannot read '{metric.name}'; use a metric of processes"
+            elif not of_ranks and metric and metric.sensor == RANK_SIGNALS.name:
+                yield rule.line, f"only scope 'ranks' can read '{metric.name}'; give '{output}' that scope"
 
 
 def _remedy(metric: str) -> str:
@@ -138,6 +163,10 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
     named = keys["actuator"].text("an actuator") if "actuator" in keys else ""
     sets_knob = named.startswith("knob.")
     on = number("on", low if sets_knob else low + 0.6 * (high - low), low, high)
+    scope = choice("scope", ("thread", "job", "ranks")) or "thread"
+    if scope == "ranks" and (named or "renews" in keys):
+        raise keys["scope"].error("an output of scope 'ranks' only reports; remove its actuator")
+    fields = [*(RANK_TEXT_FIELDS if scope == "ranks" else TEXT_FIELDS), *inputs]
     return Output(
         range=(low, high),
         terms=terms,
@@ -146,9 +175,9 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
         hold_seconds=number("hold", 0.15, 0, 86400),
         rehold_seconds=number("rehold", 0, 0, 86400) if "rehold" in keys else None,
         cooldown_seconds=number("cooldown", 2, 0, 86400),
-        scope=choice("scope", ("thread", "job")) or "thread",
-        finding=_template(keys["finding"], inputs) if "finding" in keys else None,
-        advice=_template(keys["advice"], inputs) if "advice" in keys else "",
+        scope=scope,
+        finding=_template(keys["finding"], fields) if "finding" in keys else None,
+        advice=_template(keys["advice"], fields) if "advice" in keys else "",
         unless=tuple(unless),
         actuator=named if sets_knob else choice("actuator", ACTUATORS),
         renews=tuple(e.choice("actuator", ACTUATORS) for e in keys["renews"].several())
@@ -158,9 +187,8 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
     )
 
 
-def _template(entry: Entry, inputs: Mapping[str, Input]) -> str:
+def _template(entry: Entry, fields: Collection[str]) -> str:
     text = entry.text("a finding or its advice").strip()
-    fields = [*TEXT_FIELDS, *inputs]
     for field in Template(text).get_identifiers():
         if field not in fields:
             raise entry.error(f"'${field}' is no field or input; {suggest(field, fields)}")

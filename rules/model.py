@@ -10,6 +10,8 @@ ACTUATORS = ("pin", "spin", "threads", "blas", "slice")
 """And 'knob.NAME', which sets one of the program's own knobs to the output's value."""
 TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding", "share")
 """What `finding` and `advice` may name after a '$', besides the inputs."""
+RANK_TEXT_FIELDS = ("tasks", "nodes", "evidence", "difference")
+"""The same, in scope 'ranks'."""
 
 
 class Term(msgspec.Struct, frozen=True):
@@ -36,7 +38,8 @@ class Output(msgspec.Struct, kw_only=True):
     rehold_seconds: float | None = None
     """The hold, once its actuator has been seen to help the job."""
     cooldown_seconds: float = 0.0
-    scope: Literal["thread", "job"] = "thread"
+    scope: Literal["thread", "job", "ranks"] = "thread"
+    """The aggregator judges 'ranks', over all of a job's nodes."""
     finding: str | None = None
     advice: str = ""
     unless: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """One process that has the probe: its counters, regions and variables, checked as they are read."""
 
 import math
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -49,9 +50,14 @@ class Probed:
         self.sensors: dict[int, str] = {}
         self._slots_read = self._variables_read = self._steps = 0
         self._active_at = -math.inf
+        self.mpi_seconds = 0.0
+        """With the call in progress."""
 
     def read(self, now: float) -> None:
+        now_ns = time.monotonic_ns()
         header = self.header = self.page.header()
+        under_way = max(now_ns - header.mpi_since, 0) if header.mpi_since else 0
+        self.mpi_seconds = max(self.mpi_seconds, (header.mpi_ns + under_way) / 1e9)
         if (steps := header.regions + header.barriers) != self._steps:
             self._steps, self._active_at = steps, now
         if header.slots_used != self._slots_read:

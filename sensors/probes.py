@@ -77,7 +77,8 @@ class Probes:
         for probed in self.live.values():
             h = probed.header
             openmp = (h.regions, h.region_ns / 1e9, h.barriers, h.team) if h.regions or h.team else [nan] * 4
-            mpi = (h.mpi_calls, h.mpi_collectives, h.mpi_ns / 1e9, h.mpi_bytes) if h.mpi_calls else [nan] * 4
+            waited = probed.mpi_seconds
+            mpi = (h.mpi_calls, h.mpi_collectives, waited, h.mpi_bytes) if waited else [nan] * 4
             rows[probed.key] = (*openmp, *mpi, h.progress if h.reports else nan)
         return rows
 

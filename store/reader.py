@@ -3,23 +3,25 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
-import zstandard
 
 from ..core.catalogue import Metric
 from ..core.errors import UserError
+from ..core.frames.playback import Frames, Tick, in_time_order, play
 from ..core.identity import boot_id
-from ..core.records import Ending, Job, Record
-from .format import APPLICATION_ID, ENCODING, FORMAT_VERSION, Chunk, unpack
+from ..core.records import Ending, Job, Record, Volume
+from .format import APPLICATION_ID, FORMAT_VERSION, Source
 
 R = TypeVar("R", bound=Record)
 
 # A writer on another host commits far more often than this.
 LIVE_SECONDS = 120
+BATCHES_AT_ONCE = 16
 
 
 class Run:
@@ -37,7 +39,7 @@ class Run:
                 raise UserError(f"{path} has format {version}, from a newer trimtab; upgrade to open it")
             with self._reading():
                 (self.job,) = self.records(Job)
-            self.ending = next(iter(self.records(Ending)), None)
+            self.ending = next((ending for ending in self.records(Ending) if not ending.key), None)
         except UserError:
             self._db.close()
             raise
@@ -52,7 +54,7 @@ class Run:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, ValueError, TypeError, zstandard.ZstdError) as error:
+        except (sqlite3.Error, ValueError, TypeError) as error:
             raise UserError(f"{self.path} cannot be read as a run ({error}); copy it again") from None
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
@@ -70,26 +72,31 @@ class Run:
     def metrics(self) -> list[Metric]:
         return [Metric(*row) for row in self._query("SELECT * FROM metrics ORDER BY rowid")]
 
-    def parts(self) -> Iterator[list[Chunk]]:
-        """The samples, one stretch of time after another."""
-        for (part,) in self._query("SELECT DISTINCT part FROM chunks ORDER BY part"):
-            chunks = []
-            sql = "SELECT encoding, times, rows, metrics, data FROM chunks WHERE part = ? ORDER BY rowid"
-            for encoding, *lists, data in self._query(sql, part):
-                with self._reading():
-                    if encoding != ENCODING:
-                        raise ValueError(f"unknown encoding {encoding}")
-                    times, rows, metrics = map(msgspec.json.decode, lists)
-                    chunks.append(
-                        Chunk(times, rows, metrics, unpack(data, (len(metrics), len(rows), len(times))))
-                    )
-            yield chunks
+    def sources(self) -> list[Source]:
+        return [Source(*row) for row in self._query("SELECT session, prefix, zero FROM sources ORDER BY id")]
+
+    def ticks(self, sensors: Collection[str] | None = None) -> Iterator[Tick]:
+        """The samples of these sensors, or of all. Times count from the start."""
+        sources = self._query("SELECT id, zero FROM sources ORDER BY id")
+        played = [play(self._batches(source, 0), self._batches(source, 1), sensors) for source, _ in sources]
+        with self._reading():
+            yield from in_time_order(played, [zero for _, zero in sources])
+
+    def _batches(self, source: int, replays: int) -> Iterator[Frames]:
+        sql = """SELECT rowid, checksum, data FROM batches
+            WHERE source = ? AND rowid > ? AND replays >= ? ORDER BY rowid LIMIT ?"""
+        last = 0
+        while rows := self._query(sql, source, last, replays, BATCHES_AT_ONCE):
+            last = rows[-1][0]
+            for _, checksum, data in rows:
+                if zlib.crc32(data) == checksum:
+                    yield msgspec.msgpack.decode(data, type=Frames)
+                elif not replays:  # the search for replays runs ahead, and must not hide what is sound
+                    raise ValueError("a batch of frames is damaged")
 
     def recorded_seconds(self) -> float:
-        """The time of the last sample."""
-        rows = self._query("SELECT times FROM chunks WHERE part = (SELECT max(part) FROM chunks)")
-        with self._reading():
-            return max((msgspec.json.decode(times)[-1] for (times,) in rows), default=0.0)
+        """The time up to which the samples are complete."""
+        return max((volume.through for volume in self.records(Volume)), default=0.0)
 
     @property
     def state(self) -> str:

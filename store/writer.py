@@ -2,18 +2,25 @@
 
 import contextlib
 import sqlite3
+import zlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
-from ..core.catalogue import METRICS, SENSORS
+from ..core.catalogue import METRICS
+from ..core.frames.decoder import is_replay
+from ..core.frames.playback import Frames
 from ..core.records import AnyRecord, Job
-from ..core.samples import Samples
-from .format import ENCODING, SCHEMA, SUFFIX, gather, pack
+from .format import SCHEMA, SUFFIX, Source
 
 STORE_ERRORS = (OSError, sqlite3.Error)
+_ADVANCE = """
+INSERT INTO sources (session, prefix, zero, through) VALUES (?, ?, ?, ?)
+ON CONFLICT (session) DO UPDATE SET through = excluded.through WHERE excluded.through > through
+"""
+_APPEND = "INSERT INTO batches SELECT id, ?, ?, ? FROM sources WHERE session = ?"
 
 
 def run_path(folder: Path, job: Job) -> Path:
@@ -31,34 +38,34 @@ class RunWriter:
     def __init__(self, folder: Path, job: Job) -> None:
         self.job = job
         self.path = run_path(folder, job)
-        self._pending: list[tuple[str, int, list[Samples], list[AnyRecord]]] = []
+        self._batches: list[tuple[Source, int, Frames, list[AnyRecord]]] = []
+        self._records: dict[tuple[type, str], AnyRecord] = {}
 
-    def add(self, session: str, sequence: int, samples: list[Samples], records: list[AnyRecord]) -> None:
-        """One batch's share. The samples' times count from the job's start."""
-        self._pending.append((session, sequence, samples, records))
+    def add(self, source: Source, sequence: int, frames: Frames, records: list[AnyRecord]) -> None:
+        """The run's share of one batch."""
+        self._batches.append((source, sequence, frames, records))
+
+    def add_records(self, records: Iterable[AnyRecord]) -> None:
+        """Those that come from no agent."""
+        self._records |= {(type(record), record.key): record for record in records}
 
     def commit(self) -> None:
-        if not self._pending:
+        if not self._batches and not self._records:
             return
         if not self.path.exists():
             self._create()
         with contextlib.closing(sqlite3.connect(self.path)) as db, db:
-            through = dict(db.execute("SELECT session, through FROM sources"))
-            by_sensor: dict[str, list[Samples]] = {}
-            for session, sequence, samples, records in self._pending:
-                if sequence > through.get(session, 0):
-                    through[session] = sequence
-                    _put_records(db, records)
-                    for taken in samples:
-                        by_sensor.setdefault(taken.sensor, []).append(taken)
-            (part,) = db.execute("SELECT coalesce(max(part), 0) + 1 FROM chunks").fetchone()
-            for sensor, samples in by_sensor.items():
-                chunk = gather(samples, [metric.name for metric in SENSORS[sensor].metrics])
-                lists = map(_json, (chunk.times, chunk.rows, chunk.metrics))
-                row = (part, sensor, ENCODING, *lists, pack(chunk.values))
-                db.execute("INSERT INTO chunks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-            db.executemany("INSERT OR REPLACE INTO sources VALUES (?, ?)", through.items())
-        self._pending.clear()
+            for source, sequence, frames, records in self._batches:
+                fresh = db.execute(_ADVANCE, (*source, sequence)).rowcount
+                if fresh and frames:
+                    data, replays = (
+                        msgspec.msgpack.encode(frames),
+                        any(is_replay(frame) for _, frame in frames),
+                    )
+                    db.execute(_APPEND, (replays, zlib.crc32(data), data, source.session))
+                _put_records(db, records if fresh else [])
+            _put_records(db, self._records.values())
+        self._batches, self._records = [], {}
 
     def _create(self) -> None:
         # Built aside, so that a file with a run's name always has at least its job.

@@ -16,11 +16,15 @@ def _shape(universe, term):
     return (skfuzzy.trimf if term.shape == "triangle" else skfuzzy.trapmf)(universe, list(term.points))
 
 
+def _universe(variable, points):
+    """It interpolates between these, so they include the terms' corners."""
+    corners = [x for term in variable.terms.values() if term.shape != "gaussian" for x in term.points]
+    return np.union1d(np.linspace(*variable.range, points), np.clip(corners, *variable.range))
+
+
 def simulator(base, points):
     """It has no hedges, so each hedged clause becomes a term of its own."""
-    inputs = {
-        name: control.Antecedent(np.linspace(*v.range, points), name) for name, v in base.inputs.items()
-    }
+    inputs = {name: control.Antecedent(_universe(v, points), name) for name, v in base.inputs.items()}
     outputs = {
         name: control.Consequent(np.linspace(*v.range, points), name) for name, v in base.outputs.items()
     }

@@ -54,9 +54,10 @@ def report(run: str, as_json: bool) -> None:
     Example:
       trimtab report last
     """
-    from ...core.records import Action, Finding, Note, Region
+    from ...core.records import Action, Finding, Note, Region, Task
     from ...store.folder import find_run
-    from ..report import REGION_HEADERS, describe_run, full_report, region_rows
+    from ..report import REGION_HEADERS, describe_run, full_report, region_rows, task_names
+    from ..savings import grouping_lines, groupings, run_sizes, sizes_line
     from ..summary import summarise
 
     with find_run(paths.runs_folder(), run) as found:
@@ -77,6 +78,11 @@ def report(run: str, as_json: bool) -> None:
         if rows := region_rows(found.records(Region)):
             show("", "The longest regions, over all processes:")
             show_table(REGION_HEADERS, rows)
+        show("", sizes_line(run_sizes(found), found.job.tolerances))
+        show(
+            *grouping_lines(groupings(found, task_names(found.records(Task)))),
+            "`trimtab export --bounds` gives each value's bound.",
+        )
 
 
 @click.command()
@@ -85,7 +91,8 @@ def report(run: str, as_json: bool) -> None:
     "--scope", "scopes", multiple=True, type=click.Choice(SCOPES, case_sensitive=False),
     help="Only these rows, and their metrics.",
 )  # fmt: skip
-def export(run: str, scopes: tuple[str, ...]) -> None:
+@options.bounds
+def export(run: str, scopes: tuple[str, ...], bounds: bool) -> None:
     """Print a run's samples as CSV: time, task, then a column for each metric.
 
     Counters are given as rates per second. An empty cell is missing, not zero.
@@ -94,8 +101,19 @@ def export(run: str, scopes: tuple[str, ...]) -> None:
     Example:
       trimtab export last --scope thread > threads.csv
     """
+    from ...core.records import Task
     from ...store.folder import find_run
-    from ..export import export_csv
+    from ..export import write_csv
+    from ..report import task_names
+    from ..savings import run_sizes, sizes_line
 
     with find_run(paths.runs_folder(), run) as found:
-        export_csv(found, scopes, sys.stdout)
+        metrics = [metric for metric in found.metrics() if not scopes or metric.scope in scopes]
+        names, sources = task_names(found.records(Task)), found.sources()
+        write_csv(
+            found.ticks({metric.sensor for metric in metrics}), [metric.name for metric in metrics],
+            lambda source, key: names.get(whole := sources[source].prefix + key, whole),
+            sys.stdout, bounds=bounds, blank_rows=False,
+        )  # fmt: skip
+        if bounds:
+            say(sizes_line(run_sizes(found), found.job.tolerances))

@@ -56,6 +56,7 @@ def set_knobs(job: str, knobs: tuple[str, ...], as_json: bool) -> None:
     NAME=VALUE|auto           one of the program's own knobs
     rules=on|off              whether the rules may act
     interval=SECONDS          how often the job is recorded
+    tolerance[.METRIC]=SHARE  how far a recorded value may be from the truth
     SENSOR=on|off             `trimtab metrics` names the sensors
     SENSOR.interval=SECONDS, SENSOR.window=SAMPLES, SENSOR.reduce=mean|min|max|count
 

@@ -10,6 +10,11 @@ from ...core.errors import UserError
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, for scripts.")
+bounds = click.option(
+    "--bounds",
+    is_flag=True,
+    help="Add each task's class and role, the chosen metrics, and each value's bound.",
+)
 
 
 def interval(help_text: str):  # noqa: ANN201 - the type of click's decorators is private
@@ -24,6 +29,14 @@ def interval(help_text: str):  # noqa: ANN201 - the type of click's decorators i
         return seconds
 
     return click.option("--interval", type=float, metavar="SECONDS", callback=check, help=help_text)
+
+
+def tolerance(of_what: str):  # noqa: ANN201
+    return click.option(
+        "--tolerance", "tolerances", metavar="[METRIC=]SHARE", multiple=True,
+        help=f"How far a recorded value may be from the truth, as a share of its metric's {of_what}. "
+        "0 is lossless. [default: 0.05]",
+    )  # fmt: skip
 
 
 def pairs(words: Sequence[str], what: str, example: str) -> dict[str, str]:

@@ -76,7 +76,7 @@ def _json_value(value: float | str) -> float | str | None:
 
 def _cell(value: float | str) -> str:
     if isinstance(value, str):
-        return value if value.removeprefix("-").replace(".", "", 1).isdecimal() else spreadsheet_cell(value)
+        return spreadsheet_cell(value)
     return "" if math.isnan(value) else repr(value).removesuffix(".0")
 
 

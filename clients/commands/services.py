@@ -56,12 +56,15 @@ def agent(connect: str | None, interval: float | None, rules: Path | None, confi
     """
     import msgspec
 
+    from ...core.catalogue import METRICS
+    from ...core.tolerances import parse_tolerances
     from ...daemon import sockets
     from ...daemon.agent.agent import AgentSpec
     from ...rules.loader import load_live_rules
     from ...rules.shipped import SHIPPED
 
     settings, runtime = _settings(config).agent, paths.runtime_folder()
+    asked = settings.tolerance if isinstance(settings.tolerance, dict) else {"": settings.tolerance}
     spec = AgentSpec(
         control=sockets.service_endpoint(runtime, "agent"),
         aggregator=connect or settings.connect or sockets.service_endpoint(runtime, "aggregator"),
@@ -70,6 +73,7 @@ def agent(connect: str | None, interval: float | None, rules: Path | None, confi
         rules=load_live_rules(rules or Path(settings.rules or SHIPPED)),
         interval_seconds=interval or settings.interval,
         sensors=settings.sensors,
+        tolerances=parse_tolerances([f"{metric}={share}" for metric, share in asked.items()], METRICS),
     )
     sockets.socket_path(spec.aggregator)
     if sockets.listening(spec.control):
@@ -103,9 +107,10 @@ def aggregator(listen: str | None, metrics: str | None, config: Path | None) -> 
     from ...daemon.aggregator.loop import run_aggregator
 
     logging.basicConfig(format="trimtab aggregator: %(message)s")
-    settings, runtime, live = _settings(config).aggregator, paths.runtime_folder(), Live()
+    settings, runtime = _settings(config).aggregator, paths.runtime_folder()
     endpoint = listen or settings.listen or sockets.service_endpoint(runtime, "aggregator")
     address = metrics or settings.metrics
+    live = Live(served=address != "off")
 
     def ready() -> None:
         served = "" if address == "off" else f", serving {serve_metrics(address, live)}"

@@ -31,6 +31,7 @@ def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
         click.option("--cpus", metavar="LIST", help="Move threads only among these CPUs, such as 0-3,8."),
         click.option("--rules", type=options.FILE, help="Use this rule file, not the shipped one."),
         click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Store a tag with the run."),
+        options.tolerance("scale"),
         options.interval("How often to record. [default: 0.2 for the first minute, then 1]"),
     ]):  # fmt: skip
         function = option(function)
@@ -43,6 +44,7 @@ def _check(
     tags: tuple[str, ...],
     interval: float | None,
     allow: tuple[str, ...],
+    tolerances: tuple[str, ...],
     **flags: bool,
 ) -> dict[str, Any]:
     """Every mistake is found before the job starts."""
@@ -53,7 +55,12 @@ def _check(
         raise UserError(f"--allow does not take '{word}'; {suggest(word, ALLOWANCES)}")
     if flags["exact"] and "shrink" in allowed:
         raise UserError("--exact rules out --allow shrink; give only one of them")
-    base = None
+    base, shares = None, {}
+    if tolerances:
+        from ...core.catalogue import METRICS
+        from ...core.tolerances import parse_tolerances
+
+        shares = parse_tolerances(tolerances, METRICS)
     if rules:
         from ...rules.loader import load_live_rules
 
@@ -65,6 +72,7 @@ def _check(
         "rules": base,
         "tags": options.pairs(tags, "tag", "size=large"),
         "interval_seconds": interval,
+        "tolerances": shares,
     }
 
 

@@ -8,21 +8,25 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...core.clock import next_tick
 from ...core.errors import UserError
 from ...core.identity import identify
 from ...core.messages import (
+    Ack,
     Adopt,
     Adopted,
     AnyMessage,
     Command,
+    Counters,
     Finish,
     Finished,
-    Frame,
+    Found,
     Message,
     Ping,
+    Plan,
     Refused,
+    Rejoin,
     Reply,
+    Welcome,
 )
 from ...core.records import AnyRecord, Ending, Job
 from ...core.settings import SensorSettings
@@ -33,16 +37,13 @@ from ...sensors.node import Node
 from ...sensors.sampler import Samplers
 from ...sensors.tree import MAX_THREADS
 from ..link import Sender, check_version
-from ..reduction import codec
 from . import knobs
+from .dispatch import Dispatch
 from .host import Host
 from .job import JobWatch
 
 log = logging.getLogger(__name__)
 
-SEND_SECONDS = 1.0
-# A batch goes early when it grows past this, which keeps it far below the largest message.
-BATCH_BYTES = 2**20
 # How long a job's owner is kept waiting to hear that its run is stored.
 STORE_SECONDS = 3.0
 ADOPTION_SECONDS = 10.0
@@ -59,6 +60,7 @@ class AgentSpec(msgspec.Struct):
     rules: RuleBase
     interval_seconds: float | None = None
     sensors: dict[str, SensorSettings] = {}
+    tolerances: dict[str, float] = {}
 
 
 class _Closing(NamedTuple):
@@ -85,20 +87,19 @@ class Agent:
             node, Samplers(node.sensors(), spec.sensors), read_topology(), Path(spec.runtime),
             Path(spec.shared_runtime), spec.interval_seconds, spec.sensors, _max_threads(),
         )  # fmt: skip
-        self._rules = spec.rules
+        self._rules, self._tolerances = spec.rules, spec.tolerances
         self.sender = Sender(os.uname().nodename, os.urandom(8).hex())
         self._jobs: dict[str, JobWatch] = {}
         self._owners: dict[str, bytes] = {}
-        self._dropped_before: dict[str, int] = {}
         self.closing: list[_Closing] = []
-        self._frames: list[Frame] = []
-        self._frame_bytes = 0
-        self._send_due = 0.0
+        self._dispatch = Dispatch(self.sender, self._jobs.values())
+        self.counters: Counters | None = None
+        """To be sent once, if the link takes them."""
 
     @property
     def next_due(self) -> float:
         dues = [watch.next_due for watch in self._jobs.values()] + [entry.deadline for entry in self.closing]
-        return min(self._host.samplers.next_due, self._send_due, *dues)
+        return min(self._host.samplers.next_due, self._dispatch.send_due, *dues)
 
     def from_owner(self, now: float, owner: bytes, message: AnyMessage) -> Message | None:
         """Takes a message from a `trimtab run` or `trimtab watch`, and gives the answer."""
@@ -122,15 +123,32 @@ class Agent:
             rules = self._rules if job.rules is None else msgspec.convert(job.rules, RuleBase)
             job.rules = msgspec.to_builtins(rules)
             self._host.follow_topology()
+            job.tolerances, job.number = job.tolerances or self._tolerances, self._dispatch.make_room(now)
             self._jobs[job.key] = JobWatch(job, rules, self._host)
         except Exception as error:
             log.exception("cannot adopt job %r", job.key)
             return Refused(f"the agent cannot watch it ({error})")
-        self._owners[job.key], self._dropped_before[job.key] = owner, self.sender.dropped_frames
-        self._send_due = now
+        self._owners[job.key] = owner
         return Adopted(identify(os.getpid()))
 
-    def command(self, now: float, command: Command) -> Reply:
+    def from_aggregator(self, now: float, message: AnyMessage) -> Reply | None:
+        match message:
+            case Command():
+                return self._command(now, message)
+            case Plan(job=job_id) if job_id in self._jobs:
+                self._jobs[job_id].recording.reducer.plans[message.scope] = message
+            case Found(job=job_id, findings=findings) if job_id in self._jobs:
+                for finding in findings:
+                    self._jobs[job_id].logbook.keep(finding)
+            case Welcome() | Ack() | Rejoin() | Refused():
+                if isinstance(message, Welcome):
+                    self._dispatch.welcomed(message)
+                elif isinstance(message, Refused) and message.reason != self.sender.refusal:
+                    log.error("the aggregator refuses this agent: %s", message.reason)
+                self.sender.receive(now, message)
+        return None
+
+    def _command(self, now: float, command: Command) -> Reply:
         if (watch := self._jobs.get(command.job)) is None:
             return Reply(
                 False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket
@@ -139,7 +157,7 @@ class Agent:
             text = knobs.undo(watch, now) if command.undo else knobs.set_knobs(watch, now, command.knobs)
         except UserError as error:
             return Reply(False, str(error), command.ticket)
-        self._send_due = now
+        self._dispatch.send_due = now
         return Reply(True, text, command.ticket)
 
     def tick(self, now: float) -> list[tuple[bytes, Finished]]:
@@ -149,25 +167,23 @@ class Agent:
         self._take_pages(now)
         ticks = [watch.tick_seconds(now) for watch in self._jobs.values()]
         host.samplers.set_tick(min([host.interval_seconds or 1.0, *ticks]))
-        frames = [codec.encode(None, samples) for samples in host.samplers.poll(now)]
+        self._dispatch.add_node(host.samplers.poll(now))
         ended = {}
         for job_id, watch in self._jobs.items():
             try:
-                frames += [codec.encode(job_id, samples) for samples in watch.tick(now)]
+                watch.tick(now)
             except Exception as error:
                 # A fault over one job must not leave it changed, nor cost the others anything.
                 log.exception("giving up on job %s", job_id)
                 ended[job_id] = f"the agent failed ({error!r})"
             if watch.job.mode == "watch" and not watch.tree.processes:
                 ended[job_id] = JOB_ENDED
-            elif now >= self._send_due and not watch.job.owner.alive():
+            elif now >= self._dispatch.send_due and not watch.job.owner.alive():
                 ended[job_id] = f"`trimtab {watch.job.mode}` was killed"
-        self._frames += frames
-        self._frame_bytes += sum(len(frame.payload) for frame in frames)
         for job_id, because in ended.items():
             self._end(now, job_id, because, None)
-        if now >= self._send_due or self._frame_bytes > BATCH_BYTES:
-            self._send(now)
+        if self._dispatch.tick(now):
+            self.counters = self._dispatch.counters(host.samplers)
         return self._closed(now)
 
     def _take_pages(self, now: float) -> None:
@@ -188,28 +204,15 @@ class Agent:
         watch = self._jobs[job_id]
         if because != JOB_ENDED:
             watch.logbook.note("stopped", f"The recording ends before the job did, because {because}.")
-        if dropped := self.sender.dropped_frames - self._dropped_before.pop(job_id):
-            watch.logbook.note(
-                "dropped", f"The agent dropped {dropped} frames while nothing could be stored."
-            )
         try:
             watch.end(now, because, ending)
         except Exception:
             log.exception("trouble in ending job %s", job_id)
-        sequence = self._send(now)
+        sequence = self._dispatch.send(now, flush=True)
         del self._jobs[job_id]
         self.closing.append(
             _Closing(self._owners.pop(job_id), watch.logbook.summary(), sequence, now + STORE_SECONDS)
         )
-
-    def _send(self, now: float) -> int:
-        records = [
-            (key, record) for key, watch in self._jobs.items() for record in watch.logbook.take_unsent()
-        ]
-        sequence = self.sender.put(now, self._frames, records)
-        self._frames, self._frame_bytes = [], 0
-        self._send_due = next_tick(now, SEND_SECONDS)
-        return sequence
 
     def _closed(self, now: float) -> list[tuple[bytes, Finished]]:
         durable = self.sender.durable

@@ -2,13 +2,13 @@
 
 import contextlib
 import math
+from functools import partial
 
 import numpy as np
 
 from ...core.catalogue import PROGRAM_SENSOR
 from ...core.clock import next_tick
 from ...core.records import Ending, Job, Task
-from ...core.samples import Samples
 from ...core.settings import SensorSettings
 from ...core.text import decode, series
 from ...probe.page import Page
@@ -20,15 +20,17 @@ from ...sensors.probes import Probes
 from ...sensors.sampler import Samplers
 from ...sensors.tasks import Tasks
 from ...sensors.tree import ProcessTree
+from ..findings import Findings
+from ..logbook import Logbook
 from .controller import Controller
 from .crowd import Crowd
-from .findings import Findings
 from .host import Host
-from .logbook import Logbook
 from .observer import Observer
+from .recording import Recording
 from .regions import Regions
 from .roster import Roster
 from .steering import Steering
+from .wording import text_fields
 
 WATCH_SECONDS = 0.1
 YOUNG_SECONDS = 60.0
@@ -68,7 +70,8 @@ class JobWatch:
         self.samplers = Samplers(sensors, settings, job.started_clock if launched else None)
         self._controller = Controller(base, job.key)
         self._roster = Roster(self.tree, self.logbook)
-        self._findings = Findings(self._controller, self.logbook, job.argv)
+        self._findings = Findings(self._controller, self.logbook)
+        self.recording = Recording(job, self.logbook)
         self.observer = Observer(job, host, self.tree, self._cgroup, self.samplers)
         self.steering = Steering(
             job, self._controller, self.logbook, host, self.probes, self._regions.shrinkable
@@ -106,9 +109,9 @@ class JobWatch:
         if not probed.id.start_ticks:  # it has ended already, so the tree will never name it
             self.logbook.write(Task(probed.key, pid, None, decode(page.program)))
 
-    def tick(self, now: float) -> list[Samples]:
+    def tick(self, now: float) -> None:
         if now < self.next_due:
-            return []
+            return
         newest_pid = self.host.node.newest_pid()
         self._watch_due = next_tick(now, WATCH_SECONDS * self._slowdown)
         self.tree.read_times()
@@ -117,15 +120,14 @@ class JobWatch:
         judging = (self.steering.automatic and self._stirring(now)) or now >= self._judge_due
         if not judging and now < self.samplers.next_due:
             self.tree.discover(newest_pid)
-            return []
+            return
         self._read_details(now, newest_pid)
         self.samplers.set_tick(self.tick_seconds(now))
-        samples = self.samplers.poll(now)
+        self.recording.add(self.samplers.poll(now))
         self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
         self.observer.note_blocked(now, *self._tasks.threads())
         if judging:
             self._judge(now)
-        return samples
 
     def _stirring(self, now: float) -> bool:
         """The cheap watch: does a thread wait, for which something might be done?
@@ -178,7 +180,7 @@ class JobWatch:
             crowd = Crowd(view, threads, self.probes.live)
             self.steering.survey(crowd)
             verdict = self._controller.judge(view)
-            self._findings.update(verdict, threads, crowd)
+            self._findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
             self.steering.follow(verdict, crowd, threads)
             self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
         self.steering.pins.expire(now)
@@ -219,6 +221,7 @@ class JobWatch:
         finally:
             self.steering.undo(now, because)
             self._findings.close()
+            self.recording.close()
             self._regions.close(self.probes.live.values())
             self._note_limits()
             if ending is None:

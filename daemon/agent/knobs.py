@@ -6,10 +6,11 @@ from typing import Any
 
 import msgspec
 
-from ...core.catalogue import SENSORS
+from ...core.catalogue import METRICS, SENSORS
 from ...core.errors import UserError, suggest
 from ...core.settings import MAX_INTERVAL_SECONDS, MAX_WINDOW_SAMPLES, MIN_INTERVAL_SECONDS, SensorSettings
 from ...core.text import counted
+from ...core.tolerances import Tolerances, parse_tolerances
 from . import by_hand
 from .job import JobWatch
 
@@ -21,7 +22,8 @@ _TAKES = {
     "reduce": "mean, min, max or count",
 }
 KNOBS = (
-    "pin", "threads", "spin", "interval", "rules", *(name for name in SENSORS if name != "threads"),
+    "pin", "threads", "spin", "interval", "rules", "tolerance",
+    *(name for name in SENSORS if name != "threads"),
     *(f"{sensor}.{field}" for sensor in SENSORS for field in ("interval", "window", "reduce")),
 )  # fmt: skip
 
@@ -44,6 +46,9 @@ def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str]) -> str:
         # A program's knob that shares a name with one of trimtab's is written knob.NAME.
         if name in own and (name != written or knob not in KNOBS):
             steps.append(partial(by_hand.set_own, watch, now, name, watch.steering.tuning.parse(name, value)))
+        elif knob.partition(".")[0] == "tolerance":
+            asked = parse_tolerances([f"{knob.partition('.')[2]}={text}"], METRICS)
+            steps.append(partial(_set_tolerance, watch, asked, f"{knob}={text}"))
         elif knob not in KNOBS:
             raise UserError(f"'{written}' is no knob; {suggest(written, [*own, *KNOBS])}")
         elif knob == "threads" and text in _SWITCH:
@@ -88,6 +93,12 @@ def _set_interval(watch: JobWatch, now: float, seconds: float | None) -> str:
     watch.interval_seconds = seconds
     watch.samplers.set_tick(watch.tick_seconds(now))
     return f"Recording every {watch.tick_seconds(now):g} s"
+
+
+def _set_tolerance(watch: JobWatch, asked: Tolerances, said: str) -> str:
+    reducer = watch.recording.reducer
+    reducer.tolerances = {**reducer.tolerances, **asked}
+    return f"Set {said}"
 
 
 def _set_rules(watch: JobWatch, on: bool) -> str:

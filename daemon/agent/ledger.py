@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...core.records import Action
 from ...rules.trials import MIN_EVENTS, Budget, Mark, Trial, log_rates
 from ...sensors.probes import Progress
-from .logbook import Logbook
+from ..logbook import Logbook
 
 # How long after an action its effect on waiting is read.
 SETTLE_SECONDS = 1.0

@@ -11,7 +11,6 @@ import zmq
 
 from ...actuators.pinning import recover
 from ...core import clock
-from ...core.messages import Ack, Command, Refused, Rejoin, Welcome
 from ...probe.page import Porter
 from .. import sockets
 from .agent import Agent, AgentSpec
@@ -39,7 +38,9 @@ def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | Non
                     if answer := agent.from_owner(clock.now(), owner, message):
                         sockets.send(control, answer, owner)
             if link in ready:
-                _hear_aggregator(agent, link)
+                for _, message in sockets.drain(link):
+                    if reply := agent.from_aggregator(clock.now(), message):
+                        sockets.send(link, reply)
             if any(stop in ready for stop in stops):
                 stopping = True
                 for stop in stops:
@@ -49,18 +50,11 @@ def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | Non
                 sockets.send(control, finished, owner)
             while (data := agent.sender.outgoing(now)) and sockets.send(link, data):
                 agent.sender.sent(now)
+            if agent.counters:
+                sockets.send(link, agent.counters)
+                agent.counters = None
             poller.modify(link, zmq.POLLIN | zmq.POLLOUT if data else zmq.POLLIN)
     finally:
         agent.stop(clock.now())
         sockets.stop_listening(control, spec.control)
         link.close()
-
-
-def _hear_aggregator(agent: Agent, link: sockets.Socket) -> None:
-    for _, message in sockets.drain(link):
-        if isinstance(message, Command):
-            sockets.send(link, agent.command(clock.now(), message))
-        elif isinstance(message, Welcome | Ack | Rejoin | Refused):
-            if isinstance(message, Refused) and message.reason != agent.sender.refusal:
-                log.error("the aggregator refuses this agent: %s", message.reason)
-            agent.sender.receive(clock.now(), message)

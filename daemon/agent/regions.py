@@ -13,7 +13,7 @@ from ...probe.page import SLOTS, Kind
 from ...sensors.labels import SlowReader
 from ...sensors.probed import Probed, Site
 from ...sensors.symbols import Source, locate
-from .logbook import Logbook
+from ..logbook import Logbook
 
 MAX_RECORDS = 50000
 REFRESH_SECONDS = 15.0

@@ -9,7 +9,7 @@ from ...core.text import decode
 from ...sensors.handles import Process, Thread
 from ...sensors.labels import SlowReader, holds_gpu, is_static, rank_of, read_environment
 from ...sensors.tree import ProcessTree
-from .logbook import Logbook
+from ..logbook import Logbook
 
 GPU_CHECK_SECONDS = 5.0
 

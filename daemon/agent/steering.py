@@ -6,11 +6,11 @@ from ...core.records import Job
 from ...sensors.handles import Thread
 from ...sensors.probed import Probed, Site
 from ...sensors.probes import Probes
+from ..logbook import Logbook
 from .controller import Controller, Verdict
 from .crowd import Crowd
 from .host import Host
 from .ledger import Ledger
-from .logbook import Logbook
 from .remedies.blas import LimitBlas
 from .remedies.pins import Pins
 from .remedies.remedy import Remedy

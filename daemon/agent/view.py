@@ -42,7 +42,8 @@ class View:
     def value(self, name: str) -> Floats | float:
         """A metric or signal: one value for each thread, or one for all. NaN where it is unknown."""
         if name not in self._known:
-            self._known[name] = self._sampled(name) if name in METRICS else getattr(self, f"_{name}")()
+            derive = getattr(self, f"_{name}", lambda: nan)
+            self._known[name] = self._sampled(name) if name in METRICS else derive()
         return self._known[name]
 
     def learn(self, signals: Mapping[str, Floats | float]) -> None:

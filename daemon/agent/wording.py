@@ -1,15 +1,11 @@
-"""Findings and advice in words, from the templates in the rule file."""
+"""Threads, CPUs and settings in words, for the templates in the rule file."""
 
 from collections import Counter
 from collections.abc import Sequence
-from math import isnan
-from string import Template
 
 from ...actuators.placement import MIN_IDLE_SHARE, NOISE
-from ...core.catalogue import RULE_INPUTS
 from ...core.cpulist import format_cpulist, name_cpus
 from ...core.text import counted, decode, series
-from ...rules.model import RuleBase
 from ...sensors.handles import Thread
 from .controller import Verdict
 from .crowd import Crowd
@@ -58,28 +54,17 @@ def binding_advice(threads: Sequence[Thread], given: frozenset[int], argv: Seque
     return advice + (f", without {series(wrappers)}" if wrappers else "")
 
 
-def describe(
-    base: RuleBase,
-    output: str,
-    verdict: Verdict,
-    strongest: int,
-    threads: Sequence[Thread],
-    argv: Sequence[str],
-    crowd: Crowd,
-) -> tuple[str, str]:
-    """A firing output's finding and advice. `threads` are in the view's order."""
+def text_fields(
+    verdict: Verdict, threads: Sequence[Thread], argv: Sequence[str], crowd: Crowd, output: str, _task: int
+) -> dict[str, str]:
+    """What a firing output's finding and advice may name. `threads` are in the view's order."""
     view = verdict.view
     firing = set(verdict.firing[output])
     cpus = {view.cpus[i] for i in firing}
     busy = [i for i, demand in enumerate(view.column("demand").tolist()) if demand > NOISE]
     sharers = [threads[i] for i in sorted(firing.union(i for i in busy if view.cpus[i] in cpus))]
     working = [threads[i] for i in busy]
-    fields = {
-        name: _quantity(value, RULE_INPUTS[variable.metric].unit if variable.metric in RULE_INPUTS else "")
-        for (name, variable), value in zip(
-            base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True
-        )
-    } | {
+    return {
         "tasks": name_threads([threads[i] for i in sorted(firing)], working),
         "sharers": name_threads(sharers, working)
         + (" and another program" if len(sharers) <= len(cpus) else ""),
@@ -90,13 +75,3 @@ def describe(
         "share": str(max(map(crowd.share, crowd.members), default=1)),
         "binding": binding_advice(sharers, view.given, argv),
     }
-    text = Template(base.outputs[output].finding or "").safe_substitute(fields)
-    if text.startswith(("rank ", "ranks ", "thread ", "threads ")):
-        text = text[0].upper() + text[1:]
-    return text, Template(base.outputs[output].advice).safe_substitute(fields)
-
-
-def _quantity(value: float, unit: str) -> str:
-    if isnan(value):
-        return "an unknown amount"
-    return f"{value:.0%}" if unit == "ratio" else f"{round(value, 1):g}"

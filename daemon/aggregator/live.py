@@ -4,48 +4,53 @@ import time
 
 import msgspec
 
-from ...core.records import Action, AnyRecord, Finding, Job
-from ...core.samples import Samples
+from ...core.messages import Counters
+from ...core.records import Action, AnyRecord, Bounds, Finding, Grouping, Job, Volume
 
 
 class LiveNode(msgspec.Struct):
     seen_unix: float = 0.0
-    samples: dict[str, Samples] = {}
+    counters: dict[str, Counters] = {}
+    """By the session of each agent on it."""
 
 
 class LiveJob(msgspec.Struct):
     job: Job
-    samples: dict[str, Samples] = {}
     findings: dict[str, Finding] = {}
     actions: dict[str, Action] = {}
+    groupings: dict[str, Grouping] = {}
+    volumes: dict[str, Volume] = {}
+    bounds: dict[str, float] = {}
+    """The widest so far, by metric."""
+
+    def note(self, record: AnyRecord) -> None:
+        match record:
+            case Finding():
+                self.findings[record.key] = record
+            case Action():
+                self.actions[record.key] = record
+            case Grouping():
+                self.groupings[record.key] = record
+            case Volume():
+                self.volumes[record.key] = record
+            case Bounds(widest=widest):
+                self.bounds |= {name: max(bound, self.bounds.get(name, 0)) for name, bound in widest.items()}
 
 
 class Live:
-    def __init__(self) -> None:
+    def __init__(self, *, served: bool = False) -> None:
+        self.served = served
+        """Whether anything reads the nodes' counters, and so whether agents need send them."""
         self.nodes: dict[str, LiveNode] = {}
         self.jobs: dict[str, LiveJob] = {}
 
-    def begin(self, job: Job) -> None:
-        self.jobs[job.key] = LiveJob(job)
-
-    def end(self, job_id: str) -> None:
-        self.jobs.pop(job_id, None)
-
-    def forget(self, host: str) -> None:
-        """Its samples go. When it was last seen stays, for alerts."""
-        if host in self.nodes:
-            self.nodes[host].samples = {}
-
-    def sample(self, host: str, job_id: str | None, samples: Samples) -> None:
-        node = self.nodes.setdefault(host, LiveNode())
+    def hear(self, host: str, session: str, counters: Counters | None = None) -> None:
+        node = self.nodes.get(host) or self.nodes.setdefault(host, LiveNode())
         node.seen_unix = time.time()
-        owner = node if job_id is None else self.jobs.get(job_id)
-        if owner and samples.totals is not None:
-            owner.samples[samples.sensor] = samples
+        if counters:
+            node.counters[session] = counters
 
-    def note(self, job_id: str, record: AnyRecord) -> None:
-        if job := self.jobs.get(job_id):
-            if isinstance(record, Finding):
-                job.findings[record.key] = record
-            elif isinstance(record, Action):
-                job.actions[record.key] = record
+    def forget(self, host: str, session: str) -> None:
+        """Its counters go. When it was last seen stays, for alerts."""
+        if host in self.nodes:
+            self.nodes[host].counters.pop(session, None)

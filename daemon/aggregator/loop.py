@@ -1,7 +1,9 @@
 """The aggregator's socket and clock."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import zmq
@@ -11,13 +13,24 @@ from ...core.messages import Command, Reply
 from .. import sockets
 from .hub import Hub, Outgoing
 from .live import Live
+from .open_run import Outcome
+
+# Loading scikit-learn takes a second of CPU time, which a private aggregator would take from its job.
+PRIVATE_THOROUGH_SECONDS = 120.0
 
 
 def run_aggregator(
     endpoints: Sequence[str], runs: Path, live: Live, stop: int, *, private: bool, ready: Callable[[], None]
 ) -> None:
     """Runs until the descriptor `stop` is readable. A private aggregator also stops if it cannot store."""
-    hub = Hub(runs, live)
+    reviewer, reviewed = ThreadPoolExecutor(1), os.eventfd(0, os.EFD_CLOEXEC)
+
+    def submit(work: Callable[[], Outcome]) -> Future[Outcome]:
+        future = reviewer.submit(work)
+        future.add_done_callback(lambda _: os.eventfd_write(reviewed, 1))
+        return future
+
+    hub = Hub(runs, live, submit, PRIVATE_THOROUGH_SECONDS if private else 0.0)
     router = sockets.listen(*endpoints)
 
     def deliver(outgoing: Outgoing, sender: bytes | None = None) -> None:
@@ -26,16 +39,21 @@ def run_aggregator(
                 sockets.send(router, Reply(False, "the job's agent is not connected; start it again"), sender)
 
     poller = zmq.Poller()
-    poller.register(router, zmq.POLLIN)
-    poller.register(stop, zmq.POLLIN)
+    for source in (router, stop, reviewed):
+        poller.register(source, zmq.POLLIN)
     try:
         ready()
         stopping = False
         while not stopping and not (private and hub.failure):
             wait_ms = math.ceil(1000 * min(max(hub.next_due - clock.now(), 0), 60))
-            stopping = stop in dict(poller.poll(wait_ms))
+            readable = dict(poller.poll(wait_ms))
+            stopping = stop in readable
+            if reviewed in readable:
+                os.eventfd_read(reviewed)
             for peer, message in sockets.drain(router):
                 deliver(hub.receive(clock.now(), peer, message), peer)
             deliver(hub.tick(clock.now(), everything=stopping))
     finally:
+        reviewer.shutdown(cancel_futures=True)
+        os.close(reviewed)
         sockets.stop_listening(router, *endpoints)

@@ -1,1 +1,1 @@
-"""How samples become frames on the wire, and back."""
+"""Cuts the data at the source. The aggregator plans, and the agents send what the plans ask for."""

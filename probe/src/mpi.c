@@ -23,12 +23,21 @@ static void learn(struct site *site) {
     site->slot = page ? slot_for(page, MPI, site->name, 0) : NULL;
 }
 
+static uint64_t enter(void) {
+    uint64_t began = now_ns();
+    struct page *page = get_page();
+    if (page)
+        __atomic_store_n(&page->mpi_since, began, __ATOMIC_RELAXED);
+    return began;
+}
+
 static void count(const struct site *site, enum role role, uint64_t began, int items, word type) {
     uint64_t ns = now_ns() - began;
     struct page *page = get_page();
     int size = 0;
     if (!page)
         return;
+    __atomic_store_n(&page->mpi_since, 0, __ATOMIC_RELAXED);
     record(site->slot, ns);
     ADD(page->mpi_calls, 1);
     ADD(page->mpi_ns, ns);
@@ -62,7 +71,7 @@ static void count(const struct site *site, enum role role, uint64_t began, int i
         if (!site->slot || inside)                                                             \
             return real ? real(UNPACK ARGUMENTS) : -1;                                         \
         inside = true;                                                                         \
-        uint64_t began = now_ns();                                                             \
+        uint64_t began = enter();                                                              \
         int error = real(UNPACK ARGUMENTS);                                                    \
         inside = false;                                                                        \
         count(site, ROLE, began, error ? 0 : (int)(ITEMS), TYPE);                              \

@@ -37,6 +37,7 @@ struct page {
     uint64_t version;
     uint64_t regions, region_ns, barriers; /* of outermost regions */
     uint64_t mpi_calls, mpi_ns, mpi_bytes, mpi_collectives, mpi_steps;
+    uint64_t mpi_since; /* when the call in progress began, or 0: a rank may wait in one for minutes */
     uint64_t reports;
     double progress;
     uint64_t team, slots_used, variables_used, overflowed;

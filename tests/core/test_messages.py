@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from trimtab.core import messages
 from trimtab.core.records import Note
 
-BATCH = messages.Batch(3, [messages.Frame(None, "load", 1.5, ["node"], bytes(12))], [("a1", Note("k", "hi"))])
+BATCH = messages.Batch(3, [(2, bytes(12))], [("a1", Note("k", "hi"))])
 
 
 def test_round_trip():

@@ -13,12 +13,14 @@ from trimtab.core.samples import Samples
 from trimtab.daemon.aggregator.hub import Hub
 from trimtab.daemon.aggregator.live import Live
 from trimtab.daemon.link import Sender
-from trimtab.daemon.reduction import codec
+from trimtab.daemon.reduction.reducer import Reducer
 from trimtab.store.folder import find_run
 
 
-def frame(time):
-    return codec.encode(None, Samples("load", time, ["node"], np.full((1, 3), time)))
+def frames(time, reducer=None):
+    reducer = reducer or Reducer(0, {})
+    reducer.add([Samples("load", time, ["node"], np.full((1, 3), time))])
+    return reducer.flush().frames
 
 
 def exchange(now, sender, hub, copies=lambda: 1):
@@ -36,8 +38,11 @@ def exchange(now, sender, hub, copies=lambda: 1):
 def test_every_sample_is_stored_once_despite_loss_repeats_and_restarts(seed):
     chance, sender, hub = random.Random(seed), Sender("node1", "s"), Hub(Path("runs"), Live())
     sender.put(0, [], [("a1", new_job("a1"))])
+    reducer = Reducer(0, {})
     for now in range(1, 61):
-        last = sender.put(now, [frame(now)], [("a1", Ending(wall_seconds=60, cpu_seconds=1))] * (now == 60))
+        last = sender.put(
+            now, frames(now, reducer), [("a1", Ending(wall_seconds=60, cpu_seconds=1))] * (now == 60)
+        )
         if chance.random() < 0.08:
             hub = Hub(Path("runs"), Live())
         exchange(now, sender, hub, lambda: chance.choices([0, 1, 2], [1, 8, 1])[0])
@@ -45,14 +50,14 @@ def test_every_sample_is_stored_once_despite_loss_repeats_and_restarts(seed):
         exchange(now, sender, hub)
     assert sender.durable >= last
     with find_run(Path("runs"), "a1") as run:
-        assert [time for chunks in run.parts() for time in chunks[0].times] == list(range(1, 61))
+        assert [(t.time, t.block.values[t.at, 0, 0]) for t in run.ticks()] == [(t, t) for t in range(1, 61)]
         assert run.state == "finished"
 
 
 def test_only_what_is_on_disk_is_acknowledged():
     Path("runs").write_text("a file is in the way")
     sender, hub = Sender("node1", "s"), Hub(Path("runs"), Live())
-    sender.put(0, [frame(1)], [("a1", new_job("a1"))])
+    sender.put(0, frames(1), [("a1", new_job("a1"))])
     for now in range(5):
         exchange(now, sender, hub)
     assert (sender.joined, sender.durable) == (True, 0)
@@ -66,10 +71,12 @@ def test_another_version_is_refused_by_name():
     assert "version 99" in answer.reason
 
 
-def test_the_hold_is_bounded_but_keeps_records():
+def test_the_hold_fills_but_keeps_records():
     sender = Sender("node1", "s", hold_bytes=1000)
-    held = [sender.put(now, [frame(now)], []) for now in range(100)][-1]
-    assert held + sender.dropped_frames == 100 > 4 * held
+    held = 0
+    while sender.has_room:
+        held = sender.put(held, frames(held), [])
+    assert 1 < held < 25
     assert sender.put(100, [], [("a1", new_job("a1"))]) == held + 1
 
 

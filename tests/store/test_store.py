@@ -5,46 +5,44 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 from simulation import new_job
 
 from trimtab.core.errors import UserError
 from trimtab.core.records import Note
 from trimtab.core.samples import Samples
+from trimtab.daemon.reduction.reducer import Reducer
 from trimtab.store.folder import find_run, open_each, run_paths
-from trimtab.store.format import pack, unpack
+from trimtab.store.format import Source
 from trimtab.store.reader import Run
 from trimtab.store.writer import STORE_ERRORS, RunWriter
 
+SOURCE = Source("s", "", 0.0)
+
 
 def load(time, rows=("node",)):
-    return Samples("load", time, list(rows), np.random.default_rng(0).random((len(rows), 3)))
+    """A stream of its own for each time."""
+    reducer = Reducer(int(time), {})
+    reducer.add([Samples("load", time, list(rows), np.random.default_rng(0).random((len(rows), 3)))])
+    return reducer.flush().frames
 
 
 def stored(key="a1", **fields):
     writer = RunWriter(Path("runs"), new_job(key, **fields))
-    writer.add("s", 1, [load(1.0)], [Note("n", "first")])
+    writer.add(SOURCE, 1, load(1.0), [Note("n", "first")])
     writer.commit()
     return writer
 
 
 def times(path):
     with Run(path) as run:
-        return [time for chunks in run.parts() for chunk in chunks for time in chunk.times]
-
-
-@given(arrays("<f4", array_shapes(min_dims=3, max_dims=3), elements=st.floats(width=32)))
-def test_chunks_are_lossless(values):
-    assert unpack(pack(values), values.shape).tobytes() == values.tobytes()
+        return [tick.time for tick in run.ticks()]
 
 
 def test_a_record_replaces_its_earlier_self_and_a_batch_is_stored_once():
     job = stored().job
     writer = RunWriter(Path("runs"), job)  # as after the aggregator restarts
-    writer.add("s", 1, [load(1.0)], [])
-    writer.add("s", 2, [load(2.0)], [Note("n", "second")])
+    writer.add(SOURCE, 1, load(1.0), [])
+    writer.add(SOURCE, 2, load(2.0), [Note("n", "second")])
     writer.commit()
     assert times(writer.path) == [1, 2]
     with Run(writer.path) as run:
@@ -53,7 +51,7 @@ def test_a_record_replaces_its_earlier_self_and_a_batch_is_stored_once():
 
 def test_a_full_disk_loses_nothing_that_was_stored_or_is_held():
     writer = stored()
-    writer.add("s", 2, [load(2.0, [str(i) for i in range(20000)])], [])
+    writer.add(SOURCE, 2, load(2.0, [str(i) for i in range(20000)]), [])
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (writer.path.stat().st_size, limits[1]))
     try:
@@ -66,11 +64,11 @@ def test_a_full_disk_loses_nothing_that_was_stored_or_is_held():
     assert times(writer.path) == [1, 2]
 
 
-def test_a_damaged_chunk_is_noticed():
+def test_a_damaged_batch_is_noticed():
     path = stored().path
     with sqlite3.connect(path) as db:
-        (data,) = db.execute("SELECT data FROM chunks").fetchone()
-        db.execute("UPDATE chunks SET data = ?", [data[:-6] + bytes([data[-6] ^ 1]) + data[-5:]])
+        (data,) = db.execute("SELECT data FROM batches").fetchone()
+        db.execute("UPDATE batches SET data = ?", [data[:-6] + bytes([data[-6] ^ 1]) + data[-5:]])
     with pytest.raises(UserError, match="cannot be read as a run"):
         times(path)
 

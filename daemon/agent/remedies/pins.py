@@ -15,8 +15,8 @@ from ....core.records import Action, Job
 from ....core.text import counted
 from ....core.topology import Topology
 from ....sensors.handles import Thread
+from ...findings import MAX_NAMED_TASKS
 from ..controller import Controller, Verdict
-from ..findings import MAX_NAMED_TASKS
 from ..host import Host
 from ..ledger import NO_GAIN, Ledger
 from ..wording import name_threads

@@ -2,12 +2,12 @@
 
 from itertools import count
 
-from ...core.records import Action, AnyRecord, Ending, Finding, Note
+from ..core.records import Action, AnyRecord, Ending, Finding, Note
 
 
 class Logbook:
-    def __init__(self, started_clock: float) -> None:
-        self._started = started_clock
+    def __init__(self, started_clock: float, key_prefix: str = "") -> None:
+        self._started, self._prefix = started_clock, key_prefix
         self._numbers = count(1)
         self._unsent: dict[tuple[type, str], AnyRecord] = {}
         self._kept: dict[tuple[type, str], AnyRecord] = {}
@@ -17,13 +17,17 @@ class Logbook:
         return round(now - self._started, 3)
 
     def new_key(self) -> str:
-        return str(next(self._numbers))
+        return f"{self._prefix}{next(self._numbers)}"
 
     def write(self, record: AnyRecord) -> None:
         """Call it again after changing a record."""
         self._unsent[type(record), record.key] = record
         if isinstance(record, Finding | Action | Note | Ending):
-            self._kept[type(record), record.key] = record
+            self.keep(record)
+
+    def keep(self, record: AnyRecord) -> None:
+        """For the summary alone."""
+        self._kept[type(record), record.key] = record
 
     def note(self, key: str, text: str) -> None:
         """Only the first note with each key counts."""

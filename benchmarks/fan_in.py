@@ -1,0 +1,136 @@
+"""One aggregator, and many simulated agents of 64 tasks by 50 metrics at 1 Hz, over real sockets.
+
+Encoding for them all would take more CPU time than there is, so they share frames that were encoded
+beforehand, under a plan like the aggregator's. Usage: fan_in.py [AGENTS...]
+"""
+
+import os
+import resource
+import runpy
+import sqlite3
+import sys
+import time
+from pathlib import Path
+
+import msgspec
+import psutil
+import zmq
+from harness import CPUS, TRIMTAB, result, scratch, started
+
+from trimtab.core import messages
+from trimtab.core.identity import identify
+from trimtab.core.records import Job, Task, Volume
+from trimtab.core.samples import Samples
+from trimtab.daemon import sockets
+from trimtab.daemon.link import Sender
+from trimtab.daemon.reduction.stream import Stream
+from trimtab.rules.loader import load_rules
+from trimtab.rules.shipped import SHIPPED
+
+TASKS, METRICS, FRAME_TICKS, FRAMES = 64, 50, 10, 12
+WARM_FRAMES = 4
+ROWS = [f"p{i}.1" for i in range(TASKS)]
+RULES = msgspec.to_builtins(load_rules(SHIPPED))
+lock_step = runpy.run_path(str(Path(__file__).parent.parent / "tests/traces.py"))["lock_step"]
+
+
+def encoded(frames: int, variants: int = 8) -> list[list[list[bytes]]]:
+    """The nodes share their phases, and differ in their noise."""
+    names = ["mpi_time", *(f"m{i}" for i in range(1, METRICS))]
+    values, found = lock_step(frames * FRAME_TICKS, variants * TASKS, METRICS) - 1, []
+    for first in range(0, variants * TASKS, TASKS):
+        stream = Stream("probe", "process", names, lambda *_: 1.0)
+        plan = messages.Plan("", "process", 1, names[:3], 0, ROWS[:1] * (first == 0))
+        found.append([])
+        for tick, rows in enumerate(values[:, first : first + TASKS]):
+            stream.pending.append(Samples("", tick + 1.0, ROWS, rows))
+            if len(stream.pending) == FRAME_TICKS:
+                found[-1].append(stream.flush({}, plan).frames)
+    return found
+
+
+class Agent:
+    def __init__(self, number: int, job_nodes: int, endpoint: str, context: zmq.Context) -> None:
+        self.sender, self.plans = Sender(f"node{number}", f"s{number}"), 0
+        self.socket = context.socket(zmq.DEALER)
+        self.socket.linger = 0
+        self.socket.connect(endpoint)
+        me, first = identify(os.getpid()), number - number % job_nodes
+        self.job = Job(
+            f"a{first}", argv=["app"], mode="run", host=f"node{first}", boot_id="", started_unix=1e9,
+            started_clock=0.0, root=me, owner=me, cpus=list(range(TASKS)), rules=RULES,
+        )  # fmt: skip
+        tasks = [Task(row, i, None, "app", number * TASKS + i) for i, row in enumerate(ROWS)]
+        self.last = self.sender.put(time.monotonic(), [], [(self.job.key, r) for r in (self.job, *tasks)])
+
+    def put(self, frames: list[bytes], count: int) -> None:
+        volume = Volume("", count * FRAME_TICKS * TASKS * METRICS, 0, count * FRAME_TICKS)
+        self.last = self.sender.put(time.monotonic(), [(64, f) for f in frames], [(self.job.key, volume)])
+
+    def exchange(self) -> None:
+        for _, message in sockets.drain(self.socket):
+            if isinstance(message, messages.Welcome | messages.Ack | messages.Rejoin):
+                self.sender.receive(time.monotonic(), message)
+            self.plans += isinstance(message, messages.Plan)
+        while (data := self.sender.outgoing(time.monotonic())) and sockets.send(self.socket, data):
+            self.sender.sent(time.monotonic())
+
+
+def measure(count: int, job_nodes: int, frames: list[list[list[bytes]]]) -> tuple[float, float]:
+    """The aggregator's cores and MiB."""
+    rounds = len(frames[0])
+    with scratch() as folder, zmq.Context() as context:
+        endpoint = f"ipc://{folder}/in.sock"
+        with started([TRIMTAB, "aggregator", "--listen", endpoint, "--metrics", "off"]) as aggregator:
+            context.max_sockets = count + 8
+            time.sleep(1.5)
+            agents = [Agent(number, job_nodes, endpoint, context) for number in range(count)]
+            for _ in range(6):
+                for agent in agents:
+                    agent.exchange()
+                time.sleep(0.5)
+            begun, marks = time.monotonic(), []
+            for turn in range(rounds):
+                for i, agent in enumerate(agents):
+                    time.sleep(max(begun + FRAME_TICKS * (turn + i / count) - time.monotonic(), 0))
+                    agent.put(frames[i % len(frames)][turn], turn + 1)
+                    agent.exchange()
+                marks.append(_usage(aggregator))
+            time.sleep(3)
+            for agent in agents:
+                agent.exchange()
+                agent.socket.close()
+            status = Path(f"/proc/{aggregator.pid}/status").read_text()
+        stored = sum(
+            sqlite3.connect(path).execute("SELECT count(*) FROM batches").fetchone()[0]
+            for path in folder.glob("runs/*.trimtab")
+        )
+    peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    (then, cpu_then, _), (now, cpu_now, _) = marks[WARM_FRAMES - 1], marks[-1]
+    cores = (cpu_now - cpu_then) / (now - then)
+    print(
+        f"{count} agents, {job_nodes} to a job: {cores:.3f} cores, peak {peak:.0f} MiB; "
+        f"{sum(agent.plans > 0 for agent in agents)} got plans; MiB every {FRAME_TICKS} s:",
+        *(f"{rss:.0f}" for *_, rss in marks),
+    )
+    late = sum(agent.sender.durable < agent.last for agent in agents)
+    result("  frames lost, or unacknowledged after 3 s", count * rounds - stored + late, 0)
+    return cores, peak
+
+
+def _usage(process: psutil.Process) -> tuple[float, float, float]:
+    return time.monotonic(), sum(process.cpu_times()[:2]), process.memory_info().rss / 2**20
+
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+shared = encoded(FRAMES)
+print(f"On CPUs {CPUS}, with frames of {len(shared[1][-1][0])} B")
+if sizes := [int(word) for word in sys.argv[1:]]:
+    for size in sizes:
+        measure(size, size, shared)
+else:
+    (small, _), (large, memory) = measure(100, 100, shared), measure(1000, 1000, shared)
+    result("cores at 1,000 agents", large, 1)
+    result("MiB at 1,000 agents", memory, 1024)
+    result("cost of an agent at 1,000 / at 100", large / small / 10, 1.25)
+    measure(1000, 1, shared)

@@ -1,0 +1,84 @@
+"""A trace: CSV with the columns time, task, and then one for each metric."""
+
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import UserError
+from .samples import Floats
+from .tables import read_pieces
+
+MAX_TRACE_BYTES = 2**31
+MAX_TRACE_VALUES = 2**27
+MAX_TRACE_METRICS = 1024
+
+TraceTick = tuple[float, NDArray[np.int64], Floats]
+"""A time, its tasks, and their values."""
+
+
+class Trace(NamedTuple):
+    """Its rows are in the order of time, and then of task."""
+
+    tasks: list[str]
+    """In order of first appearance."""
+    metrics: list[str]
+    times: Floats
+    owners: NDArray[np.int64]
+    """Each row's task."""
+    values: Floats
+
+    def ranges(self) -> dict[str, float]:
+        """Of each metric's finite values."""
+        finite = np.isfinite(self.values)
+        lows = self.values.min(axis=0, where=finite, initial=np.inf).tolist()
+        highs = self.values.max(axis=0, where=finite, initial=-np.inf).tolist()
+        spans = (min(max(high - low, 0.0), sys.float_info.max) for low, high in zip(lows, highs, strict=True))
+        return dict(zip(self.metrics, spans, strict=True))
+
+    def ticks(self) -> Iterator[TraceTick]:
+        edges = [0, *(np.flatnonzero(self.times[1:] != self.times[:-1]) + 1).tolist(), len(self.times)]
+        for start, end in pairwise(edges):
+            yield float(self.times[start]), self.owners[start:end], self.values[start:end]
+
+
+def read_trace(path: Path) -> Trace:
+    tasks: dict[str, int] = {}
+    metrics: list[str] = []
+    owners, lines, pieces = [], [], []
+    for table in read_pieces(path, ["time", "task"], MAX_TRACE_BYTES):
+        time, task = table.position("time"), table.position("task")
+        metrics = [name for i, name in enumerate(table.header) if i not in (time, task) and name]
+        if not 0 < len(metrics) <= MAX_TRACE_METRICS:
+            raise UserError(
+                f"{path} has {len(metrics)} metrics; give from 1 to {MAX_TRACE_METRICS} columns of them"
+            )
+        for i in (i for i, name in enumerate(table.header) if not name and any(row[i] for row in table.rows)):
+            raise UserError(f"{path}: column {i + 1} has values but no name; name it, or remove it")
+        if (len(lines) + len(table.rows)) * (len(metrics) + 8) > MAX_TRACE_VALUES:
+            raise UserError(f"{path} has more than the limit of about {MAX_TRACE_VALUES:,} values; split it")
+        pieces.append(np.array(table.numbers([table.header[time], *metrics])).T)
+        owners += [tasks.setdefault(row[task], len(tasks)) for row in table.rows]
+        lines += table.lines
+    if not lines:
+        raise UserError(f"{path} has no rows under its header; give a trace such as `trimtab export` prints")
+    numbers, whose = np.concatenate(pieces), np.array(owners)
+    del pieces
+    for i in np.flatnonzero(~np.isfinite(numbers[:, 0]) | (whose == tasks.get("", -1)))[:1]:
+        raise UserError(
+            f"{path}, line {lines[i]}: the row lacks its time or its task; fill it in, or remove it"
+        )
+    order = np.lexsort((whose, numbers[:, 0]))
+    if (order[1:] < order[:-1]).any():
+        numbers, whose = numbers[order], whose[order]
+    times = numbers[:, 0]
+    for i in np.flatnonzero((times[1:] == times[:-1]) & (whose[1:] == whose[:-1]))[:1]:
+        raise UserError(
+            f"{path}, lines {lines[order[i]]} and {lines[order[i + 1]]}: one task has two rows at one time;"
+            " keep one"
+        )
+    return Trace(list(tasks), metrics, times, whose, numbers[:, 1:])

@@ -1,0 +1,101 @@
+"""When an agent's samples become frames, and how they leave with its records in batches."""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import count
+
+import numpy as np
+
+from ...core.catalogue import METRICS, SENSORS
+from ...core.clock import next_tick
+from ...core.frames.playback import Frames
+from ...core.messages import Counters, Welcome
+from ...core.samples import Samples
+from ...core.tolerances import tolerance_of
+from ...sensors.sampler import Samplers
+from ..link import Sender
+from ..reduction.reducer import Reducer
+from .job import JobWatch
+
+SEND_SECONDS = 1.0
+# Longer frames are smaller. They last a quarter of the youngest job's age, up to this.
+MAX_FRAME_SECONDS = 10.0
+# Frames go early past this, which keeps a batch far below the largest message.
+MAX_PENDING_VALUES = 2**20
+SERVED_SCOPES = ("node", "disk", "interface", "numa", "job")
+
+
+class Dispatch:
+    def __init__(self, sender: Sender, watches: Collection[JobWatch]) -> None:
+        """`watches` is a live view of the agent's jobs."""
+        self._sender, self._watches = sender, watches
+        self._node = Reducer(0, {})
+        self._flush_due = math.inf
+        self._wants_counters = self._welcomed = False
+        self.send_due = 0.0
+
+    def make_room(self, now: float) -> int:
+        """Call before a job is added, and give it this number. Its run needs none of the frames so far."""
+        self.send(now, flush=True)
+        self._node.restart()
+        self.send_due, self._flush_due = now, next_tick(now, SEND_SECONDS)
+        taken = {watch.job.number for watch in self._watches}
+        return next(number for number in count(1) if number not in taken)
+
+    def welcomed(self, welcome: Welcome) -> None:
+        """An aggregator that has been restarted can decode nothing until the next key frames."""
+        if self._welcomed:
+            for watch in self._watches:
+                watch.recording.reducer.restart()
+        self._welcomed, self._wants_counters = True, welcome.wants_counters
+
+    def add_node(self, samples: Sequence[Samples]) -> None:
+        if self._watches:
+            self._node.add(samples)
+
+    def tick(self, now: float) -> bool:
+        """Says whether a batch was due."""
+        pending = self._node.pending_values + sum(w.recording.reducer.pending_values for w in self._watches)
+        if due := now >= self.send_due or pending > MAX_PENDING_VALUES:
+            self.send(now, flush=now >= self._flush_due or pending > MAX_PENDING_VALUES)
+        return due
+
+    def send(self, now: float, *, flush: bool) -> int:
+        """Gives the sequence number at which all of it is stored."""
+        frames = self._flush(now) if flush and self._watches else []
+        records = [(w.job.key, record) for w in self._watches for record in w.logbook.take_unsent()]
+        self.send_due = next_tick(now, SEND_SECONDS)
+        return self._sender.put(now, frames, records)
+
+    def _flush(self, now: float) -> Frames:
+        """Every stream at once, so that batches are in the order of time."""
+        age = now - max(watch.job.started_clock for watch in self._watches)
+        self._flush_due = math.floor(now) + round(min(max(age / 4, SEND_SECONDS), MAX_FRAME_SECONDS))
+        recordings = [watch.recording for watch in self._watches]
+        if not self._sender.has_room:
+            dropped = self._node.discard()
+            for recording in recordings:
+                recording.dropped_samples += dropped + recording.reducer.discard()
+            return []
+        asked = [recording.reducer.tolerances for recording in recordings]
+        self._node.tolerances = (
+            {metric: min(tolerance_of(metric, own) for own in asked) for metric in METRICS}
+            if any(asked)
+            else {}
+        )
+        node = self._node.flush()
+        frames = list(node.frames)
+        for recording in recordings:
+            recording.account(now, [node, own := recording.reducer.flush()])
+            frames += own.frames
+        return frames
+
+    def counters(self, node: Samplers) -> Counters | None:
+        if not (self._wants_counters and self._sender.joined):
+            return None
+        return Counters([
+            (job, name, latest.rows, np.asarray(latest.totals, "<f8").tobytes())
+            for job, samplers in ((None, node), *((watch.job.key, watch.samplers) for watch in self._watches))
+            for name, sampler in samplers.by_name.items()
+            if (latest := sampler.latest) and SENSORS[name].scope in SERVED_SCOPES
+        ])  # fmt: skip

@@ -1,0 +1,59 @@
+"""What is recorded of one job: its reduced samples, its tasks' exact totals, and the account of both."""
+
+from collections.abc import Iterable, Sequence
+
+from ...core.catalogue import SENSORS
+from ...core.records import Bounds, Job, Totals, Volume
+from ...core.samples import Samples
+from ..logbook import Logbook
+from ..reduction.reducer import Flush, Reducer
+from ..reduction.stream import PLANNED_SCOPES
+
+
+class Recording:
+    def __init__(self, job: Job, logbook: Logbook) -> None:
+        self.reducer = Reducer(job.number, job.tolerances)
+        self.dropped_samples = 0
+        self._logbook = logbook
+        self._volume = Volume("", 0, 0, 0.0)
+        self._bounds: dict[str, dict[str, float]] = {}
+        self._last: dict[str, Samples] = {}
+
+    def add(self, samples: Sequence[Samples]) -> None:
+        self.reducer.add(samples)
+        for taken in samples:
+            if SENSORS[taken.sensor].scope in PLANNED_SCOPES:
+                last, self._last[taken.sensor] = self._last.get(taken.sensor), taken
+                if last and last.rows != taken.rows:
+                    self._write_totals(last, set(taken.rows))
+
+    def account(self, now: float, flushes: Iterable[Flush]) -> None:
+        """For the job's own frames and the node's, which its run holds too."""
+        volume = self._volume
+        for flush in flushes:
+            volume.values += flush.values
+            volume.bytes += sum(len(frame) for _, frame in flush.frames)
+            for sensor, bounds in flush.bounds.items():
+                known = self._bounds.setdefault(sensor, {})
+                if wider := {
+                    metric: bound for metric, bound in bounds.items() if bound > known.get(metric, 0)
+                }:
+                    known |= wider
+                    self._logbook.write(Bounds(sensor, known))
+        volume.through = self._logbook.at(now)
+        self._logbook.write(volume)
+
+    def close(self) -> None:
+        for last in self._last.values():
+            self._write_totals(last, set())
+        if self.dropped_samples:
+            text = f"The agent dropped {self.dropped_samples} samples while nothing could be stored."
+            self._logbook.note("dropped", text)
+
+    def _write_totals(self, last: Samples, living: set[str]) -> None:
+        metrics = SENSORS[last.sensor].metrics
+        for i, task in enumerate(last.rows):
+            if task not in living and last.totals is not None:
+                pairs = zip(metrics, last.totals[i].tolist(), strict=True)
+                if counters := {m.name: total for m, total in pairs if m.kind == "counter" and total >= 0}:
+                    self._logbook.write(Totals(f"{task}:{last.sensor}", task, counters))

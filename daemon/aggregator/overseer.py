@@ -1,0 +1,77 @@
+"""Runs the rules of scope 'ranks' on one job. `note` may be called while `review` runs on another thread."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property, partial
+
+import msgspec
+import numpy as np
+
+from ...core.records import AnyRecord, Job, Task
+from ...core.text import series
+from ...rules.judge import Judge, Verdict
+from ...rules.model import RuleBase
+from ..findings import Findings
+from ..logbook import Logbook
+from ..reduction.planner import Review
+from ..reduction.recent import Window
+from .ranks import Ranks, column_means
+
+# A thread that waits less than this share of the time is not starved.
+LEAST_WAIT = 0.05
+
+
+class Overseer:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._ranks: dict[str, int] = {}
+        self._logbook = Logbook(0.0, f"{os.urandom(2).hex()}-")
+
+    def note(self, task: Task) -> None:
+        if task.rank is not None:
+            self._ranks[task.key] = task.rank
+
+    @cached_property
+    def _rules(self) -> tuple[Judge, Findings]:
+        judge = Judge(msgspec.convert(self._job.rules, RuleBase), ["ranks"])
+        return judge, Findings(judge, self._logbook, refresh_seconds=0)
+
+    @np.errstate(all="ignore")
+    def review(self, reviews: Mapping[str, Review]) -> list[AnyRecord]:
+        """Gives the findings and decisions that have changed."""
+        if (review := reviews.get("process")) is None or self._job.rules is None:
+            return []
+        if len(rows := self._rank_rows(review.window)) < 2:
+            return []
+        waits = _waits(reviews["thread"].window) if "thread" in reviews else {}
+        judge, findings = self._rules
+        verdict = judge.judge(Ranks(review.window, rows, set(review.outliers), waits))
+        findings.update(verdict, partial(self._fields, verdict))
+        return [msgspec.structs.replace(record) for record in self._logbook.take_unsent()]
+
+    def _rank_rows(self, window: Window) -> np.ndarray:
+        """A wrapper script or a helper has its rank's label too, so each rank is its most active process."""
+        rows = [i for i, key in enumerate(window.tasks) if key in self._ranks]
+        present = np.isfinite(np.fmax.reduce(window.values[[0, -1]], axis=2).sum(axis=0))
+        if len(rows) > len({self._ranks[window.tasks[i]] for i in rows}):
+            activity = np.nan_to_num(column_means(window, "process_user"))
+            activity += 1e6 * np.isfinite(column_means(window, "mpi_time"))
+            rows = {self._ranks[window.tasks[i]]: i for i in sorted(rows, key=activity.__getitem__)}.values()
+        return np.array(sorted(i for i in rows if present[i]), int)
+
+    def _fields(self, verdict: Verdict[Ranks], output: str, strongest: int) -> dict[str, str]:
+        keys = [verdict.view.keys[i] for i in verdict.firing[output]]
+        ranks = [str(rank) for rank in sorted(self._ranks[key] for key in keys)]
+        return {
+            "tasks": ("rank " if len(ranks) == 1 else "ranks ") + series(ranks),
+            "nodes": series(list(dict.fromkeys(key.rpartition("/")[0] or self._job.host for key in keys))),
+            "evidence": verdict.view.evidence,
+            "difference": verdict.view.difference(strongest),
+        }
+
+
+def _waits(threads: Window) -> dict[str, float]:
+    """By the key of the process, which differs from its main thread's only in its letter."""
+    waits = column_means(threads, "wait")
+    keys = ((threads.tasks[i].rpartition("t"), waits[i]) for i in np.flatnonzero(waits > LEAST_WAIT).tolist())
+    return {f"{node}p{number}": float(wait) for (node, _, number), wait in keys}

@@ -1,0 +1,78 @@
+"""Keeps one finding for each rule output, over all the episodes in which it held."""
+
+from collections.abc import Callable, Mapping
+from math import isnan
+from string import Template
+
+from ..core.catalogue import RULE_INPUTS
+from ..core.records import Finding
+from ..rules.judge import Judge, S, Verdict
+from .logbook import Logbook
+
+MAX_NAMED_TASKS = 64
+MAX_EXPLAINED_EPISODES = 100
+# While a finding holds, its stored length is brought up to date this often.
+REFRESH_SECONDS = 10.0
+
+Fields = Callable[[str, int], Mapping[str, str]]
+"""What the texts of a firing output may name besides the inputs, given the task on which it is strongest."""
+
+
+def quantity(value: float, metric: str) -> str:
+    if isnan(value):
+        return "an unknown amount"
+    ratio = metric in RULE_INPUTS and RULE_INPUTS[metric].unit == "ratio"
+    return f"{value:.0%}" if ratio else f"{round(value, 1):g}"
+
+
+class Findings:
+    def __init__(self, judge: Judge, logbook: Logbook, refresh_seconds: float = REFRESH_SECONDS) -> None:
+        self._judge, self._logbook, self._refresh_seconds = judge, logbook, refresh_seconds
+        self._findings: dict[str, Finding] = {}
+        self._written_at: dict[str, float] = {}
+        """For those that hold now."""
+        self._episodes = dict.fromkeys(judge.base.outputs, 0)
+
+    def update(self, verdict: Verdict[S], fields: Fields) -> None:
+        now = self._logbook.at(verdict.view.end)
+        for name in self._written_at.keys() - verdict.firing.keys():
+            del self._written_at[name]
+            self._logbook.write(self._findings[name])
+        for name in verdict.firing:
+            if self._judge.base.outputs[name].finding is None:
+                continue
+            if name not in self._written_at:
+                self._begin(name, verdict, fields)
+            finding = self._findings[name]
+            finding.seconds, finding.end = round(finding.seconds + now - finding.end, 3), now
+            if now - self._written_at.setdefault(name, float("-inf")) >= self._refresh_seconds:
+                self._written_at[name] = now
+                self._logbook.write(finding)
+
+    def close(self) -> None:
+        for name in self._written_at:
+            self._logbook.write(self._findings[name])
+
+    def _begin(self, name: str, verdict: Verdict[S], fields: Fields) -> None:
+        judge, logbook, output = self._judge, self._logbook, self._judge.base.outputs[name]
+        since = max(logbook.at(min(judge.triggers[name].since.values())), 0.0)
+        strongest, _ = judge.strongest(verdict, name)
+        if name not in self._findings:
+            inputs = zip(judge.base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True)
+            words = {key: quantity(value, variable.metric) for (key, variable), value in inputs}
+            words |= fields(name, strongest)
+            text, advice = (Template(t or "").safe_substitute(words) for t in (output.finding, output.advice))
+            if text.startswith(("rank ", "ranks ", "thread ", "threads ")):
+                text = text[0].upper() + text[1:]
+            tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
+            self._findings[name] = Finding(
+                name, name, since, since, 0.0, 0.0, text, advice, tasks, output.unless
+            )
+        finding = self._findings[name]
+        finding.end = max(finding.end, since)
+        finding.degree = max(finding.degree, judge.degree(verdict, name))
+        self._episodes[name] += 1
+        if self._episodes[name] <= MAX_EXPLAINED_EPISODES:
+            logbook.write(
+                judge.explain(verdict, name, strongest, logbook.new_key(), logbook.at(verdict.view.end))
+            )

@@ -1,0 +1,98 @@
+"""From what is seen of a job's tasks to the outputs that fire, and why. It reads no clock."""
+
+from collections.abc import Collection
+from math import isnan
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from ..core.records import Decision
+from ..core.samples import Floats
+from .engine import Engine, Inference
+from .model import RuleBase
+from .triggers import Trigger
+
+
+class Sight(Protocol):
+    """Some tasks, over one stretch of time."""
+
+    start: float
+    end: float
+    keys: list[str]
+
+    def value(self, name: str) -> Floats | float:
+        """One value for each task, or one for all. NaN where it is unknown."""
+        ...
+
+
+S = TypeVar("S", bound=Sight)
+
+
+class Verdict(NamedTuple, Generic[S]):
+    view: S
+    inputs: Floats
+    inference: Inference
+    firing: dict[str, list[int]]
+    """For each output that is on, the tasks that it is on for."""
+
+
+class Judge:
+    def __init__(self, base: RuleBase, scopes: Collection[str]) -> None:
+        """Only outputs of these scopes fire."""
+        self.base = base
+        self._engine = Engine(base)
+        self.triggers = {name: Trigger(out) for name, out in base.outputs.items() if out.scope in scopes}
+        self._row = {name: i for i, name in enumerate(base.outputs)}
+        self._off = np.array([[output.off] for output in base.outputs.values()])
+
+    def judge(self, view: S) -> Verdict[S]:
+        inputs = np.empty((len(self.base.inputs), len(view.keys)))
+        for i, variable in enumerate(self.base.inputs.values()):
+            inputs[i] = view.value(variable.metric)
+        inference = self._engine.infer(inputs)
+        stirring = (inference.outputs >= self._off).sum(axis=1).tolist()
+        firing = {}
+        for name, trigger in self.triggers.items():
+            row = self._row[name]
+            if (stirring[row] or trigger.since) and (
+                on := trigger.update(view.start, view.end, view.keys, inference.outputs[row])
+            ):
+                firing[name] = on
+        return Verdict(view, inputs, inference, firing)
+
+    def strongest(self, verdict: Verdict[S], output: str) -> tuple[int, float]:
+        """The task on which a firing output is highest, and its value there."""
+        values = verdict.inference.outputs[self._row[output]]
+        task = max(verdict.firing[output], key=values.__getitem__)
+        return task, float(values[task])
+
+    def degree(self, verdict: Verdict[S], output: str) -> float:
+        """How strongly the strongest rule behind a firing output holds."""
+        task, _ = self.strongest(verdict, output)
+        return max(self._strengths(verdict, output, task).values())
+
+    def _strengths(self, verdict: Verdict[S], output: str, task: int) -> dict[str, float]:
+        strengths = verdict.inference.strengths[:, task].tolist()
+        return {
+            rule.text: round(strength, 4)
+            for rule, strength in zip(self.base.rules, strengths, strict=True)
+            if any(name == output for name, _ in rule.conclusions)
+        }
+
+    def explain(self, verdict: Verdict[S], output: str, task: int, key: str, at: float) -> Decision:
+        memberships: dict[str, dict[str, float]] = {}
+        degrees = verdict.inference.memberships[:, task].tolist()
+        for (name, term), degree in zip(self._engine.terms, degrees, strict=True):
+            if not isnan(degree):
+                memberships.setdefault(name, {})[term] = round(degree, 4)
+        values = zip(self.base.inputs, verdict.inputs[:, task].tolist(), strict=True)
+        return Decision(
+            key=key,
+            at=at,
+            output=output,
+            task=verdict.view.keys[task],
+            value=round(float(verdict.inference.outputs[self._row[output], task]), 4),
+            inputs={name: None if isnan(value) else round(value, 4) for name, value in values},
+            memberships=memberships,
+            strengths=self._strengths(verdict, output, task),
+        )
