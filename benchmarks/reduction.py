@@ -64,11 +64,11 @@ with scratch() as folder:
     else:
         print(f"Emmy: skipped, since there is no {EMMY}")
 
-    found = reduced(
-        "Lock step", traces["write_trace"](folder / "a.csv", traces["lock_step"](600, 128, 50)), 64
-    )
-    result("  deadband / trimtab", found["gain"], 8, at_least=True)
-    result("  float32 / trimtab", found["ratio"], 100, at_least=True)
+    for name, phases in (("four phases that recur", 4), ("no phase twice", 600)):
+        values = traces["lock_step"](600, 128, 50, phases=phases)
+        found = reduced(f"Lock step, {name}", traces["write_trace"](folder / "a.csv", values), 64)
+        result("  deadband / trimtab", found["gain"], 8, at_least=True)
+        result("  float32 / trimtab", found["ratio"], 100, at_least=True)
 
     values = traces["master_and_workers"](200, 1024)
     found = reduced("A master and 1,023 workers", traces["write_trace"](folder / "b.csv", values), 64)
@@ -85,6 +85,4 @@ with scratch() as folder:
     print(f"  {found['ratio']:.1f}× smaller than float32, {found['gain']:.2f}× than the deadband")
     output("run", "--observe", "--", *job)
     live = json.loads(output("report", "last", "--json"))["reduction"]
-    print(
-        f"The same job live, with every sensor: {live['bytes']:,} B, {live['ratio']:.1f}× smaller than float32"
-    )
+    print(f"The same job live, every sensor: {live['bytes']:,} B, {live['ratio']:.1f}× smaller than float32")

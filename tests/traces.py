@@ -10,7 +10,7 @@ NAMES = ["cpu", "memory", "sent"]
 
 
 def lock_step(ticks, tasks, metrics, seed=0, noise=0.01, phases=4):
-    """Every task goes through the same short phases. `noise` is a standard deviation, of a range of about 1."""
+    """Every task goes through the same short phases. `noise` is an sd, in a range of about 1."""
     random = np.random.default_rng(seed)
     levels = random.permuted(np.tile(np.linspace(0, 1, phases)[:, None], metrics), axis=0)
     order = np.repeat(np.arange(ticks) % phases, random.integers(3, 9, ticks))[:ticks]

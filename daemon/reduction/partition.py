@@ -76,7 +76,7 @@ def spread_limits(values: Floats, rows: Ints, floors: Floats) -> Floats:
 
 
 def partition(values: Floats, rows: Ints, floors: Floats, *, chain: bool) -> list[Ints]:
-    """Largest first. `floors` are every task's least limits. Chains need scikit-learn, which is slow to load."""
+    """Largest first. `floors` are every task's least limits. Chains load scikit-learn, which is slow."""
     groups = _groups(values, rows, floors, chain)
     # A few noisy tasks among many quiet ones are held to the quiet ones' limits, and so fall apart.
     crumbs = [group for group in groups[1:] if len(group) < 3]
