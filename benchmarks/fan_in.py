@@ -35,9 +35,10 @@ lock_step = runpy.run_path(str(Path(__file__).parent.parent / "tests/traces.py")
 
 
 def encoded(frames: int, variants: int = 8) -> list[list[list[bytes]]]:
-    """The nodes share their phases, and differ in their noise."""
+    """The nodes share phases that never recur, and differ in noise of about half the tolerance."""
     names = ["mpi_time", *(f"m{i}" for i in range(1, METRICS))]
-    values, found = lock_step(frames * FRAME_TICKS, variants * TASKS, METRICS) - 1, []
+    ticks, found = frames * FRAME_TICKS, []
+    values = lock_step(ticks, variants * TASKS, METRICS, noise=0.025, phases=ticks) - 1
     for first in range(0, variants * TASKS, TASKS):
         stream = Stream("probe", "process", names, lambda *_: 1.0)
         plan = messages.Plan("", "process", 1, names[:3], 0, ROWS[:1] * (first == 0))

@@ -43,6 +43,8 @@ class Findings:
                 continue
             if name not in self._written_at:
                 self._begin(name, verdict, fields)
+            elif self._has_grown(name, verdict):
+                self._word(name, verdict, fields)
             finding = self._findings[name]
             finding.seconds, finding.end = round(finding.seconds + now - finding.end, 3), now
             if now - self._written_at.setdefault(name, float("-inf")) >= self._refresh_seconds:
@@ -58,16 +60,8 @@ class Findings:
         since = max(logbook.at(min(judge.triggers[name].since.values())), 0.0)
         strongest, _ = judge.strongest(verdict, name)
         if name not in self._findings:
-            inputs = zip(judge.base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True)
-            words = {key: quantity(value, variable.metric) for (key, variable), value in inputs}
-            words |= fields(name, strongest)
-            text, advice = (Template(t or "").safe_substitute(words) for t in (output.finding, output.advice))
-            if text.startswith(("rank ", "ranks ", "thread ", "threads ")):
-                text = text[0].upper() + text[1:]
-            tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
-            self._findings[name] = Finding(
-                name, name, since, since, 0.0, 0.0, text, advice, tasks, output.unless
-            )
+            self._findings[name] = Finding(name, name, since, since, 0.0, 0.0, "", "", [], output.unless)
+            self._word(name, verdict, fields)
         finding = self._findings[name]
         finding.end = max(finding.end, since)
         finding.degree = max(finding.degree, judge.degree(verdict, name))
@@ -76,3 +70,20 @@ class Findings:
             logbook.write(
                 judge.explain(verdict, name, strongest, logbook.new_key(), logbook.at(verdict.view.end))
             )
+
+    def _has_grown(self, name: str, verdict: Verdict[S]) -> bool:
+        """Nodes report at different moments, so the first ranks to be found may not be all."""
+        named = min(len(verdict.firing[name]), MAX_NAMED_TASKS)
+        return self._judge.base.outputs[name].scope == "ranks" and named > len(self._findings[name].tasks)
+
+    def _word(self, name: str, verdict: Verdict[S], fields: Fields) -> None:
+        judge, finding, output = self._judge, self._findings[name], self._judge.base.outputs[name]
+        strongest, _ = judge.strongest(verdict, name)
+        inputs = zip(judge.base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True)
+        words = {key: quantity(value, variable.metric) for (key, variable), value in inputs}
+        words |= fields(name, strongest)
+        text, advice = (Template(t or "").safe_substitute(words) for t in (output.finding, output.advice))
+        if text.startswith(("rank ", "ranks ", "thread ", "threads ")):
+            text = text[0].upper() + text[1:]
+        finding.text, finding.advice = text, advice
+        finding.tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]

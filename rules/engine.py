@@ -32,7 +32,7 @@ class Memberships:
     """Evaluates many terms at once, each on its own row of values."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        corners = np.array([_corners(term) for term in terms], float)
+        corners = np.array([_corners(term) for term in terms], float).reshape(-1, 4)
         self._a, self._b, self._c, self._d = corners.T[:, :, None]
         # An upright edge has no slope: the membership is 0 right up to it.
         self._rise = np.where(self._b > self._a, self._b - self._a, np.inf)
@@ -115,14 +115,14 @@ class Engine:
         self.terms = [(name, term) for name, variable in inputs.items() for term in variable.terms]
         self._memberships = Memberships([inputs[name].terms[term] for name, term in self.terms])
         position = {name: i for i, name in enumerate(inputs)}
-        self._input_of_term = np.array([position[name] for name, _ in self.terms])
-        self._low, self._high = np.array([variable.range for variable in inputs.values()]).T[:, :, None]
-        self._missing = np.array([[nan if v.missing is None else v.missing] for v in inputs.values()])
+        self._input_of_term = np.array([position[name] for name, _ in self.terms], int)
+        self._low, self._high = np.array([v.range for v in inputs.values()]).reshape(-1, 2).T[:, :, None]
+        self._missing = np.array([nan if v.missing is None else v.missing for v in inputs.values()])[:, None]
 
         used = dict.fromkeys(clause for rule in base.rules for clause in clauses(rule.condition))
         clause_row = {clause: i for i, clause in enumerate(used)}
         term_row = {pair: i for i, pair in enumerate(self.terms)}
-        self._term_of_clause = np.array([term_row[clause.input, clause.term] for clause in used])
+        self._term_of_clause = np.array([term_row[clause.input, clause.term] for clause in used], int)
         self._hedged = {
             hedges: np.array([i for clause, i in clause_row.items() if clause.hedges == hedges])
             for hedges in {clause.hedges for clause in used if clause.hedges}
@@ -142,6 +142,9 @@ class Engine:
 
     def infer(self, inputs: Floats) -> Inference:
         """`inputs` has a row for each input and a column for each task. Values are clipped to their range."""
+        if not self._conditions:
+            nothing = np.empty((0, inputs.shape[1]))
+            return Inference(nothing, nothing, np.full((len(self._centroids), inputs.shape[1]), nan))
         x = np.minimum(np.maximum(np.where(np.isnan(inputs), self._missing, inputs), self._low), self._high)
         memberships = self._memberships(x[self._input_of_term])
         degrees = memberships[self._term_of_clause]

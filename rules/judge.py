@@ -9,7 +9,7 @@ import numpy as np
 from ..core.records import Decision
 from ..core.samples import Floats
 from .engine import Engine, Inference
-from .model import RuleBase
+from .model import RuleBase, narrowed
 from .triggers import Trigger
 
 
@@ -38,12 +38,13 @@ class Verdict(NamedTuple, Generic[S]):
 
 class Judge:
     def __init__(self, base: RuleBase, scopes: Collection[str]) -> None:
-        """Only outputs of these scopes fire."""
-        self.base = base
+        """It keeps only the outputs of these scopes."""
+        own = [name for name, output in base.outputs.items() if output.scope in scopes]
+        base = self.base = narrowed(base, own)
         self._engine = Engine(base)
-        self.triggers = {name: Trigger(out) for name, out in base.outputs.items() if out.scope in scopes}
+        self.triggers = {name: Trigger(output) for name, output in base.outputs.items()}
         self._row = {name: i for i, name in enumerate(base.outputs)}
-        self._off = np.array([[output.off] for output in base.outputs.values()])
+        self._off = np.array([output.off for output in base.outputs.values()])[:, None]
 
     def judge(self, view: S) -> Verdict[S]:
         inputs = np.empty((len(self.base.inputs), len(view.keys)))

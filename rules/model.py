@@ -1,5 +1,7 @@
 """A rule base once it has been read and checked. Agents get it in this form, and never parse rules."""
 
+from collections.abc import Collection
+from string import Template
 from typing import Literal
 
 import msgspec
@@ -76,6 +78,22 @@ class RuleBase(msgspec.Struct):
     rules: list[Rule]
     conjunction: Literal["min", "product"] = "min"
     disjunction: Literal["max", "probor"] = "max"
+
+
+def narrowed(base: RuleBase, outputs: Collection[str]) -> RuleBase:
+    """With only these outputs, their rules, and the inputs that those and their texts read."""
+    kept = {name: output for name, output in base.outputs.items() if name in outputs}
+    rules = [
+        msgspec.structs.replace(rule, conclusions=conclusions)
+        for rule in base.rules
+        if (conclusions := [pair for pair in rule.conclusions if pair[0] in kept])
+    ]
+    texts = Template(" ".join(f"{output.finding or ''} {output.advice}" for output in kept.values()))
+    read = {clause.input for rule in rules for clause in clauses(rule.condition)}.union(
+        texts.get_identifiers()
+    )
+    inputs = {name: variable for name, variable in base.inputs.items() if name in read}
+    return msgspec.structs.replace(base, inputs=inputs, outputs=kept, rules=rules)
 
 
 def clauses(condition: Clause | Join) -> list[Clause]:

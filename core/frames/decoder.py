@@ -63,7 +63,7 @@ def _read(model: Model, body: bytes) -> Block:
     moves[~jumps], moves[jumps] = nudges.reshape(-1, metrics), leaps.reshape(-1, metrics)
     steps = np.ascontiguousarray(steps.T).reshape(ticks, -1)
     steps[:, model.apart] = apart.reshape(ticks, -1)
-    model.states = model.states + states.reshape(rows, metrics)
+    model.states = (model.states + states.reshape(rows, metrics)).astype(np.int8)
     values = model.advance(
         Prediction(
             modes.reshape(model.modes.shape), weights.reshape(model.weights.shape), picks, moves, shifts.T,

@@ -73,13 +73,14 @@ class Model:
         shape = rows, metrics = len(new.rows), len(new.metrics)
         labels = np.array(new.classes or [0] * rows)
         if not old.rows:
-            self._last, self._anchors, self._bases, self.states = np.zeros((4, 0, metrics), np.int64)
+            self._last, self._anchors = np.zeros((2, 0, metrics), np.int64)
+            self._bases, self.states = np.zeros((2, 0, metrics), np.int8)
             self._labels, self.modes = labels[:0], self._last
         if new.rows != old.rows:
             position = {row: i for i, row in enumerate(old.rows)}
             take = [position.get(row, -1) for row in new.rows]
             self._last, self._anchors, self._bases, self.states, self._labels = (
-                np.concatenate([array, np.zeros((1, *array.shape[1:]), np.int64)])[take]
+                np.concatenate([array, np.zeros((1, *array.shape[1:]), array.dtype)])[take]
                 for array in (self._last, self._anchors, self._bases, self.states, self._labels)
             )
         self._bases[(self._bases == CENTRE) & (labels != self._labels)[:, None]] = -1
@@ -105,7 +106,7 @@ class Model:
         tight = np.full(shape, new.tight)
         tight[new.outliers] = True
         tight[np.ix_(new.representatives, new.chosen)] = True
-        self.step = np.where(self.exact, 1, np.where(tight, 2, 2 * LOOSE_UNITS))
+        self.step = np.where(self.exact, 1, np.where(tight, 2, 2 * LOOSE_UNITS)).astype(np.int8)
         self.bounds = loose_bounds(new.units) / np.where(tight, LOOSE_UNITS, 1)
         self.apart = (tight & ~self.exact & (not new.tight)).ravel().nonzero()[0]
         """The tight series among loose ones. They take more steps, so theirs are coded apart."""
@@ -149,7 +150,7 @@ class Model:
         """A frame's values, with something in place of those that are missing."""
         self.modes = self.modes + said.modes
         modes, weights = self.modes[self.member], self.weights + said.weights
-        bases, walks = modes >> 1, modes & 1
+        bases, walks = (modes >> 1).astype(np.int8), modes & 1
         used = {mode >> 1 for mode in set(self.modes.ravel().tolist())}
         anchors = said.shifts.copy()
         for base in used & {OWN, CENTRE, PROJECTION}:

@@ -6,8 +6,12 @@ import re
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from ...core.messages import (
     AnyMessage,
@@ -46,6 +50,12 @@ def at_once(work: Callable[[], Outcome]) -> Future[Outcome]:
     future: Future[Outcome] = Future()
     future.set_result(work())
     return future
+
+
+@lru_cache(16)
+def _shared(rules: bytes) -> dict[str, Any] | None:
+    """Most jobs have the same rules, and a thousand copies would take over 100 MiB."""
+    return msgspec.msgpack.decode(rules)
 
 
 class Session:
@@ -122,6 +132,7 @@ class Hub:
             and 0 <= job.started_unix < _YEAR_3000
         ):
             if (run := self._runs.get(job.key)) is None:
+                job.rules = _shared(msgspec.msgpack.encode(job.rules))
                 run = self._runs[job.key] = OpenRun(self._folder, job)
                 self._live.jobs[job.key] = run.live
             session.members[job.key] = run.join(session.id, session.host, job)

@@ -48,7 +48,8 @@ def stretches(seed, count=8):
             return np.flatnonzero(random.random(size) < 0.3).tolist()
 
         layout = Layout(
-            rows, metrics=[f"m{i}" for i in range(metrics)], units=[*map(unit_for, (shares * scales).tolist())],
+            rows, metrics=[f"m{i}" for i in range(metrics)],
+            units=[*map(unit_for, (shares * scales).tolist())],
             classes=random.integers(0, random.integers(1, 4), len(rows)).tolist(),
             representatives=some(len(rows)), outliers=some(len(rows)), chosen=some(metrics),
         )  # fmt: skip

@@ -73,7 +73,8 @@ CASES = {
     "by regions": ({"omp_time": where(5, 0.95, 0.4)}, ["straggler", "imbalance"], "parallel regions"),
     "by CPU": ({"process_user": where(5, 1.0, 0.4)}, ["straggler", "imbalance"], "Rank 5 held"),
     "starved while all poll": (
-        {"process_user": where(9, 0.5, 1.0), "wait": where(9, 0.5, 0.0)}, ["straggler", "imbalance"], "Rank 9 held",
+        {"process_user": where(9, 0.5, 1.0), "wait": where(9, 0.5, 0.0)},
+        ["straggler", "imbalance"], "Rank 9 held",
     ),
 }  # fmt: skip
 
