@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import (
+    CPUS,
     EXAMPLES,
     TRIMTAB,
     actions,
@@ -52,13 +53,19 @@ def test_a_healthy_job_gets_no_action_and_its_region_is_resolved():
     assert region["min_seconds"] < region["mean_seconds"] < region["max_seconds"] > region["sd_seconds"] > 0
 
 
-def test_two_separate_runs_both_stop_spinning_and_measure_the_gain(teams):
+def test_two_separate_runs_both_stop_spinning(teams):
     runs = [teams(), teams()]
-    until(lambda: len(recorded(Action)) >= 2 and any(action.gain for action in recorded(Action)))
-    said = [finish(run) for run in runs]
-    assert all("Next time: OMP_WAIT_POLICY=passive" in text for text in said)
-    assert any("× more progress (95% interval" in text for text in said)
+    until(lambda: len(recorded(Action)) >= 2)
+    assert all("Next time: OMP_WAIT_POLICY=passive" in finish(run) for run in runs)
     assert {action.actuator for action in recorded(Action)} == {"spin"}
+
+
+def test_the_gain_of_stopping_the_spin_is_measured(teams):
+    # Two jobs may fall into step and lose nothing. Two threads on one CPU always collapse.
+    run = teams("--cpus", CPUS[0], "--", "env", f"GOMP_CPU_AFFINITY={CPUS[0]}")
+    (action,) = until(lambda: [action for action in recorded(Action) if action.gain])
+    assert (action.actuator, action.gain_low > 2) == ("spin", True)
+    assert "× more progress (95% interval" in finish(run)
 
 
 def test_teams_shrink_while_a_neighbour_stays(teams, crowd):
