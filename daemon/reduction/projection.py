@@ -25,6 +25,8 @@ LEFT_SHARE = 0.1
 LEAST_GRAINS = 0.75
 # They are chosen afresh when they leave this much more of the variance than the best choice does.
 STALE_SHARE = 0.25
+# While the chosen metrics explain as much as they did, better ones are looked for only this often.
+SEARCH_WINDOWS = 6
 MEMORY = 0.7
 MAX_GRAINS = 1e4
 
@@ -96,6 +98,7 @@ class Projection:
         self.chosen: list[str] = []
         self._metrics: list[str] = []
         self._covariance: Floats = np.zeros((0, 0))
+        self._left, self._unsearched = 0.0, 0
 
     def review(self, window: Window, members: dict[int, Ints], *, afresh: bool, pursue: bool) -> None:
         if not members or not window.metrics:
@@ -117,10 +120,16 @@ class Projection:
             covariance = MEMORY * self._covariance + (1 - MEMORY) * covariance
         self._metrics, self._covariance = window.metrics, covariance
 
+        old = [window.metrics.index(metric) for metric in self.chosen if metric in window.metrics]
+        left = _left(covariance, old).trace() / max(covariance.trace(), LEAST_GRAINS**2)
+        self._unsearched += 1
+        if old and not afresh and self._unsearched < SEARCH_WINDOWS and abs(left - self._left) < LEFT_SHARE:
+            return
+        self._left, self._unsearched = left, 0
+
         variances, directions = np.linalg.eigh(covariance)
         covariance = (directions * variances.clip(0)) @ directions.T
         best = principal_metrics(covariance)
-        old = [window.metrics.index(metric) for metric in self.chosen if metric in window.metrics]
         lost = _left(covariance, old).trace() - _left(covariance, best).trace()
         if lost > max(STALE_SHARE * covariance.trace(), LEAST_GRAINS**2) or (best and not old):
             old, afresh = best, True
