@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -12,6 +12,7 @@ from ..core.errors import UserError
 from ..core.text import printable
 
 T = TypeVar("T")
+LONG_RUN_SECONDS = 600
 
 
 def say(*lines: str) -> None:
@@ -53,6 +54,20 @@ def progress(items: Iterable[T], doing: str, total: int) -> Iterable[T]:
     from rich.progress import track
 
     return track(items, doing, total, console=Console(stderr=True), transient=True)
+
+
+@contextlib.contextmanager
+def seconds_bar(total: float) -> Iterator[Callable[[float], None]]:
+    """For playing a long run. Tell it how far that has come."""
+    if not sys.stderr.isatty() or total < LONG_RUN_SECONDS:
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Replaying", total=total)
+        yield lambda seconds: bar.update(task, completed=seconds)
 
 
 @contextlib.contextmanager

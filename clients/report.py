@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 
 from ..core.cpulist import format_cpulist
+from ..core.phases import phase_label
 from ..core.records import Action, Decision, Finding, Job, Note, Record, Region, Task, Totals
 from ..store.reader import Run
+from .phases import describe_model, describe_phases
 from .savings import describe_reduction
 from .summary import advice
 
@@ -22,6 +24,7 @@ def describe_job(job: Job) -> dict[str, Any]:
         "id": job.key,
         "command": shlex.join(job.argv),
         "argv": job.argv,
+        "program": job.program,
         "host": job.host,
         "pid": job.root.id,
         "started": datetime.fromtimestamp(job.started_unix).astimezone().isoformat(timespec="seconds"),
@@ -71,7 +74,10 @@ def task_names(tasks: list[Task]) -> dict[str, str]:
 
 
 def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(record)
+    fields = msgspec.to_builtins(record)
+    del fields["record"]
+    if fields.get("phase"):
+        fields["phase"] = phase_label(fields["phase"])
     if "tasks" in fields:
         fields["tasks"] = [names.get(key, key) for key in fields["tasks"]]
     if "task" in fields:
@@ -114,6 +120,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "tasks": [_plain(task, names) | {"totals": totals.get(task.key, {})} for task in tasks],
         "reduction": describe_reduction(run, names),
         "regions": [_plain(region, names) for region in run.records(Region)],
-        "phases": [],
+        "phases": describe_phases(run, described["wall_seconds"]),
+        "model": describe_model(run),
         "files": [],
     }

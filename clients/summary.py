@@ -22,8 +22,8 @@ def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds:
     return list(dict.fromkeys(filter(None, chosen)))
 
 
-def _action_line(action: Action, wall_seconds: float) -> str:
-    line = f"{action.text} at {action.at:.1f} s"
+def action_line(action: Action, wall_seconds: float) -> str:
+    line = f"{action.text} at {action.at:.1f} s" + (", which had helped before" if action.remembered else "")
     if action.gain is not None:
         digits = 1 if action.gain >= 2 else 2
         interval = f"95% interval {action.gain_low:.{digits}f} to {action.gain_high:.{digits}f}"
@@ -68,7 +68,7 @@ def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = N
         lasted = finding.seconds >= 1
         lines.append(finding.text + (f" (For {finding.seconds:.0f} s in all.)" if lasted else ""))
     lines += [
-        _action_line(action, wall_seconds if ending else float("inf"))
+        action_line(action, wall_seconds if ending else float("inf"))
         for action in actions[:MAX_LISTED_ACTIONS]
     ]
     if len(actions) > MAX_LISTED_ACTIONS:

@@ -11,6 +11,7 @@ from ..core import clock
 from ..core.cpulist import name_cpus
 from ..core.errors import UserError
 from ..core.identity import TaskId, boot_id, identify
+from ..core.programs import program_of
 from ..core.records import Ending, Job
 from ..core.text import decode
 from ..core.topology import read_topology
@@ -61,6 +62,7 @@ def _new_job(
         # It starts with a letter, so that no prefix of it is a Slurm job id.
         key="abcdef"[random[0] % 6] + random.hex()[1:],
         argv=kept,
+        program=program_of(kept),
         mode=mode,
         host=decode(os.uname().nodename),
         boot_id=boot_id(),

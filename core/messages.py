@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from .identity import TaskId
-from .records import AnyRecord, Ending, Finding, Job
+from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, Signature
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -72,6 +72,15 @@ class Found(Message, tag=5):
     findings: list[Finding]
 
 
+class Brief(Message, tag=18):
+    """What earlier runs have taught about a job's program."""
+
+    job: str
+    model: Hmm | None = None
+    lessons: list[Lesson] = []
+    signature: Signature | None = None
+
+
 class Counters(Message, tag=6):
     """The latest readings of the node and its jobs, unreduced, for Prometheus. They are not stored."""
 
@@ -96,6 +105,8 @@ class JobList(Message, tag=9):
 
 
 class Command(Message, tag=10):
+    """With nothing to do, it has the agent send all that it holds."""
+
     job: str
     knobs: dict[str, str] = {}
     undo: bool = False
@@ -143,7 +154,7 @@ class Refused(Message, tag=17):
 
 AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
-    | Adopt | Adopted | Ping | Finish | Finished | Refused
+    | Adopt | Adopted | Ping | Finish | Finished | Refused | Brief
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

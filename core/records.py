@@ -23,6 +23,8 @@ class Job(Record, kw_only=True):
     """Its key is the id of the job and of its run."""
 
     argv: list[str]
+    program: str = ""
+    """Runs of one program share their phases and their memory. Without one, a run shares nothing."""
     mode: Literal["run", "watch"]
     host: str
     boot_id: str
@@ -52,6 +54,8 @@ class Job(Record, kw_only=True):
     """As core.tolerances has them."""
     number: int = 1
     """Among its agent's live jobs. It names the job's streams."""
+    thorough_after: float = 0.0
+    """The age from which its aggregator's reviews use scikit-learn."""
 
 
 class Task(Record):
@@ -63,6 +67,20 @@ class Task(Record):
     allowed_cpus: str = ""
     """As first seen."""
     environment: dict[str, str] = {}
+
+
+class Rules(Record):
+    """A rule base that replaced the job's."""
+
+    at: float
+    rules: dict[str, Any]
+
+
+class Difference(msgspec.Struct):
+    metric: str
+    value: float
+    usual: float
+    degree: float
 
 
 class Finding(Record):
@@ -79,6 +97,8 @@ class Finding(Record):
     tasks: list[str]
     unless: tuple[str, ...] = ()
     """If the run has a finding of one of these kinds, that explains this one, and its advice is withheld."""
+    differences: list[Difference] = []
+    """From the signature, if it is a broken contract."""
 
 
 class Decision(Record):
@@ -92,6 +112,10 @@ class Decision(Record):
     memberships: dict[str, dict[str, float]]
     strengths: dict[str, float]
     """By the text of each rule that bears on the output."""
+    onset: bool = False
+    """Whether the output came on just then. If not, this is the reason for an action."""
+    phase: str | None = None
+    phase_probability: float | None = None
 
 
 class Action(Record):
@@ -113,6 +137,69 @@ class Action(Record):
     """Seconds waited for a CPU per second, over the job's threads."""
     undone_at: float | None = None
     undone_because: str | None = None
+    phase: str | None = None
+    remembered: bool = False
+    """Whether it had helped before in that phase."""
+    value: float | None = None
+    """What a knob was set to."""
+
+
+class Phase(Record):
+    name: str
+    start: float
+    end: float | None
+    own_model: bool
+
+
+class Hmm(msgspec.Struct):
+    """A hidden Markov model, with independent Gaussians over the catalogue's ACTIVITY."""
+
+    names: list[str]
+    """Each state's phase."""
+    start: list[float]
+    transitions: list[list[float]]
+    means: list[list[float]]
+    variances: list[list[float]]
+
+
+class Learned(Record):
+    """The program's own model as this run leaves it, for the next."""
+
+    model: Hmm | None = None
+    states: int = 0
+    runs: int = 0
+    seconds: float = 0.0
+    """How long the program had run, in all, at the last fit."""
+    fresh_seconds: float = 0.0
+    """With this run's length, how long it has run since."""
+    problem: str = ""
+    """Why the last fit gave no model."""
+
+
+class Lesson(Record):
+    phase: str
+    actuator: str
+    helps: bool
+    gain: float | None = None
+    value: float | None = None
+
+
+class Profile(Record):
+    """The measures of a run that succeeded, for the contracts of later ones."""
+
+    values: dict[str, float]
+    departed: bool = False
+
+
+class Band(msgspec.Struct):
+    usual: float
+    below: float
+    above: float
+
+
+class Signature(msgspec.Struct):
+    runs: int
+    bands: dict[str, Band]
 
 
 class Region(Record):
@@ -215,5 +302,6 @@ class Ending(Record, kw_only=True):
 
 
 AnyRecord = (
-    Job | Task | Finding | Decision | Action | Region | Totals | Volume | Bounds | Grouping | Note | Ending
-)
+    Job | Task | Rules | Finding | Decision | Action | Phase | Learned | Lesson | Profile | Region | Totals
+    | Volume | Bounds | Grouping | Note | Ending
+)  # fmt: skip

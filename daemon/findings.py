@@ -1,10 +1,12 @@
 """Keeps one finding for each rule output, over all the episodes in which it held."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from math import isnan
 from string import Template
 
 from ..core.catalogue import RULE_INPUTS
+from ..core.phases import PHASE_SIGNALS, PHASES, phase_label
 from ..core.records import Finding
 from ..rules.judge import Judge, S, Verdict
 from .logbook import Logbook
@@ -21,6 +23,8 @@ Fields = Callable[[str, int], Mapping[str, str]]
 def quantity(value: float, metric: str) -> str:
     if isnan(value):
         return "an unknown amount"
+    if metric in PHASE_SIGNALS and 0 <= value < len(PHASES):
+        return phase_label(PHASES[int(value)])
     ratio = metric in RULE_INPUTS and RULE_INPUTS[metric].unit == "ratio"
     return f"{value:.0%}" if ratio else f"{round(value, 1):g}"
 
@@ -31,15 +35,25 @@ class Findings:
         self._findings: dict[str, Finding] = {}
         self._written_at: dict[str, float] = {}
         """For those that hold now."""
-        self._episodes = dict.fromkeys(judge.base.outputs, 0)
+        self._on: Collection[str] = ()
+        self._episodes: Counter[str] = Counter()
+
+    def follow(self, judge: Judge) -> None:
+        """For new rules, under which every episode begins anew."""
+        self.close()
+        self._judge, self._written_at, self._on = judge, {}, ()
 
     def update(self, verdict: Verdict[S], fields: Fields) -> None:
         now = self._logbook.at(verdict.view.end)
         for name in self._written_at.keys() - verdict.firing.keys():
             del self._written_at[name]
             self._logbook.write(self._findings[name])
+        before, self._on = self._on, verdict.firing.keys()
         for name in verdict.firing:
-            if self._judge.base.outputs[name].finding is None:
+            output = self._judge.base.outputs[name]
+            if name not in before and (output.finding is not None or output.actuator):
+                self._note_onset(name, verdict)
+            if output.finding is None:
                 continue
             if name not in self._written_at:
                 self._begin(name, verdict, fields)
@@ -58,18 +72,23 @@ class Findings:
     def _begin(self, name: str, verdict: Verdict[S], fields: Fields) -> None:
         judge, logbook, output = self._judge, self._logbook, self._judge.base.outputs[name]
         since = max(logbook.at(min(judge.triggers[name].since.values())), 0.0)
-        strongest, _ = judge.strongest(verdict, name)
         if name not in self._findings:
             self._findings[name] = Finding(name, name, since, since, 0.0, 0.0, "", "", [], output.unless)
             self._word(name, verdict, fields)
         finding = self._findings[name]
         finding.end = max(finding.end, since)
         finding.degree = max(finding.degree, judge.degree(verdict, name))
+
+    def _note_onset(self, name: str, verdict: Verdict[S]) -> None:
+        judge, logbook = self._judge, self._logbook
         self._episodes[name] += 1
         if self._episodes[name] <= MAX_EXPLAINED_EPISODES:
-            logbook.write(
-                judge.explain(verdict, name, strongest, logbook.new_key(), logbook.at(verdict.view.end))
+            strongest, _ = judge.strongest(verdict, name)
+            decision = judge.explain(
+                verdict, name, strongest, logbook.new_key(), logbook.at(verdict.view.end)
             )
+            decision.onset = True
+            logbook.write(decision)
 
     def _has_grown(self, name: str, verdict: Verdict[S]) -> bool:
         """Nodes report at different moments, so the first ranks to be found may not be all."""

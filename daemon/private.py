@@ -43,7 +43,7 @@ class PrivatePair:
             run_aggregator([endpoint], runs, Live(), aggregator_stop, private=True, ready=lambda: None)
 
         def act() -> None:
-            run_agent(spec, [agent_stop, sockets.stop_descriptor()], probes)
+            run_agent(spec, [agent_stop, sockets.stop_descriptor()], probes, service=False)
 
         try:
             self.aggregator = _fork(aggregate, errors, keep={aggregator_stop})

@@ -129,3 +129,8 @@ def stop_descriptor() -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: None)
     return readable
+
+
+def only_hung_up(descriptor: int) -> bool:
+    """Whether a readable descriptor of signals holds none but SIGHUP, which has a service reload."""
+    return set(os.read(descriptor, 4096)) == {signal.SIGHUP}

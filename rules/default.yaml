@@ -67,6 +67,8 @@ inputs:
   can_limit_blas: *flag
   can_slice: *flag
   shrunk: *flag
+  phase: {}                 # its terms are the names of the phases
+  next_phase: {}
   lag: &lag
     range: [0, 1]
     terms: {high: {trapezoid: [0.15, 0.3, 1, 1]}}
@@ -89,6 +91,7 @@ outputs:
     on: 0.55
     off: 0.45
     hold: 0.15              # two looks of the 100 ms watch
+    rehold: 0.01            # one, where it has helped before
     cooldown: 2
     actuator: pin
     finding: $sharers shared $cpus while $idle_cpus sat idle.
@@ -144,6 +147,7 @@ outputs:
     on: 0.55
     off: 0.45
     hold: 0.35
+    rehold: 0.05
     cooldown: 0.2
     scope: job
     actuator: blas
@@ -281,8 +285,9 @@ rules:
   - if wait is not high or own_cpu_busy is not full or spare_cpu is not idle or quota_use is full
     then stacked is absent
 
-  - if demand is some then working is present
-  - if demand is not some then working is absent
+  # A repair is also kept through a checkpoint, for the work that follows it.
+  - if demand is some or (phase is io and next_phase is not waiting) then working is present
+  - if demand is not some and (phase is not io or next_phase is waiting) then working is absent
 
   - if wait is high and own_cpu_busy is full and spare_cpu is not idle and remote_spare_cpu is idle
     then stacked_across_numa is present
@@ -322,9 +327,9 @@ rules:
   - if runnable_per_cpu is not excessive or wait is not high then oversubscribed is absent
 
   - if idle_share is high and mean_use is low and gpu is not held and throttled_share is not high
-    then unused_cpus is present
+    and phase is not io then unused_cpus is present
   - if idle_share is not high or mean_use is not low or gpu is held or throttled_share is high
-    then unused_cpus is absent
+    or phase is io then unused_cpus is absent
 
   - if throttled_share is high then throttled is present
   - if throttled_share is not high then throttled is absent

@@ -32,8 +32,8 @@ class Memberships:
     """Evaluates many terms at once, each on its own row of values."""
 
     def __init__(self, terms: Sequence[Term]) -> None:
-        corners = np.array([_corners(term) for term in terms], float).reshape(-1, 4)
-        self._a, self._b, self._c, self._d = corners.T[:, :, None]
+        edges = np.array([corners(term) for term in terms], float).reshape(-1, 4)
+        self._a, self._b, self._c, self._d = edges.T[:, :, None]
         # An upright edge has no slope: the membership is 0 right up to it.
         self._rise = np.where(self._b > self._a, self._b - self._a, np.inf)
         self._fall = np.where(self._d > self._c, self._d - self._c, np.inf)
@@ -48,23 +48,29 @@ class Memberships:
         return degrees
 
 
-def _corners(term: Term) -> tuple[float, ...]:
+def corners(term: Term) -> tuple[float, ...]:
     if term.shape == "gaussian":
         mean, sd = term.points
         return mean - 5.5 * sd, mean - 2 * sd, mean + 2 * sd, mean + 5.5 * sd
     return term.points if term.shape == "trapezoid" else (*term.points[:2], *term.points[1:])
 
 
+def hedged(degrees: Floats, hedges: Sequence[str]) -> Floats:
+    for hedge in reversed(hedges):
+        degrees = 1 - degrees if hedge == "not" else degrees ** HEDGE_POWERS[hedge]
+    return degrees
+
+
 class _Centroid:
     def __init__(self, name: str, output: Output, base: RuleBase) -> None:
         low, high = output.range
         terms = list(output.terms.values())
-        corners = sorted({low, high, *(x for term in terms for x in _corners(term) if low < x < high)})
+        knots = sorted({low, high, *(x for term in terms for x in corners(term) if low < x < high)})
         stretches = [
             np.linspace(
                 a, b, max(MIN_CELLS_PER_STRETCH, ceil(CELLS * (b - a) / (high - low))), endpoint=False
             )
-            for a, b in pairwise(corners)
+            for a, b in pairwise(knots)
         ]
         edges = np.concatenate([*stretches, [high]])
         middles, widths = (edges[1:] + edges[:-1]) / 2, np.diff(edges) / (high - low)
@@ -102,6 +108,8 @@ class Inference(NamedTuple):
 
     memberships: Floats
     """A row for each of `Engine.terms`."""
+    degrees: Floats
+    """A row for each of `Engine.clauses`."""
     strengths: Floats
     """A row for each rule."""
     outputs: Floats
@@ -120,6 +128,7 @@ class Engine:
         self._missing = np.array([nan if v.missing is None else v.missing for v in inputs.values()])[:, None]
 
         used = dict.fromkeys(clause for rule in base.rules for clause in clauses(rule.condition))
+        self.clauses = list(used)
         clause_row = {clause: i for i, clause in enumerate(used)}
         term_row = {pair: i for i, pair in enumerate(self.terms)}
         self._term_of_clause = np.array([term_row[clause.input, clause.term] for clause in used], int)
@@ -144,13 +153,12 @@ class Engine:
         """`inputs` has a row for each input and a column for each task. Values are clipped to their range."""
         if not self._conditions:
             nothing = np.empty((0, inputs.shape[1]))
-            return Inference(nothing, nothing, np.full((len(self._centroids), inputs.shape[1]), nan))
+            return Inference(nothing, nothing, nothing, np.full((len(self._centroids), inputs.shape[1]), nan))
         x = np.minimum(np.maximum(np.where(np.isnan(inputs), self._missing, inputs), self._low), self._high)
         memberships = self._memberships(x[self._input_of_term])
         degrees = memberships[self._term_of_clause]
         for hedges, rows in self._hedged.items():
-            for hedge in reversed(hedges):
-                degrees[rows] = 1 - degrees[rows] if hedge == "not" else degrees[rows] ** HEDGE_POWERS[hedge]
+            degrees[rows] = hedged(degrees[rows], hedges)
         # Of an unknown value, neither "is high" nor "is not high" holds.
         degrees = np.fmax(degrees, 0.0)
         # In a steady job, every clause mostly holds wholly or not at all, just as it did last time.
@@ -159,7 +167,7 @@ class Engine:
             strengths = np.array([condition(known) for condition in self._conditions]) * self._weights
             strengths[strengths < MIN_STRENGTH] = 0
             self._last = degrees, strengths, self._defuzzify(strengths)
-        return Inference(memberships, *self._last[1:])
+        return Inference(memberships, *self._last)
 
     def _defuzzify(self, strengths: Floats) -> Floats:
         # Neighbouring threads mostly fire the same rules as strongly, so do each such stretch once.

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from ..core.catalogue import PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
 from ..core.errors import UserError, suggest
+from ..core.phases import PHASE_SIGNALS, PHASES
 from ..core.yamlfile import Entry, read_yaml
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
 from .model import (
@@ -129,12 +130,23 @@ def _term(name: str, entry: Entry) -> Term:
     return Term(cast(Shape, shape), points)
 
 
+def phase_input(metric: str, line: int = 0) -> Input:
+    """Its terms are the names of the phases."""
+    terms = {name: Term("trapezoid", (i - 0.5, i - 0.5, i + 0.5, i + 0.5)) for i, name in enumerate(PHASES)}
+    return Input(range=(0, len(PHASES) - 1), terms=terms, metric=metric, missing=0, line=line)
+
+
 def _input(name: str, entry: Entry) -> Input:
-    keys = entry.mapping(f"input '{name}'", ("range", "terms", "metric", "missing"), ("range", "terms"))
+    known = ("range", "terms", "metric", "missing")
+    keys = entry.mapping(f"input '{name}'", known)
+    metric = keys["metric"].text("a metric") if "metric" in keys else name
+    if metric in PHASE_SIGNALS and not keys.keys() - {"metric"}:
+        return phase_input(metric, entry.line)
+    entry.mapping(f"input '{name}'", known, ("range", "terms"))
     return Input(
         range=_range(keys["range"]),
         terms={term: _term(term, e) for term, e in _named(keys["terms"], "terms", MAX_TERMS).items()},
-        metric=keys["metric"].text("a metric") if "metric" in keys else name,
+        metric=metric,
         missing=keys["missing"].number("missing") if "missing" in keys else None,
         line=keys.get("metric", entry).line,
     )

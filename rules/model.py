@@ -20,6 +20,12 @@ class Term(msgspec.Struct, frozen=True):
     shape: Shape
     points: tuple[float, ...]
 
+    @property
+    def peak(self) -> float:
+        if self.shape == "gaussian":
+            return self.points[0]
+        return (self.points[1] + self.points[-2]) / 2
+
 
 class Input(msgspec.Struct, kw_only=True):
     range: tuple[float, float]
@@ -38,7 +44,7 @@ class Output(msgspec.Struct, kw_only=True):
     """It turns on at `on`, and stays on until it falls below `off`."""
     hold_seconds: float = 0.0
     rehold_seconds: float | None = None
-    """The hold, once its actuator has been seen to help the job."""
+    """The hold, once its actuator has been seen to help in this phase."""
     cooldown_seconds: float = 0.0
     scope: Literal["thread", "job", "ranks"] = "thread"
     """The aggregator judges 'ranks', over all of a job's nodes."""
@@ -56,6 +62,9 @@ class Clause(msgspec.Struct, frozen=True, tag="is"):
     term: str
     hedges: tuple[str, ...] = ()
     """As written; the one nearest the term applies first."""
+
+    def __str__(self) -> str:
+        return " ".join([self.input, "is", *self.hedges, self.term])
 
 
 class Join(msgspec.Struct, frozen=True, tag="join"):

@@ -16,7 +16,10 @@ SHIPPED = Path(__file__).with_name("default.yaml")
 
 
 def shipped_rules(cache_folder: Path) -> RuleBase:
-    sources = (SHIPPED, *(SHIPPED.with_name(name) for name in ("model.py", "grammar.py", "loader.py")))
+    sources = (
+        SHIPPED,
+        *(SHIPPED.parent / name for name in ("model.py", "grammar.py", "loader.py", "../core/phases.py")),
+    )
     cache = cache_folder / f"rules-{zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}.msgpack"
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.msgpack.decode(cache.read_bytes(), type=RuleBase)

@@ -2,7 +2,7 @@
 
 1. The first windows with it on are compared with those just before it. If the job has clearly been lifted out
    of a collapse, the action is kept and never switched off.
-2. Otherwise on and off windows are paired, in random order, which cancels drift and phases. Student's t on
+2. Otherwise on and off windows are paired, in random order, which cancels drift. Student's t on
    the logarithms of the pairs' ratios gives the interval. It is looked at only twice, so that a useless
    action passes less than one time in twenty.
 3. While the action seems to help, off windows are spaced so that they cost under 2% of the run.
@@ -138,6 +138,16 @@ class Trial:
         if self.on != (on := self._schedule[0] if self._schedule else True):
             self.on = on
             self._meter.restart(mark)
+
+    @property
+    def measuring(self) -> bool:
+        """Whether the present window counts. Between pairs, none does."""
+        return bool(self._schedule) or len(self._first) < FIRST_WINDOWS
+
+    def suspend(self, mark: Mark) -> None:
+        """In place of `observe`, while the job is in another phase. A pair that was begun is dropped."""
+        self._schedule, self.on = [], True
+        self._meter.restart(mark)
 
     def _affordable(self, now: float) -> bool:
         if self._differences:

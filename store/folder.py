@@ -1,12 +1,35 @@
 """The folder of runs, which many hosts may share: there is no index, only one file for each run."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
+
+import msgspec
 
 from ..core.errors import UserError
 from ..core.records import Job
 from .format import SUFFIX
 from .reader import Run
+
+
+def _marks(job: Job) -> tuple[str, str]:
+    """Of its program, and of its whole command."""
+    program, command = (zlib.crc32(msgspec.msgpack.encode(part)) for part in (job.program, job.argv))
+    return f"-{program:08x}.", f"{command:08x}-"
+
+
+def run_path(folder: Path, job: Job) -> Path:
+    """Runs are listed in order of time, and found by id, program or command, without being opened."""
+    started = datetime.fromtimestamp(job.started_unix, UTC)
+    return folder / f"{started:%Y%m%d-%H%M%S.%f}{''.join(_marks(job))}{job.key}{SUFFIX}"
+
+
+def kindred_paths(folder: Path, job: Job) -> tuple[list[Path], list[Path]]:
+    """The other runs of a job's program, and those of its very command. Oldest first."""
+    (program, command), own = _marks(job), run_path(folder, job).name
+    names = sorted(path.name for path in folder.glob(f"*{program}*{SUFFIX}") if path.name != own)
+    return [folder / name for name in names], [folder / name for name in names if program + command in name]
 
 
 def run_paths(folder: Path) -> list[Path]:

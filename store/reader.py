@@ -24,6 +24,12 @@ LIVE_SECONDS = 120
 BATCHES_AT_ONCE = 16
 
 
+def _frames(checksum: int, data: bytes) -> Frames:
+    if zlib.crc32(data) != checksum:
+        raise ValueError("a batch of frames is damaged")
+    return msgspec.msgpack.decode(data, type=Frames)
+
+
 class Run:
     """No lock is held between calls, so a slow reader never holds up the writer."""
 
@@ -82,6 +88,18 @@ class Run:
         with self._reading():
             yield from in_time_order(played, [zero for _, zero in sources])
 
+    def arrivals(self) -> Iterator[tuple[Source, Frames, bool]]:
+        """Every batch as the aggregator got it, and whether it is its source's last."""
+        lasts = {row for (row,) in self._query("SELECT max(rowid) FROM batches GROUP BY source")}
+        sources, last = {row[0]: Source(*row[1:4]) for row in self._query("SELECT * FROM sources")}, 0
+        sql = "SELECT rowid, source, checksum, data FROM batches WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        while rows := self._query(sql, last, BATCHES_AT_ONCE):
+            last = rows[-1][0]
+            for row, source, checksum, data in rows:
+                if source in sources:
+                    with self._reading():
+                        yield sources[source], _frames(checksum, data), row in lasts
+
     def _batches(self, source: int, replays: int) -> Iterator[Frames]:
         sql = """SELECT rowid, checksum, data FROM batches
             WHERE source = ? AND rowid > ? AND replays >= ? ORDER BY rowid LIMIT ?"""
@@ -89,10 +107,9 @@ class Run:
         while rows := self._query(sql, source, last, replays, BATCHES_AT_ONCE):
             last = rows[-1][0]
             for _, checksum, data in rows:
-                if zlib.crc32(data) == checksum:
-                    yield msgspec.msgpack.decode(data, type=Frames)
-                elif not replays:  # the search for replays runs ahead, and must not hide what is sound
-                    raise ValueError("a batch of frames is damaged")
+                # The search for replays runs ahead, and must not hide what is sound.
+                if not replays or zlib.crc32(data) == checksum:
+                    yield _frames(checksum, data)
 
     def recorded_seconds(self) -> float:
         """The time up to which the samples are complete."""

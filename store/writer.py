@@ -4,7 +4,6 @@ import contextlib
 import sqlite3
 import zlib
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,8 @@ from ..core.catalogue import METRICS
 from ..core.frames.decoder import is_replay
 from ..core.frames.playback import Frames
 from ..core.records import AnyRecord, Job
-from .format import SCHEMA, SUFFIX, Source
+from .folder import run_path
+from .format import SCHEMA, Source
 
 STORE_ERRORS = (OSError, sqlite3.Error)
 _ADVANCE = """
@@ -21,11 +21,6 @@ INSERT INTO sources (session, prefix, zero, through) VALUES (?, ?, ?, ?)
 ON CONFLICT (session) DO UPDATE SET through = excluded.through WHERE excluded.through > through
 """
 _APPEND = "INSERT INTO batches SELECT id, ?, ?, ? FROM sources WHERE session = ?"
-
-
-def run_path(folder: Path, job: Job) -> Path:
-    """The names sort by start time, so runs are listed and found without being opened."""
-    return folder / f"{datetime.fromtimestamp(job.started_unix, UTC):%Y%m%d-%H%M%S.%f}-{job.key}{SUFFIX}"
 
 
 def _json(value: object) -> str:

@@ -56,6 +56,7 @@ def report(run: str, as_json: bool) -> None:
     """
     from ...core.records import Action, Finding, Note, Region, Task
     from ...store.folder import find_run
+    from ..phases import phase_lines
     from ..report import REGION_HEADERS, describe_run, full_report, region_rows, task_names
     from ..savings import grouping_lines, groupings, run_sizes, sizes_line
     from ..summary import summarise
@@ -75,6 +76,7 @@ def report(run: str, as_json: bool) -> None:
         }
         show(*(f"{name + ':':9}{value}" for name, value in facts.items() if value), "")
         show(*summarise(found.job, [*records, found.ending] if found.ending else records))
+        show("", *phase_lines(found, about["wall_seconds"]))
         if rows := region_rows(found.records(Region)):
             show("", "The longest regions, over all processes:")
             show_table(REGION_HEADERS, rows)

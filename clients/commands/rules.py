@@ -7,16 +7,17 @@ from pathlib import Path
 
 import click
 
+from ...core.errors import UserError
 from ...core.text import counted, spreadsheet_cell
 from ..output import show, show_json
-from . import options
+from . import options, rule_runs
 
 ROWS_AT_ONCE = 4096
 
 
 @click.group()
 def rules() -> None:
-    """Try, check and copy fuzzy rule files.
+    """Try, check, replay and learn fuzzy rule files.
 
     \b
     Example:
@@ -82,27 +83,51 @@ def _cell(value: float | str) -> str:
 
 @rules.command()
 @click.argument("rule_file", metavar="[RULES.yaml]", type=options.FILE, required=False)
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path),
+    help="Draw the terms and control surfaces in this .png, .svg or .pdf file.",
+)  # fmt: skip
+@click.option("--rule", "outputs", metavar="OUTPUT", multiple=True, help="Draw only this output.")
+@click.option("--strict", is_flag=True, help="Exit with status 1 if there is any warning.")
 @options.as_json
-def check(rule_file: Path | None, as_json: bool) -> None:
-    """Check a rule file, or the shipped one. An error names its line, and the exit status is then 2.
+def check(
+    rule_file: Path | None, plot: Path | None, outputs: tuple[str, ...], strict: bool, as_json: bool
+) -> None:
+    """Check a rule file, or the shipped one, for gaps, conflicts, dead rules and unknown metrics.
+
+    An error names its line, and the exit status is then 2.
 
     \b
     Example:
-      trimtab rules check mine.yaml
+      trimtab rules check mine.yaml --plot mine.png
     """
-    from ...rules.check import warnings
+    from ...rules.check import doubts
     from ...rules.loader import load_rules
     from ...rules.shipped import SHIPPED
 
     base = load_rules(rule_file or SHIPPED)
-    found = warnings(base)
+    if outputs and not plot:
+        raise UserError("--rule chooses what --plot draws; give --plot FILE too")
+    if plot:
+        from ..rule_plots import save_plot
+
+        save_plot(base, outputs, plot)
+    found = doubts(base)
     sizes = {"inputs": len(base.inputs), "outputs": len(base.outputs), "rules": len(base.rules)}
     if as_json:
-        show_json(sizes | {"warnings": [{"line": line, "text": text} for line, text in found]})
-        return
-    name = rule_file or "The shipped rule file"
-    described = ", ".join(counted(size, noun[:-1]) for noun, size in sizes.items())
-    show(*(f"{name}, line {line}: warning: {text}" for line, text in found), f"{name} is valid: {described}.")
+        show_json(sizes | {"warnings": [doubt._asdict() for doubt in found]})
+    else:
+        name = rule_file or "The shipped rule file"
+        described = ", ".join(counted(size, noun[:-1]) for noun, size in sizes.items())
+        warned = f", with {counted(len(found), 'warning')}" if found else ""
+        lines = (f"{name}, line {doubt.line}: warning: {doubt.text}" for doubt in found)
+        show(*lines, f"{name} is valid{warned}: {described}.")
+    if strict and found:
+        sys.exit(1)
+
+
+rules.add_command(rule_runs.replay)
+rules.add_command(rule_runs.learn)
 
 
 @rules.command("show")

@@ -50,6 +50,8 @@ def _settings(path: Path | None) -> "Settings":
 def agent(connect: str | None, interval: float | None, rules: Path | None, config: Path | None) -> None:
     """Run the agent as a service: it samples this node, and takes the jobs of `run` and `watch`.
 
+    It reads its rule file again when that changes, or on SIGHUP.
+
     \b
     Example:
       trimtab agent --interval 1
@@ -60,17 +62,21 @@ def agent(connect: str | None, interval: float | None, rules: Path | None, confi
     from ...core.tolerances import parse_tolerances
     from ...daemon import sockets
     from ...daemon.agent.agent import AgentSpec
+    from ...daemon.agent.reload import stamp_of
     from ...rules.loader import load_live_rules
     from ...rules.shipped import SHIPPED
 
     settings, runtime = _settings(config).agent, paths.runtime_folder()
     asked = settings.tolerance if isinstance(settings.tolerance, dict) else {"": settings.tolerance}
+    rules_file = (rules or Path(settings.rules or SHIPPED)).absolute()
     spec = AgentSpec(
         control=sockets.service_endpoint(runtime, "agent"),
         aggregator=connect or settings.connect or sockets.service_endpoint(runtime, "aggregator"),
         runtime=str(runtime),
         shared_runtime=str(paths.user_runtime_folder()),
-        rules=load_live_rules(rules or Path(settings.rules or SHIPPED)),
+        rules_file=str(rules_file),
+        rules_stamp=stamp_of(rules_file),
+        rules=load_live_rules(rules_file),
         interval_seconds=interval or settings.interval,
         sensors=settings.sensors,
         tolerances=parse_tolerances([f"{metric}={share}" for metric, share in asked.items()], METRICS),

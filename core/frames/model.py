@@ -7,6 +7,7 @@ twice the series' bound, so a value that is predicted within its bound takes no 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..samples import Floats
 from .bits import Ints
@@ -54,7 +55,7 @@ def turn_book(book: list[Ints], pick: int, move: Ints) -> None:
     del book[BOOK_ENTRIES:]
 
 
-def project(levels: Ints, weights: Ints) -> Ints:
+def project(levels: NDArray[np.integer], weights: Ints) -> Ints:
     return np.minimum(np.maximum((levels @ weights) >> WEIGHT_BITS, -MAX_LEVEL), MAX_LEVEL)
 
 

@@ -4,6 +4,7 @@ from which to read the AgentSpec."""
 
 import logging
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -20,9 +21,10 @@ logging.basicConfig(format="trimtab agent: %(message)s", level=logging.INFO)
 with os.fdopen(int(sys.argv[1]), "rb") as file:
     spec = msgspec.msgpack.decode(file.read(), type=AgentSpec)
 try:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # or nohup would rule out a reload
     stop = stop_descriptor()
     logging.info("reporting to %s", spec.aggregator)
-    run_agent(spec, [stop], preload.listen(Path(spec.runtime, preload.SERVICE_SOCKET)))
+    run_agent(spec, [stop], preload.listen(Path(spec.runtime, preload.SERVICE_SOCKET)), service=True)
 except UserError as error:
     logging.error("%s", error)
     sys.exit(2)

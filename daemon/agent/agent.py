@@ -1,6 +1,7 @@
 """The agent without its sockets: messages and the time go in, and batches and replies come out."""
 
 import logging
+import math
 import os
 import resource
 from pathlib import Path
@@ -15,6 +16,7 @@ from ...core.messages import (
     Adopt,
     Adopted,
     AnyMessage,
+    Brief,
     Command,
     Counters,
     Finish,
@@ -41,6 +43,7 @@ from . import knobs
 from .dispatch import Dispatch
 from .host import Host
 from .job import JobWatch
+from .reload import Reloader
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +64,8 @@ class AgentSpec(msgspec.Struct):
     interval_seconds: float | None = None
     sensors: dict[str, SensorSettings] = {}
     tolerances: dict[str, float] = {}
+    rules_file: str | None = None
+    rules_stamp: tuple[int, ...] = ()
 
 
 class _Closing(NamedTuple):
@@ -91,6 +96,9 @@ class Agent:
         self.sender = Sender(os.uname().nodename, os.urandom(8).hex())
         self._jobs: dict[str, JobWatch] = {}
         self._owners: dict[str, bytes] = {}
+        self._followers: set[str] = set()
+        """The jobs that brought no rules of their own."""
+        self.reloader = Reloader(Path(spec.rules_file), spec.rules_stamp) if spec.rules_file else None
         self.closing: list[_Closing] = []
         self._dispatch = Dispatch(self.sender, self._jobs.values())
         self.counters: Counters | None = None
@@ -99,6 +107,7 @@ class Agent:
     @property
     def next_due(self) -> float:
         dues = [watch.next_due for watch in self._jobs.values()] + [entry.deadline for entry in self.closing]
+        dues.append(self.reloader.next_due if self.reloader else math.inf)
         return min(self._host.samplers.next_due, self._dispatch.send_due, *dues)
 
     def from_owner(self, now: float, owner: bytes, message: AnyMessage) -> Message | None:
@@ -129,6 +138,8 @@ class Agent:
             log.exception("cannot adopt job %r", job.key)
             return Refused(f"the agent cannot watch it ({error})")
         self._owners[job.key] = owner
+        if rules is self._rules:
+            self._followers.add(job.key)
         return Adopted(identify(os.getpid()))
 
     def from_aggregator(self, now: float, message: AnyMessage) -> Reply | None:
@@ -137,6 +148,8 @@ class Agent:
                 return self._command(now, message)
             case Plan(job=job_id) if job_id in self._jobs:
                 self._jobs[job_id].recording.reducer.plans[message.scope] = message
+            case Brief(job=job_id) if job_id in self._jobs:
+                self._jobs[job_id].brief(message)
             case Found(job=job_id, findings=findings) if job_id in self._jobs:
                 for finding in findings:
                     self._jobs[job_id].logbook.keep(finding)
@@ -157,7 +170,7 @@ class Agent:
             text = knobs.undo(watch, now) if command.undo else knobs.set_knobs(watch, now, command.knobs)
         except UserError as error:
             return Reply(False, str(error), command.ticket)
-        self._dispatch.send_due = now
+        self._dispatch.send(now, flush=not command.knobs and not command.undo)
         return Reply(True, text, command.ticket)
 
     def tick(self, now: float) -> list[tuple[bytes, Finished]]:
@@ -182,6 +195,10 @@ class Agent:
                 ended[job_id] = f"`trimtab {watch.job.mode}` was killed"
         for job_id, because in ended.items():
             self._end(now, job_id, because, None)
+        if self.reloader and (rules := self.reloader.poll(now)) and rules != self._rules:
+            self._rules = rules
+            for job_id in self._followers:
+                self._jobs[job_id].obey(now, rules)
         if self._dispatch.tick(now):
             self.counters = self._dispatch.counters(host.samplers)
         return self._closed(now)
@@ -210,6 +227,7 @@ class Agent:
             log.exception("trouble in ending job %s", job_id)
         sequence = self._dispatch.send(now, flush=True)
         del self._jobs[job_id]
+        self._followers.discard(job_id)
         self.closing.append(
             _Closing(self._owners.pop(job_id), watch.logbook.summary(), sequence, now + STORE_SECONDS)
         )

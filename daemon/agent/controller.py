@@ -26,13 +26,6 @@ class Controller(judge.Judge):
             for i in on
         }
 
-    def hurry(self, helped: Collection[str]) -> None:
-        """Shortens the holds of the actuators that have been seen to help."""
-        for name, output in self.base.outputs.items():
-            if output.rehold_seconds is not None and output.actuator:
-                quick = output.actuator in helped
-                self.triggers[name].hold_seconds = output.rehold_seconds if quick else output.hold_seconds
-
     def plan(
         self, verdict: Verdict, precedence: Sequence[int], held: Collection[str]
     ) -> tuple[str, list[Move]] | None:
@@ -42,7 +35,7 @@ class Controller(judge.Judge):
         for name, on in verdict.firing.items():
             if self.base.outputs[name].actuator == "pin":
                 trigger = self.triggers[name]
-                ready = {i for i in on if view.keys[i] not in held and trigger.rested(view.end, view.keys[i])}
+                ready = {i for i in on if view.keys[i] not in held and trigger.ready(view.end, view.keys[i])}
                 movable = [i for i in precedence if i in ready]
                 if movable and (moves := smallest_repair(view.topology, view.idle, view.runners(), movable)):
                     return name, moves

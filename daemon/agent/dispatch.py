@@ -20,6 +20,8 @@ from .job import JobWatch
 SEND_SECONDS = 1.0
 # Longer frames are smaller. They last a quarter of the youngest job's age, up to this.
 MAX_FRAME_SECONDS = 10.0
+# No plan waits for the trails, so they go in long frames from the start.
+TRAIL_SECONDS = 9.5
 # Frames go early past this, which keeps a batch far below the largest message.
 MAX_PENDING_VALUES = 2**20
 SERVED_SCOPES = ("node", "disk", "interface", "numa", "job")
@@ -30,7 +32,7 @@ class Dispatch:
         """`watches` is a live view of the agent's jobs."""
         self._sender, self._watches = sender, watches
         self._node = Reducer(0, {})
-        self._flush_due = math.inf
+        self._flush_due = self._trails_due = math.inf
         self._wants_counters = self._welcomed = False
         self.send_due = 0.0
 
@@ -39,6 +41,7 @@ class Dispatch:
         self.send(now, flush=True)
         self._node.restart()
         self.send_due, self._flush_due = now, next_tick(now, SEND_SECONDS)
+        self._trails_due = now + TRAIL_SECONDS
         taken = {watch.job.number for watch in self._watches}
         return next(number for number in count(1) if number not in taken)
 
@@ -56,21 +59,24 @@ class Dispatch:
     def tick(self, now: float) -> bool:
         """Says whether a batch was due."""
         pending = self._node.pending_values + sum(w.recording.reducer.pending_values for w in self._watches)
-        if due := now >= self.send_due or pending > MAX_PENDING_VALUES:
-            self.send(now, flush=now >= self._flush_due or pending > MAX_PENDING_VALUES)
+        full = pending > MAX_PENDING_VALUES
+        if due := now >= self.send_due or full:
+            self.send(now, flush=now >= self._flush_due or full, trails=now >= self._trails_due or full)
         return due
 
-    def send(self, now: float, *, flush: bool) -> int:
+    def send(self, now: float, *, flush: bool, trails: bool = True) -> int:
         """Gives the sequence number at which all of it is stored."""
-        frames = self._flush(now) if flush and self._watches else []
+        frames = self._flush(now, trails) if flush and self._watches else []
         records = [(w.job.key, record) for w in self._watches for record in w.logbook.take_unsent()]
         self.send_due = next_tick(now, SEND_SECONDS)
         return self._sender.put(now, frames, records)
 
-    def _flush(self, now: float) -> Frames:
+    def _flush(self, now: float, trails: bool) -> Frames:
         """Every stream at once, so that batches are in the order of time."""
         age = now - max(watch.job.started_clock for watch in self._watches)
         self._flush_due = math.floor(now) + round(min(max(age / 4, SEND_SECONDS), MAX_FRAME_SECONDS))
+        if trails:
+            self._trails_due = now + TRAIL_SECONDS
         recordings = [watch.recording for watch in self._watches]
         if not self._sender.has_room:
             dropped = self._node.discard()
@@ -86,7 +92,7 @@ class Dispatch:
         node = self._node.flush()
         frames = list(node.frames)
         for recording in recordings:
-            recording.account(now, [node, own := recording.reducer.flush()])
+            recording.account(now, [node, own := recording.reducer.flush(trails=trails)])
             frames += own.frames
         return frames
 

@@ -4,15 +4,18 @@ import contextlib
 import math
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from ...core.catalogue import PROGRAM_SENSOR
 from ...core.clock import next_tick
-from ...core.records import Ending, Job, Task
+from ...core.messages import Brief
+from ...core.records import Ending, Job, Rules, Task
 from ...core.settings import SensorSettings
 from ...core.text import decode, series
 from ...probe.page import Page
 from ...rules.model import RuleBase
+from ...sensors.activity import Activity
 from ...sensors.cgroup import Cgroup
 from ...sensors.counters import Counters
 from ...sensors.handles import Thread, has_schedstat
@@ -22,17 +25,22 @@ from ...sensors.tasks import Tasks
 from ...sensors.tree import ProcessTree
 from ..findings import Findings
 from ..logbook import Logbook
+from .contract import Contract
 from .controller import Controller
 from .crowd import Crowd
 from .host import Host
 from .observer import Observer
+from .phases import Phases
 from .recording import Recording
 from .regions import Regions
 from .roster import Roster
 from .steering import Steering
+from .trail import trail, unusual
 from .wording import text_fields
 
 WATCH_SECONDS = 0.1
+# When a phase is due in which something has helped before. Two of these make the shortest look.
+ALERT_WATCH_SECONDS = 0.1 / 3
 YOUNG_SECONDS = 60.0
 YOUNG_INTERVAL_SECONDS = 0.2
 # The watch and the recording slow down in step with a job that has more threads than this.
@@ -76,7 +84,11 @@ class JobWatch:
         self.steering = Steering(
             job, self._controller, self.logbook, host, self.probes, self._regions.shrinkable
         )
-        self._own_sensors = [v.metric for v in base.inputs.values() if v.metric.startswith(PROGRAM_SENSOR)]
+        self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
+        self._phases = Phases(
+            Activity(self.tree, self.probes), self.logbook, self.recording, self.steering.ledger
+        )
+        self._contract = Contract(self.logbook)
         self.busy: list[Thread] = []
         self._cpu_before: float | None = 0.0 if launched else None
         self._peak_resident = 0.0
@@ -104,6 +116,21 @@ class JobWatch:
         """Since trimtab began to watch."""
         return self.tree.cpu_seconds - (self._cpu_before or 0.0)
 
+    def brief(self, brief: Brief) -> None:
+        if brief.model:
+            self._phases.adopt(brief.model)
+        self.steering.ledger.memory.inherit(brief.lessons)
+        self._contract.signature = brief.signature
+        self._watch_due = min(self._watch_due, next_tick(self._watched_at, ALERT_WATCH_SECONDS))
+
+    def obey(self, now: float, base: RuleBase) -> None:
+        """New rules."""
+        self._controller = Controller(base, self.job.key)
+        self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
+        self._findings.follow(self._controller)
+        self.steering.obey(self._controller)
+        self.logbook.write(Rules(self.logbook.new_key(), self.logbook.at(now), msgspec.to_builtins(base)))
+
     def attach(self, pid: int, page: Page) -> None:
         probed = self.probes.attach(pid, page)
         if not probed.id.start_ticks:  # it has ended already, so the tree will never name it
@@ -113,21 +140,32 @@ class JobWatch:
         if now < self.next_due:
             return
         newest_pid = self.host.node.newest_pid()
-        self._watch_due = next_tick(now, WATCH_SECONDS * self._slowdown)
         self.tree.read_times()
         self.probes.read(now)
-        self.steering.tick(now, JUDGE_SECONDS * self._slowdown)
         judging = (self.steering.automatic and self._stirring(now)) or now >= self._judge_due
-        if not judging and now < self.samplers.next_due:
+        sampling = judging or now >= self.samplers.next_due
+        if sampling or self.steering.measuring:
+            self._read_details(now, newest_pid)
+            before = self.steering.ledger.phase
+            self._phases.update(now, *self._tasks.threads())
+            if self.steering.ledger.phase != before:  # so that no look straddles two phases
+                judging = sampling = True
+        else:
             self.tree.discover(newest_pid)
+        self.steering.tick(now, JUDGE_SECONDS * self._slowdown)
+        self._watch_due = next_tick(now, self._watch_seconds(now) * self._slowdown)
+        if not sampling:
             return
-        self._read_details(now, newest_pid)
         self.samplers.set_tick(self.tick_seconds(now))
         self.recording.add(self.samplers.poll(now))
         self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
         self.observer.note_blocked(now, *self._tasks.threads())
         if judging:
             self._judge(now)
+
+    def _watch_seconds(self, now: float) -> float:
+        alert = self.steering.automatic and self.steering.ledger.expects_trouble(now, self._phases.next_phase)
+        return ALERT_WATCH_SECONDS if alert else WATCH_SECONDS
 
     def _stirring(self, now: float) -> bool:
         """The cheap watch: does a thread wait, for which something might be done?
@@ -174,18 +212,36 @@ class JobWatch:
         self.steering.ledger.note_wait(now, self._tasks.wait_seconds())
         if view := self.observer.view(now, *self._tasks.threads(), self.cpu_seconds, self._roster.gpu):
             threads = self.tree.threads
-            for metric in self._own_sensors:
-                values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
-                view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
+            view.learn(self._phases.signals(view.keys))
+            for metric in self._unusual:
+                if metric.startswith(PROGRAM_SENSOR):
+                    values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
+                    view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
             crowd = Crowd(view, threads, self.probes.live)
             self.steering.survey(crowd)
             verdict = self._controller.judge(view)
+            self.recording.reducer.add(trail(view, self._unusual))
             self._findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
             self.steering.follow(verdict, crowd, threads)
             self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
         self.steering.pins.expire(now)
         self._judge_due = next_tick(now, self._judge_seconds(now) * math.ceil(self._slowdown / 8))
         self._note_limits()
+        if self._contract.signature:
+            self._contract.check(self._measures(self.logbook.at(now), self.cpu_seconds))
+
+    def _measures(self, wall_seconds: float, cpu_seconds: float) -> dict[str, float]:
+        """So far, as rules.contracts names them."""
+        progress, phases = self.probes.progress(), self._phases
+        return {
+            "wall_seconds": wall_seconds,
+            "cpu_seconds": cpu_seconds,
+            "wait_seconds": float(np.fmax(self._tasks.wait_seconds(), 0)),
+            **{f"{name}_seconds": phases.timeline.seconds[name] for name in ("compute", "io", "waiting")},
+            "peak_resident_bytes": self._peak_resident,
+            "io_bytes": phases.activity.io_bytes,
+            "progress": progress.reported or progress.steps,
+        }
 
     def _judge_seconds(self, now: float) -> float:
         starting = now - self.job.started_clock < STARTING_SECONDS and not self.interval_seconds
@@ -227,6 +283,9 @@ class JobWatch:
             if ending is None:
                 ending = Ending(wall_seconds=self.logbook.at(now), cpu_seconds=round(self.cpu_seconds, 3))
                 ending.totals["peak_resident_bytes"] = self._peak_resident
+            self._phases.close(ending.wall_seconds)
+            if ending.exit_code == 0:
+                self._contract.close(self._measures(ending.wall_seconds, ending.cpu_seconds))
             for sampler in (*self.samplers.by_name.values(), *self.host.samplers.by_name.values()):
                 if sampler.failure:
                     self.logbook.note(

@@ -14,6 +14,7 @@ from ...core.tolerances import Tolerances, parse_tolerances
 from . import by_hand
 from .job import JobWatch
 
+UNDONE = "a person undid it"
 _SWITCH = {"on": True, "off": False}
 _TAKES = {
     "enabled": "on or off",
@@ -80,7 +81,7 @@ def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str]) -> str:
 
 def undo(watch: JobWatch, now: float) -> str:
     watch.refresh(now)
-    undone = watch.steering.undo(now, "a person undid it")
+    undone = watch.steering.undo(now, UNDONE)
     text = f"Undid {counted(undone, 'action')}."
     if watch.steering.automatic:
         # Or else the rules would do it all again at once.

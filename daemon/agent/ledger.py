@@ -5,13 +5,19 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from ...core.phases import activity_of
 from ...core.records import Action
+from ...rules.memory import Memory, relieved
+from ...rules.model import ACTUATORS
 from ...rules.trials import MIN_EVENTS, Budget, Mark, Trial, log_rates
 from ...sensors.probes import Progress
 from ..logbook import Logbook
 
 # How long after an action its effect on waiting is read.
 SETTLE_SECONDS = 1.0
+TELLING_SECONDS = 0.3
+ALERT_SECONDS = 1.0
+MAX_ALERT_SECONDS = 60.0
 HISTORY_TICKS = 30
 BACK_OFF_SECONDS = 20.0
 # Past this many, a job gets no more automatic actions: something keeps undoing them.
@@ -23,6 +29,7 @@ class _Case(NamedTuple):
     trial: Trial
     actions: Sequence[Action]
     reported: bool
+    phase: str
     switch: Callable[[bool], None]
     reject: Callable[[float], None]
 
@@ -31,14 +38,17 @@ class Ledger:
     def __init__(self, logbook: Logbook, started: float, seed: str) -> None:
         self.logbook, self.budget, self.chance = logbook, Budget(started), random.Random(seed)
         self.in_force: dict[str, Action] = {}
-        self.helped: set[str] = set()
-        """The actuators whose gain has been verified in this job."""
+        self.memory = Memory(logbook.write)
+        self.phase = "compute"
+        """As `activity_of` has it."""
+        self._phase_name: str | None = None
+        self._phase_since = started
         self._history: deque[tuple[float, Progress]] = deque(maxlen=HISTORY_TICKS)
         self._case: _Case | None = None
         self._settling: list[tuple[Action, float, float]] = []
         """Each with the time, and the job's total wait, when it was taken."""
         self._wait_seconds = 0.0
-        self._back_offs: dict[str, tuple[float, float]] = {}
+        self._back_offs: dict[tuple[str, str], tuple[float, float]] = {}
         self._taken = 0
 
     @property
@@ -50,17 +60,52 @@ class Ledger:
         """Whether a trial has an action switched off, so that its trouble shows again."""
         return self._case is not None and not self._case.trial.on
 
+    @property
+    def progressing(self) -> bool:
+        return len(self._history) > 1 and self._history[0][1] != self._history[-1][1]
+
+    @property
+    def advanced_in_phase(self) -> bool:
+        seen = [progress for time, progress in self._history if time > self._phase_since]
+        return len(seen) > 2 and seen[1] != seen[-1]
+
+    @property
+    def measuring(self) -> bool:
+        """Whether a trial's window is open, so that a change of phase must be seen at once."""
+        return self._case is not None and self._case.trial.measuring and self.progressing
+
+    def enter(self, name: str, since: float) -> None:
+        """Call with the phase of each stretch of time, and its start."""
+        self._phase_name = name
+        if (phase := activity_of(name)) != self.phase:
+            self.phase, self._phase_since = phase, since
+            self._settling = []
+
+    def expects_trouble(self, now: float, next_phase: str) -> bool:
+        """Whether a phase has just begun, or is about to, in which an actuator that is idle has helped."""
+        fresh = now - self._phase_since < ALERT_SECONDS
+        phases = [self.phase] * fresh
+        # A job at work has no CPU time to spare for a quicker watch.
+        if self.phase != "compute" and now - self._phase_since < MAX_ALERT_SECONDS:
+            phases.append(activity_of(next_phase))
+        idle = (
+            set(ACTUATORS).difference(action.actuator for action in self.in_force.values()) if phases else ()
+        )
+        return any(self.memory.trust(phase, actuator) for phase in phases for actuator in idle)
+
     def rested(self, actuator: str, now: float) -> bool:
-        return self._taken < MAX_ACTIONS and self._back_offs.get(actuator, (now,))[0] <= now
+        return self._taken < MAX_ACTIONS and self._back_offs.get((self.phase, actuator), (now,))[0] <= now
 
     def back_off(self, actuator: str, now: float) -> None:
-        seconds = 2 * self._back_offs[actuator][1] if actuator in self._back_offs else BACK_OFF_SECONDS
-        self._back_offs[actuator] = now + seconds, seconds
-        self.helped.discard(actuator)
+        key = self.phase, actuator
+        seconds = 2 * self._back_offs[key][1] if key in self._back_offs else BACK_OFF_SECONDS
+        self._back_offs[key] = now + seconds, seconds
 
     def begin(self, action: Action, now: float) -> None:
         self.in_force[action.key] = action
         self._taken += 1
+        action.phase, lesson = self._phase_name, self.memory.recall(self.phase, action.actuator)
+        action.remembered = action.by == "rules" and lesson is not None and lesson.value == action.value
         if action.wait_before is not None:
             self._settling.append((action, now, self._wait_seconds))
         self.logbook.write(action)
@@ -81,7 +126,16 @@ class Ledger:
             if now > then:
                 action.wait_after = round(max(wait_seconds - waited, 0) / (now - then), 3)
                 self.logbook.write(action)
+                self._learn_from_wait(action, now - then)
         self._settling = [entry for entry in self._settling if now - entry[1] < SETTLE_SECONDS]
+
+    def _learn_from_wait(self, action: Action, seconds: float) -> None:
+        """Until a trial says more, an action has helped if it halved the waiting."""
+        if action.gain is None and seconds >= TELLING_SECONDS:
+            if relieved(action):
+                self.memory.learn(self.phase, action, helps=True)
+            elif action.remembered and not self.progressing and seconds >= SETTLE_SECONDS:
+                self.memory.learn(self.phase, action, helps=False)
 
     def marks(self, *, reported: bool) -> list[Mark]:
         return [_mark(time, progress, reported) for time, progress in self._history]
@@ -94,8 +148,10 @@ class Ledger:
         return last.reports - first.reports >= MIN_EVENTS or (last.reports > 0 and last.steps == first.steps)
 
     def rates(self, since: float, until: float) -> list[float]:
-        marks = self.marks(reported=self.reports_progress())
-        return log_rates([mark for mark in marks if since <= mark.time <= until])
+        """Only within the present phase."""
+        marks, since = self.marks(reported=self.reports_progress()), max(since, self._phase_since)
+        # A look's times are rounded to the millisecond.
+        return log_rates([mark for mark in marks if since - 0.001 <= mark.time <= until + 0.001])
 
     def try_out(
         self,
@@ -109,7 +165,7 @@ class Ledger:
         if self._history:
             reported = self.reports_progress()
             trial = Trial(_mark(*self._history[-1], reported), before, self.budget, self.chance)
-            self._case = _Case(trial, actions, reported, switch, reject)
+            self._case = _Case(trial, actions, reported, self.phase, switch, reject)
 
     def drop_trial(self) -> None:
         """Leaves its actions in force, with the gain found so far."""
@@ -122,20 +178,22 @@ class Ledger:
         if (case := self._case) is None:
             return
         trial, was_on, had = case.trial, case.trial.on, case.trial.gain
-        trial.observe(_mark(now, progress, case.reported))
+        (trial.observe if self.phase == case.phase else trial.suspend)(_mark(now, progress, case.reported))
         if trial.on != was_on:
             case.switch(trial.on)
         if trial.gain != had:
             for action in case.actions:
                 action.gain, action.gain_low, action.gain_high = trial.gain or (None, None, None)
                 self.logbook.write(action)
+        if trial.verdict or (trial.gain and trial.gain != had):
+            self.memory.learn(case.phase, case.actions[0], helps=trial.verdict != "undo")
         if trial.verdict:
             self._case = None
-            if trial.verdict == "keep":
-                self.helped.add(case.actions[0].actuator)
-            else:
+        if trial.verdict == "undo":
+            # A remembered value of a knob that has stopped helping is searched for anew, and at once.
+            if not (case.actions[0].remembered and case.actions[0].value is not None):
                 self.back_off(case.actions[0].actuator, now)
-                case.reject(now)
+            case.reject(now)
 
 
 def _mark(time: float, progress: Progress, reported: bool) -> Mark:

@@ -18,8 +18,11 @@ from .agent import Agent, AgentSpec
 log = logging.getLogger(__name__)
 
 
-def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | None) -> None:
-    """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
+def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | None, *, service: bool) -> None:
+    """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone.
+
+    A service does not stop for SIGHUP, but reads its rules again.
+    """
     control = sockets.listen(spec.control)
     link = sockets.connect(spec.aggregator, queue=False)
     if undone := recover(Path(spec.runtime)):
@@ -41,7 +44,11 @@ def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | Non
                 for _, message in sockets.drain(link):
                     if reply := agent.from_aggregator(clock.now(), message):
                         sockets.send(link, reply)
-            if any(stop in ready for stop in stops):
+            signalled = [stop for stop in stops if stop in ready]
+            if signalled and service and all(map(sockets.only_hung_up, signalled)):
+                if agent.reloader:
+                    agent.reloader.ask()
+            elif signalled:
                 stopping = True
                 for stop in stops:
                     poller.unregister(stop)

@@ -56,8 +56,9 @@ class Observer:
             return None
         mean_use = cpu_seconds / (now - self._job.started_clock) / len(self.given)
         return View(
-            start=start,
-            threads=Samples("threads", now, keys, rates),
+            # To the millisecond, as they are stored, so that a replay counts each hold alike.
+            start=round(start, 3),
+            threads=Samples("threads", round(now, 3), keys, rates),
             masks=[thread.mask for thread in self._tree.threads],
             process_keys=[thread.process.key for thread in self._tree.threads],
             idle=idle,

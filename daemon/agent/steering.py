@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ...core.records import Job
+from ...rules.model import ACTUATORS
 from ...sensors.handles import Thread
 from ...sensors.probed import Probed, Site
 from ...sensors.probes import Probes
@@ -40,7 +41,7 @@ class Steering:
         shrinkable: Callable[[Site], bool],
     ) -> None:
         self.automatic = job.steer
-        self._job, self._controller, self._probes = job, controller, probes
+        self._job, self._probes = job, probes
         ledger = self.ledger = Ledger(logbook, job.started_clock, job.key)
         self.pins = Pins(job, controller, ledger, host)
         self.spin = StopSpin(ledger, host)
@@ -49,10 +50,19 @@ class Steering:
         self.tuning = Tuning(ledger, probes)
         slicing = Slice(ledger, host.shared_runtime, job.key, allowed="slice" in job.allow)
         self._remedies: dict[str, Remedy] = {r.name: r for r in (self.spin, self.teams, self.blas, slicing)}
-        actuators = (output.actuator or "" for output in controller.base.outputs.values())
-        self._ruled = frozenset(name.removeprefix("knob.") for name in actuators if name.startswith("knob."))
+        self.obey(controller)
         self.could_act = False
         """Whether a remedy for contention stands ready, as of the last look."""
+
+    def obey(self, controller: Controller) -> None:
+        """Actions in force stay for as long as these rules renew them."""
+        self._controller = self.pins.controller = controller
+        actuators = (output.actuator or "" for output in controller.base.outputs.values())
+        self._ruled = frozenset(name.removeprefix("knob.") for name in actuators if name.startswith("knob."))
+
+    @property
+    def measuring(self) -> bool:
+        return self.ledger.measuring or self.tuning.searching
 
     def youngest_remedy(self) -> float | None:
         """When the latest of the rules' remedies that are in force began."""
@@ -65,6 +75,8 @@ class Steering:
             ability and not self._remedies[name].engaged for name, ability in abilities.items()
         )
         signals = {_ABILITIES[name]: ability for name, ability in abilities.items()}
+        memory, phase = self.ledger.memory, self.ledger.phase
+        signals |= {f"helped_{name}": memory.trust(phase, name) for name in ACTUATORS}
         crowd.view.learn(signals | {"shrunk": float(self.teams.action is not None)})
 
     def follow(self, verdict: Verdict, crowd: Crowd, threads: Sequence[Thread]) -> None:
@@ -79,9 +91,11 @@ class Steering:
         self.pins.repair(verdict, threads)
         for output in verdict.firing:
             actuator, trigger = controller.base.outputs[output].actuator or "", controller.triggers[output]
-            if not actuator or not trigger.since or not trigger.rested(now, "job"):
+            if not actuator or not trigger.rested(now, "job"):
                 continue
-            remedy, since = self._remedies.get(actuator), min(trigger.since.values())
+            if not any(trigger.ready(now, key) for key in trigger.since):
+                continue
+            remedy, since = self._remedies.get(actuator), trigger.troubled_since
             if remedy and (remedy.engaged or not remedy.signal(crowd)):
                 continue
             thread, _ = controller.strongest(verdict, output)
@@ -105,7 +119,6 @@ class Steering:
             self.tuning.tick(now, may_search=self.automatic and not self._job.exact, ruled=self._ruled)
         for remedy in self._remedies.values():
             remedy.tick(now)
-        self._controller.hurry(self.ledger.helped)
 
     def part_with(self, probed: Probed) -> None:
         for remedy in (self.spin, self.teams, self.blas):

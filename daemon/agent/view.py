@@ -13,6 +13,21 @@ from ...core.topology import Topology
 from ...sensors.windows import align
 
 
+def sampled(
+    latest: Mapping[str, Samples], name: str, keys: list[str], process_keys: list[str], cpus: list[int]
+) -> Floats | float:
+    """A metric's latest value for each of some threads, or one for all."""
+    metric = METRICS[name]
+    if (samples := latest.get(metric.sensor)) is None or not samples.rows:
+        return nan
+    values = samples.values[:, SENSORS[metric.sensor].metrics.index(metric)]
+    if metric.scope in ("node", "job"):
+        return float(values[0])
+    if metric.scope == "cpu":
+        return align(values, samples.rows, [f"cpu:{cpu}" for cpu in cpus])
+    return align(values, samples.rows, keys if metric.scope == "thread" else process_keys)
+
+
 class View:
     """Plain data in, arrays out: tests and simulations build one without a kernel."""
 
@@ -62,17 +77,12 @@ class View:
         return list(map(Runner, self.cpus, self.masks, use, demand))
 
     def _sampled(self, name: str) -> Floats | float:
-        metric = METRICS[name]
-        if (samples := self._latest.get(metric.sensor)) is None or not samples.rows:
-            return nan
-        values = samples.values[:, SENSORS[metric.sensor].metrics.index(metric)]
-        if metric.scope in ("node", "job"):
-            return float(values[0])
-        if metric.scope == "cpu":
-            return align(values, samples.rows, [f"cpu:{cpu}" for cpu in self.cpus])
-        return align(values, samples.rows, self.keys if metric.scope == "thread" else self._process_keys)
+        return sampled(self._latest, name, self.keys, self._process_keys, self.cpus)
 
     # One method for each of the catalogue's signals that is not in `extra`, or learned.
+
+    def _span_ms(self) -> float:
+        return round(1000 * (self.end - self.start))
 
     def _demand(self) -> Floats:
         # Waiting is booked when it ends, so a short stretch can show more than all of itself.

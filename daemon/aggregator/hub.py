@@ -30,12 +30,11 @@ from ...store.writer import STORE_ERRORS
 from ..link import Receiver, check_version
 from .live import Live
 from .open_run import Member, OpenRun, Outcome, ends
+from .tutor import Submit, Tutor
 
 log = logging.getLogger(__name__)
 
 Outgoing = list[tuple[bytes, Message]]
-Submit = Callable[[Callable[[], Outcome]], Future[Outcome]]
-"""Has some work done, in the order given."""
 
 # Commits fall on whole seconds, so that a run's nodes share them. Records with no frames may wait longer.
 MAX_COMMIT_SECONDS = 10.0
@@ -46,8 +45,8 @@ _JOB_ID = re.compile(r"[0-9a-z]{1,32}")
 _YEAR_3000 = 32503680000
 
 
-def at_once(work: Callable[[], Outcome]) -> Future[Outcome]:
-    future: Future[Outcome] = Future()
+def at_once(work: Callable[[], Any]) -> Future[Any]:
+    future: Future[Any] = Future()
     future.set_result(work())
     return future
 
@@ -72,9 +71,19 @@ class Session:
 
 
 class Hub:
-    def __init__(self, runs: Path, live: Live, submit: Submit = at_once, thorough_after: float = 0.0) -> None:
-        """Reviews of a job may load scikit-learn once it has run for `thorough_after` seconds."""
-        self._folder, self._live, self._submit, self._thorough_after = runs, live, submit, thorough_after
+    def __init__(
+        self,
+        runs: Path,
+        live: Live,
+        quick: Submit = at_once,
+        slow: Submit = at_once,
+        thorough_after: float = 0.0,
+    ) -> None:
+        """Heavy libraries may be loaded for a job once it has run for `thorough_after` seconds."""
+        self._folder, self._live, self._submit, self._thorough_after = runs, live, quick, thorough_after
+        self._tutor = Tutor(runs, quick, slow, thorough_after)
+        self._briefs: list[tuple[OpenRun, str]] = []
+        """The nodes that are owed their run's, by prefix."""
         self._sessions: dict[str, Session] = {}
         self._by_peer: dict[bytes, Session] = {}
         self._runs: dict[str, OpenRun] = {}
@@ -116,6 +125,7 @@ class Hub:
             session.peer, session.heard_at = peer, now
             for member in session.members.values():
                 member.run.rejoin(member)
+                self._briefs.append((member.run, member.source.prefix))
         else:
             session = self._sessions[hello.session] = Session(hello, peer, now)
             for job in hello.jobs:
@@ -133,9 +143,12 @@ class Hub:
         ):
             if (run := self._runs.get(job.key)) is None:
                 job.rules = _shared(msgspec.msgpack.encode(job.rules))
+                job.thorough_after = self._thorough_after
                 run = self._runs[job.key] = OpenRun(self._folder, job)
                 self._live.jobs[job.key] = run.live
-            session.members[job.key] = run.join(session.id, session.host, job)
+                self._tutor.welcome(run)
+            member = session.members[job.key] = run.join(session.id, session.host, job)
+            self._briefs.append((run, member.source.prefix))
             session.job_began_at = now
 
     def _leave(self, session: Session, job_id: str) -> OpenRun:
@@ -178,7 +191,7 @@ class Hub:
 
     def tick(self, now: float, *, everything: bool = False) -> Outgoing:
         """Sends the plans that are ready, commits and acknowledges what is due, and forgets silent agents."""
-        outgoing = self._reviewed()
+        outgoing = self._reviewed() + self._taught(now)
         if now < self.next_due and not everything:
             return outgoing
         for session in list(self._sessions.values()):
@@ -205,6 +218,23 @@ class Hub:
                 self._store(run)
         return outgoing
 
+    def _taught(self, now: float) -> Outgoing:
+        for run in self._tutor.collect(now, self._runs.values()):
+            self._briefs += [(run, prefix) for prefix in run.sessions]
+            if not run.sessions and not self._store(run) and run.learned and not run.learned.problem:
+                self._tutor.consider(now, run)
+        owed, self._briefs = dict.fromkeys(self._briefs), []
+        return [
+            (self._sessions[run.sessions[prefix]].peer, brief)
+            for run, prefix in owed
+            if prefix in run.sessions and (brief := run.brief_for(prefix))
+        ]
+
+    def finish(self, now: float) -> None:
+        """Waits for what is being learned, and stores it."""
+        while self._tutor.wait():
+            self._taught(now)
+
     def _store(self, run: OpenRun) -> str | None:
         """Gives why it failed, if it did."""
         try:
@@ -224,6 +254,8 @@ class Hub:
             # Nothing is acknowledged, so the agent's own bound limits what piles up here.
             session.commit_at = now + 1
             return []
+        for run in runs:
+            self._tutor.consider(now, run)
         session.ended, session.commit_at = [], math.inf
         return [(session.peer, session.receiver.stored())]
 

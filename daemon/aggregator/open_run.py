@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from ...core.errors import UserError
 from ...core.frames.playback import Frames
-from ...core.messages import STREAMS_PER_JOB, Found, Message
-from ...core.records import Action, AnyRecord, Bounds, Ending, Finding, Job, Task
+from ...core.messages import STREAMS_PER_JOB, Brief, Found, Message
+from ...core.records import Action, AnyRecord, Bounds, Ending, Finding, Job, Learned, Rules, Task, Volume
 from ...store.format import Source
 from ...store.reader import Run
 from ...store.writer import RunWriter
@@ -45,23 +45,34 @@ class OpenRun:
         self.sessions: dict[str, str] = {}
         """By prefix, for the nodes on which it still runs."""
         self.reviewing = self._reviewed = False
+        self.brief: Brief | None = None
+        self.learned: Learned | None = None
+        self.age = 0.0
+        self.interrupted = False
         self._planner, self._overseer = Planner(job.key), Overseer(job)
         if self.writer.path.exists():  # the aggregator has been restarted
             with contextlib.suppress(UserError), Run(self.writer.path) as stored:
-                self._note(
-                    [
-                        *stored.records(Task),
-                        *stored.records(Finding),
-                        *stored.records(Action),
-                        *stored.records(Bounds),
-                    ]
-                )
+                for kind in (Task, Rules, Finding, Action, Bounds):
+                    self._note(stored.records(kind))
 
     def _note(self, records: Iterable[AnyRecord]) -> None:
         for record in records:
             self.live.note(record)
-            if isinstance(record, Task):
-                self._overseer.note(record)
+            self._overseer.note(record)
+            if isinstance(record, Volume):
+                self.age = max(self.age, record.through)
+            elif isinstance(record, Ending):
+                self.interrupted = bool(record.signal)
+
+    def teach(self, learned: Learned) -> None:
+        self.learned = learned
+        self.writer.add_records([learned])
+        if self.brief:
+            self.brief.model = learned.model
+
+    def brief_for(self, prefix: str) -> Brief | None:
+        """A signature is of the job's first node."""
+        return replace(self.brief, signature=None) if self.brief and prefix else self.brief
 
     def join(self, session: str, host: str, job: Job) -> Member:
         prefix = "" if host == self.job.host else f"{host}/"

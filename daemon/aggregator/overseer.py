@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property, partial
+from functools import partial
 
 import msgspec
 import numpy as np
 
-from ...core.records import AnyRecord, Job, Task
+from ...core.records import AnyRecord, Job, Rules, Task
 from ...core.text import series
-from ...rules.judge import Judge, Verdict
+from ...rules.judge import Judge, Verdict, Watcher
 from ...rules.model import RuleBase
 from ..findings import Findings
 from ..logbook import Logbook
@@ -22,30 +22,40 @@ LEAST_WAIT = 0.05
 
 
 class Overseer:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, watch: Watcher = lambda *_: None) -> None:
+        self._job, self._rules = job, job.rules
+        self._judging: tuple[object, Judge, Findings] | None = None
+        self._watch = watch
         self._ranks: dict[str, int] = {}
         self._logbook = Logbook(0.0, f"{os.urandom(2).hex()}-")
 
-    def note(self, task: Task) -> None:
-        if task.rank is not None:
-            self._ranks[task.key] = task.rank
+    def note(self, record: AnyRecord) -> None:
+        if isinstance(record, Task) and record.rank is not None:
+            self._ranks[record.key] = record.rank
+        elif isinstance(record, Rules):
+            self._rules = record.rules
 
-    @cached_property
-    def _rules(self) -> tuple[Judge, Findings]:
-        judge = Judge(msgspec.convert(self._job.rules, RuleBase), ["ranks"])
-        return judge, Findings(judge, self._logbook, refresh_seconds=0)
+    def _current(self) -> tuple[Judge, Findings]:
+        if not self._judging or self._judging[0] is not self._rules:
+            judge = Judge(msgspec.convert(rules := self._rules, RuleBase), ["ranks"])
+            findings = (
+                self._judging[2] if self._judging else Findings(judge, self._logbook, refresh_seconds=0)
+            )
+            findings.follow(judge)
+            self._judging = rules, judge, findings
+        return self._judging[1:]
 
     @np.errstate(all="ignore")
     def review(self, reviews: Mapping[str, Review]) -> list[AnyRecord]:
         """Gives the findings and decisions that have changed."""
-        if (review := reviews.get("process")) is None or self._job.rules is None:
+        if (review := reviews.get("process")) is None or self._rules is None:
             return []
         if len(rows := self._rank_rows(review.window)) < 2:
             return []
         waits = _waits(reviews["thread"].window) if "thread" in reviews else {}
-        judge, findings = self._rules
+        judge, findings = self._current()
         verdict = judge.judge(Ranks(review.window, rows, set(review.outliers), waits))
+        self._watch(round(verdict.view.end, 3), judge, verdict)
         findings.update(verdict, partial(self._fields, verdict))
         return [msgspec.structs.replace(record) for record in self._logbook.take_unsent()]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...core.catalogue import SENSORS
+from ...core.catalogue import SENSORS, TRAILS
 from ...core.frames.playback import Frames
 from ...core.messages import STREAMS_PER_JOB, Plan
 from ...core.samples import Samples
@@ -11,7 +11,8 @@ from ...core.tolerances import Tolerances
 from .scales import live_scale
 from .stream import Stream
 
-_PLACES = {name: i for i, name in enumerate(SENSORS)}
+_SPECS = SENSORS | TRAILS
+_PLACES = {name: i for i, name in enumerate(_SPECS)}
 
 
 class Flush(NamedTuple):
@@ -33,20 +34,23 @@ class Reducer:
     def add(self, samples: Iterable[Samples]) -> None:
         for taken in samples:
             if (place := _PLACES[taken.sensor]) not in self._streams:
-                spec = SENSORS[taken.sensor]
+                spec = _SPECS[taken.sensor]
                 metrics = [metric.name for metric in spec.metrics]
                 self._streams[place] = Stream(spec.name, spec.scope, metrics, live_scale)
             self._streams[place].pending.append(Samples("", round(taken.time, 3), taken.rows, taken.values))
             self.pending_values += taken.values.size
 
-    def flush(self) -> Flush:
-        frames, values, bounds = [], 0, {}
+    def flush(self, *, trails: bool = True) -> Flush:
+        """The trails' bytes count against the savings, and their values do not count for them."""
+        frames, values, bounds, self.pending_values = [], 0, {}, 0
         for place, stream in self._streams.items():
-            if stream.pending:
+            if stream.sensor in TRAILS and not trails:
+                self.pending_values += sum(taken.values.size for taken in stream.pending)
+            elif stream.pending:
                 sent = stream.flush(self.tolerances, self.plans.get(stream.scope))
                 frames += [(self.number * STREAMS_PER_JOB + place, frame) for frame in sent.frames]
-                values, bounds[stream.sensor] = values + sent.values, sent.bounds
-        self.pending_values = 0
+                if stream.sensor not in TRAILS:
+                    values, bounds[stream.sensor] = values + sent.values, sent.bounds
         return Flush(frames, values, bounds)
 
     def discard(self) -> int:

@@ -1,8 +1,9 @@
 """What a live metric's tolerance is a share of."""
 
 import math
+from itertools import chain
 
-from ...core.catalogue import METRICS, Metric
+from ...core.catalogue import METRICS, TRAILS, Metric
 
 MIB = 2.0**20
 _LIMITS = ("node_memory_size", "cgroup_memory_limit")
@@ -14,10 +15,16 @@ def least_scale(metric: Metric) -> float:
         return 0.0
     if metric.unit == "bytes":
         return 16 * MIB if metric.kind == "gauge" else MIB
-    return 1.0 if metric.unit == "seconds" or metric.sensor == "probe" else metric.scale / 100
+    return (
+        1.0
+        if metric.unit in ("seconds", "ratio", "threads", "CPUs") or metric.sensor == "probe"
+        else metric.scale / 100
+    )
 
 
-_LEAST = {name: least_scale(metric) for name, metric in METRICS.items()}
+_LEAST = {
+    m.name: least_scale(m) for m in chain(METRICS.values(), *(spec.metrics for spec in TRAILS.values()))
+}
 
 
 def live_scale(metric: str, peak: float) -> float:

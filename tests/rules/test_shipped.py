@@ -4,8 +4,10 @@ import pytest
 from simulation import thread, view
 from support import flat_machine
 
+from trimtab.core.phases import PHASES
 from trimtab.daemon.agent.controller import Controller
 from trimtab.rules.loader import load_rules
+from trimtab.rules.memory import INHERITED_TRUST
 from trimtab.rules.shipped import SHIPPED
 
 BASE = load_rules(SHIPPED)
@@ -34,6 +36,8 @@ CASES = {
     "memory full of cache": (HEALTHY, [0, 0], MEMORY | {"cgroup_anonymous": 20.0}, set()),
     "stalled on memory": (HEALTHY, [0, 0], {"cgroup_memory_stall": 0.3}, {"memory_pressure"}),
     "waiting for I/O": (HEALTHY, [0, 0], {"blocked_share": 0.7}, {"io_wait"}),
+    "a checkpoint": ([thread(0, {0, 1}, 0.2)], [0.8, 1], {"phase": PHASES.index("io")}, set()),
+    "a pause": ([thread(0, {0, 1}, 0.2)], [0.8, 1], {"phase": PHASES.index("waiting")}, {"unused_cpus"}),
     "a little I/O": (HEALTHY, [0, 0], {"blocked_share": 0.1}, set()),
 }  # fmt: skip
 
@@ -95,10 +99,12 @@ def test_the_choice_of_actuator(threads, idle, known, expected):
 
 
 def test_a_passing_neighbour_is_waited_out_until_the_remedy_has_proved_itself():
-    for helped, fires in (((), False), (["spin"], True)):
-        controller = Controller(BASE, "seed")
-        controller.hurry(helped)
-        assert ("spinning" in settle(controller, SHARING, [0, 0], ticks=3, can_stop_spin=1).firing) == fires
+    for trust, looks in ((0, 4), (INHERITED_TRUST, 2), (1, 1)):
+        for ticks in filter(None, (looks - 1, looks)):
+            verdict = settle(
+                Controller(BASE, "seed"), SHARING, [0, 0], ticks, can_stop_spin=1, helped_spin=trust
+            )
+            assert ("spinning" in verdict.firing) == (ticks == looks)
 
 
 @pytest.mark.parametrize(("idle", "renewed"), [([0, 0], True), ([0, 1], False)])

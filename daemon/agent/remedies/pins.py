@@ -34,14 +34,14 @@ def _pin(action: str, thread: Thread, mask: frozenset[int], via: int | None = No
 class Pins:
     def __init__(self, job: Job, controller: Controller, ledger: Ledger, host: Host) -> None:
         self.pinner = Pinner(Journal(host.runtime, job.key), job.cpus)
-        self._controller, self._ledger, self._logbook = controller, ledger, ledger.logbook
+        self.controller, self._ledger, self._logbook = controller, ledger, ledger.logbook
         self._shared = host.shared_runtime
         self._refused: set[str] = set()
         self._pinned_by_user = False
 
     def renew(self, verdict: Verdict, threads: Sequence[Thread]) -> None:
         if self.pinner.leases:
-            wanted = {threads[i].tid for i in self._controller.renewed(verdict, "pin")}
+            wanted = {threads[i].tid for i in self.controller.renewed(verdict, "pin")}
             self.pinner.renew(wanted, verdict.view.end + LEASE_SECONDS)
 
     def expire(self, now: float) -> None:
@@ -49,7 +49,7 @@ class Pins:
             self._release(now, "it was no longer needed", lambda lease: (lease.expires or now) < now)
 
     def repair(self, verdict: Verdict, threads: Sequence[Thread]) -> None:
-        view, logbook, controller = verdict.view, self._logbook, self._controller
+        view, logbook, controller = verdict.view, self._logbook, self.controller
         wanted = any(controller.base.outputs[name].actuator == "pin" for name in verdict.firing)
         if not wanted or self._pinned_by_user or not self._ledger.rested("pin", view.end):
             return
@@ -59,7 +59,7 @@ class Pins:
         if plan is None or not take_turn(self._shared, view.start, view.end):
             return
         output, moves = plan
-        before = self._ledger.rates(min(controller.triggers[output].since.values()), view.end)
+        before = self._ledger.rates(controller.triggers[output].troubled_since, view.end)
         pins = [_pin(logbook.new_key(), threads[move.runner], move.mask, move.cpu) for move in moves]
         errors = self.pinner.apply(pins, view.end + LEASE_SECONDS)
         controller.acted(verdict, output, [move.runner for move in moves])

@@ -1,6 +1,5 @@
 """Sets the program's own knobs: for a person, for a rule, or by searching for the best value."""
 
-from functools import partial
 from typing import Literal, NamedTuple
 
 from ....core.errors import UserError, suggest
@@ -14,6 +13,7 @@ from ..ledger import NO_GAIN, Ledger
 # The program's start is seldom like the rest, and the default needs measuring first.
 WARM_UP_SECONDS = 0.5
 MIN_RETUNE_SECONDS = 60.0
+SET_AGAIN = "it was set again"
 
 
 class _Search(NamedTuple):
@@ -21,6 +21,7 @@ class _Search(NamedTuple):
     tuner: Tuner
     meter: Meter
     before: list[float]
+    phase: str
 
 
 def _nearest(knob: Knob, value: float) -> float:
@@ -32,8 +33,13 @@ class Tuning:
         self._ledger, self._probes = ledger, probes
         self._values: dict[str, float] = {}
         self._actions: dict[str, Action] = {}
-        self._due: dict[str, float] = {}
+        self._due: dict[tuple[str, str], float] = {}
+        """When each knob is next searched, in each phase."""
         self._search: _Search | None = None
+
+    @property
+    def searching(self) -> bool:
+        return self._search is not None and self._ledger.progressing
 
     def knobs(self) -> dict[str, Knob]:
         return {knob.name: knob for probed in self._probes.live.values() for knob in probed.knobs.values()}
@@ -82,19 +88,24 @@ class Tuning:
     def set(
         self, now: float, knob: Knob, value: float, by: Literal["rules", "user"], verb: str = "Set"
     ) -> Action:
-        self.release(now, knob.name, "it was set again")
+        self.release(now, knob.name, SET_AGAIN)
         self._send(knob.name, value)
         logbook, text = self._ledger.logbook, f"{verb} {knob.name} to {knob.label(value)}"
         tasks = [probed.key for probed in self._probes.live.values() if knob in probed.knobs.values()]
         action = self._actions[knob.name] = Action(
-            logbook.new_key(), f"knob.{knob.name}", logbook.at(now), text, by, tasks[:64]
+            logbook.new_key(), f"knob.{knob.name}", logbook.at(now), text, by, tasks[:64], value=value
         )
         self._ledger.begin(action, now)
         return action
 
     def _try_out(self, action: Action, name: str, before: list[float]) -> None:
         value = self._values[name]
-        reject = partial(self.release, name=name, because=NO_GAIN)
+
+        def reject(now: float) -> None:
+            if action.remembered:
+                self._due.pop((self._ledger.phase, name), None)
+            self.release(now, name, NO_GAIN)
+
         self._ledger.try_out([action], before, lambda on: self._send(name, value if on else None), reject)
 
     def _free(self, now: float, name: str) -> bool:
@@ -133,18 +144,36 @@ class Tuning:
             self.release(now, self._search.knob.name, "the rules were switched off")
         elif self._search:
             self._step(now, self._search)
-        elif may_search and not self._ledger.on_trial and self._ledger.reports_progress():
+        elif may_search:
             for name, knob in self.knobs().items():
-                due = self._due.setdefault(name, now + WARM_UP_SECONDS)
-                if (
-                    knob.tuned
-                    and knob.low < knob.high
-                    and name not in ruled
-                    and now >= due
-                    and self._free(now, name)
-                ):
-                    self._begin(now, knob)
+                free = knob.tuned and knob.low < knob.high and name not in ruled and self._free(now, name)
+                if free and (self._recall(now, knob) or self._begin_if_due(now, knob)):
                     break
+
+    def _recall(self, now: float, knob: Knob) -> bool:
+        """Sets what has helped in this phase. Its trial says whether it still does."""
+        ledger = self._ledger
+        lesson = ledger.memory.recall(ledger.phase, f"knob.{knob.name}")
+        if not lesson or lesson.value is None or lesson.value != _nearest(knob, lesson.value):
+            return False
+        if lesson.value in (self._values.get(knob.name), knob.default):
+            return False
+        before = [] if knob.name in self._values else ledger.rates(now - WARM_UP_SECONDS, now)
+        self._try_out(self.set(now, knob, lesson.value, "rules"), knob.name, before)
+        due = self._due.get(key := (ledger.phase, knob.name), 0.0)
+        self._due[key] = max(due, now + MIN_RETUNE_SECONDS)
+        return True
+
+    def _begin_if_due(self, now: float, knob: Knob) -> bool:
+        ledger = self._ledger
+        if ledger.on_trial or not ledger.reports_progress():
+            return False
+        # A phase that has only just begun may not last, and one with no progress cannot be measured.
+        due = now >= self._due.setdefault((ledger.phase, knob.name), now + WARM_UP_SECONDS)
+        due = due and ledger.advanced_in_phase
+        if due:
+            self._begin(now, knob)
+        return due
 
     def _begin(self, now: float, knob: Knob) -> None:
         values = range(len(knob.choices)) or spread_over(knob.low, knob.high, whole=knob.whole)
@@ -154,12 +183,16 @@ class Tuning:
         tuner = Tuner(candidates, self._ledger.chance, refine=not knob.choices, whole=knob.whole)
         before = [] if knob.name in self._values else self._ledger.rates(now - WARM_UP_SECONDS - 0.05, now)
         self.release(now, knob.name, "it was tuned again")
-        self._search = _Search(knob, tuner, Meter(self._ledger.marks(reported=True)[-1]), before)
+        meter = Meter(self._ledger.marks(reported=True)[-1])
+        self._search = _Search(knob, tuner, meter, before, self._ledger.phase)
         self._send(knob.name, tuner.value)
 
     def _step(self, now: float, search: _Search) -> None:
-        knob, tuner, meter, before = search
+        knob, tuner, meter, before, phase = search
         mark = self._ledger.marks(reported=True)[-1]
+        if self._ledger.phase != phase:
+            meter.restart(mark)
+            return
         if (rate := meter.read(mark)) is None:
             return
         tuner.report(rate, meter.seconds)
@@ -168,13 +201,15 @@ class Tuning:
             meter.restart(mark)
             return
         # The best value may move, so search again, but seldom enough to keep within the trials' budget.
-        self._due[knob.name] = now + max(tuner.lost_seconds / BUDGET, MIN_RETUNE_SECONDS)
+        self._due[phase, knob.name] = now + max(tuner.lost_seconds / BUDGET, MIN_RETUNE_SECONDS)
         if tuner.best == knob.default:
             self.release(now, knob.name, "")
+            self._ledger.memory.forget(phase, f"knob.{knob.name}")
             self._ledger.logbook.note(
                 f"knob.{knob.name}", f"Tried other values of {knob.name}; its default was the best."
             )
         else:
-            self._try_out(
-                self.set(now, knob, _nearest(knob, tuner.best), "rules", "Tuned"), knob.name, before
-            )
+            action = self.set(now, knob, _nearest(knob, tuner.best), "rules", "Tuned")
+            action.remembered = False
+            self._ledger.memory.learn(phase, action, helps=True)  # the default was among those that it beat
+            self._try_out(action, knob.name, before)

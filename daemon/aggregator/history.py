@@ -1,0 +1,96 @@
+"""What earlier runs of a job's program have taught. It is kept in those runs, and nowhere else.
+
+Both functions read files, so they run off the ingest thread.
+"""
+
+import contextlib
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from ...core.catalogue import ACTIVITY
+from ...core.errors import UserError
+from ...core.messages import Brief
+from ...core.phases import activity_of
+from ...core.records import Job, Learned, Lesson, Phase, Profile
+from ...core.samples import Floats
+from ...rules.contracts import MAX_RUNS, signature_of
+from ...rules.phases.training import CannotLearnError, train
+from ...store.folder import kindred_paths, open_each, run_path
+
+# A lesson lapses after this many runs that do not repeat it.
+REMEMBERED_RUNS = 10
+# A model is fitted once there are this many new seconds of runs, and again each time that they double.
+MIN_FRESH_SECONDS = 15.0
+MAX_FRESH_SECONDS = 3600.0
+MAX_RUN_TICKS = 4000
+MAX_TICKS = 12000
+MAX_TRAINING_RUNS = 30
+# A phase shorter than this does not make a program worth a model.
+TELLING_PHASE_SECONDS = 0.5
+
+
+class Recalled(NamedTuple):
+    brief: Brief
+    learned: Learned
+
+
+def recall(folder: Path, job: Job) -> Recalled:
+    of_program, of_command = kindred_paths(folder, job)
+    recent, comparable = set(of_program[-REMEMBERED_RUNS:]), set(of_command[-MAX_RUNS:])
+    lessons: list[Lesson] = []
+    profiles: list[Profile] = []
+    learned = Learned("")
+    for run in open_each(sorted(recent | comparable), lambda _: None):
+        try:
+            if run.path in comparable:
+                profiles += [profile for profile in run.records(Profile) if not profile.key]
+            if run.path in recent:
+                lessons += run.records(Lesson)
+                lasted = run.ending.wall_seconds if run.ending else run.recorded_seconds()
+                for own in run.records(Learned):
+                    # Runs that overlap each hand on what they knew, and the one that knew most counts.
+                    own.fresh_seconds += lasted
+                    learned = max(own, learned, key=lambda known: (known.seconds, known.fresh_seconds))
+        except UserError:  # a damaged run teaches nothing
+            continue
+    signature = signature_of(profiles) if job.mode == "run" else None
+    return Recalled(Brief(job.key, learned.model, lessons, signature), learned)
+
+
+def wanted_seconds(learned: Learned) -> float:
+    """How long a run must last for the model to be fitted anew."""
+    return min(max(learned.seconds, MIN_FRESH_SECONDS), MAX_FRESH_SECONDS) - learned.fresh_seconds
+
+
+def learn(folder: Path, job: Job, before: Learned, age: float, *, eager: bool) -> Learned:
+    """Fits a model to the program's latest runs, of which this job's is `age` seconds old."""
+    paths = [run_path(folder, job), *kindred_paths(folder, job)[0][:-MAX_TRAINING_RUNS:-1]]
+    if not eager and not _varied(paths[:REMEMBERED_RUNS]):
+        return replace(before, problem="its runs have shown only one phase")
+    runs: list[Floats] = []
+    for run in open_each(paths, lambda _: None):
+        with contextlib.suppress(UserError):
+            ticks = islice(run.ticks([ACTIVITY.name]), MAX_RUN_TICKS)
+            runs.append(np.array([tick.block.values[tick.at, 0] for tick in ticks if not tick.source]))
+        if sum(map(len, runs)) >= MAX_TICKS:
+            break
+    after = replace(before, seconds=before.seconds + before.fresh_seconds + age, fresh_seconds=-age)
+    try:
+        after.model, after.states = train(runs)
+        after.runs, after.problem = len(runs), ""
+    except CannotLearnError as error:
+        after.problem = str(error)
+    return after
+
+
+def _varied(paths: list[Path]) -> bool:
+    seen: set[str] = set()
+    for run in open_each(paths, lambda _: None):
+        with contextlib.suppress(UserError):
+            lasting = (p for p in run.records(Phase) if (p.end or 0) - p.start >= TELLING_PHASE_SECONDS)
+            seen.update(activity_of(phase.name) for phase in lasting)
+    return len(seen) > 1

@@ -1,0 +1,71 @@
+"""Plays a stored run through rules: its own, or others. The same judges decide as when it was live."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from ...core.errors import UserError
+from ...core.messages import STREAMS_PER_JOB
+from ...core.records import AnyRecord, Decision, Rules, Task
+from ...rules.judge import Judge, Watcher
+from ...rules.model import RuleBase
+from ...store.reader import Run
+from ..aggregator.overseer import Overseer
+from ..findings import Findings
+from ..logbook import Logbook
+from ..reduction.planner import Planner
+from .looks import looks
+
+
+def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
+    """Each with the time after which it was in force."""
+    stored = [(-1.0, run.job.rules), *((r.at, r.rules) for r in run.records(Rules) if "/" not in r.key)]
+    try:
+        return [(at, msgspec.convert(rules, RuleBase)) for at, rules in stored]
+    except msgspec.ValidationError:
+        raise UserError(f"run {run.job.key} holds no rules: it ended before its agent took it") from None
+
+
+def replay(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> list[Decision]:
+    """Each time that an output with a finding or an actuator came on, in order."""
+    records = [*_on_the_node(run, bases, watch), *_on_the_ranks(run, bases, watch)]
+    return sorted((r for r in records if isinstance(r, Decision)), key=lambda decision: decision.at)
+
+
+def _on_the_node(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> list[AnyRecord]:
+    logbook, judges = Logbook(run.job.started_clock), [(at, Judge(b, ["thread", "job"])) for at, b in bases]
+    metrics = {variable.metric for _, judge in judges for variable in judge.base.inputs.values()}
+    findings = Findings(judge := judges.pop(0)[1], logbook)
+    for look in looks(run, metrics):
+        while judges and judges[0][0] < look.at:
+            findings.follow(judge := judges.pop(0)[1])
+        findings.update(verdict := judge.judge(look), lambda *_: {})
+        watch(look.at, judge, verdict)
+    return logbook.take_unsent()
+
+
+def _on_the_ranks(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> Iterator[AnyRecord]:
+    ranks = [task for task in run.records(Task) if task.rank is not None]
+    if len({task.rank for task in ranks}) < 2:
+        return
+    planner, overseer, waiting = Planner(run.job.key), Overseer(run.job, watch), list(bases)
+    for task in ranks:
+        overseer.note(task)
+    reviewed = False
+    for source, frames, last in run.arrivals():
+        try:
+            for stream, frame in frames:
+                if stream >= STREAMS_PER_JOB:
+                    planner.add(source.prefix, source.zero, stream, frame)
+        except ValueError as error:
+            raise UserError(f"{run.path} cannot be read as a run ({error}); copy it again") from None
+        # As when it was live: a node's last batch brings a review only if the run would otherwise have none.
+        final = last and run.ending is not None
+        if not (final and reviewed) and (due := planner.take(final=final)):
+            now, reviewed = max(float(times[-1]) for _, times in due.values()), True
+            while waiting and waiting[0][0] < now:
+                overseer.note(Rules("", now, msgspec.to_builtins(waiting.pop(0)[1])))
+            thorough = now >= run.job.thorough_after and not final
+            yield from overseer.review(planner.review(due, thorough=thorough, final=final))
+        if final:
+            planner.remove(source.prefix)

@@ -1,0 +1,1 @@
+"""Phases, by hidden Markov models."""

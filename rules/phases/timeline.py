@@ -1,0 +1,59 @@
+"""From each tick's phase to the stretches that a report lists, each dated back to when it began."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from ...core.phases import PHASES, activity_of
+from ...core.records import Phase
+from .tracker import Seen
+
+# Anything shorter, such as the tick in which one phase turns into the next, joins a neighbour.
+MIN_PHASE_SECONDS = 0.35
+MAX_PHASES = 100_000
+
+
+class Timeline:
+    def __init__(self, write: Callable[[Phase], None]) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        """In each activity, over the phases that have ended."""
+        self.count = 0
+        self._write = write
+        self._current: Phase | None = None
+        self._left_at = 0.0
+        self._rivals: defaultdict[str, float] = defaultdict(float)
+        self._own = False
+
+    def add(self, start: float, end: float, seen: Seen, *, own: bool) -> None:
+        """Times count from the job's start. `own` says whether the program's own model saw it."""
+        name, self._own = PHASES[seen.phase], own
+        if self._current and name == self._current.name:
+            self._rivals.clear()
+            if seen.looks_like == seen.phase:
+                self._left_at = end
+            return
+        self._rivals[name] += end - start
+        if self._rivals[name] >= MIN_PHASE_SECONDS:
+            self._begin(name)
+            self._left_at = end
+
+    def close(self, end: float) -> None:
+        if not self._current and self._rivals:
+            self._begin(max(self._rivals, key=self._rivals.__getitem__))
+        self._end(end)
+
+    def _begin(self, name: str) -> None:
+        self._end(self._left_at)
+        self.count += 1
+        self._current = Phase(str(self.count), name, self._left_at, None, self._own)
+        self._rivals.clear()
+        self._tell(self._current)
+
+    def _end(self, end: float) -> None:
+        if phase := self._current:
+            phase.end = max(end, phase.start)
+            self.seconds[activity_of(phase.name)] += phase.end - phase.start
+            self._tell(phase)
+
+    def _tell(self, phase: Phase) -> None:
+        if self.count <= MAX_PHASES:
+            self._write(phase)
