@@ -164,7 +164,7 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
             raise term_entry.error(f"term '{term_name}' has no width inside the output's range; widen it")
 
     def number(key: str, default: float, least: float, most: float) -> float:
-        return keys[key].number(key, least, most) if key in keys else default
+        return keys[key].number(key, least, most) if key in keys else float(default)
 
     def choice(key: str, options: tuple[str, ...]) -> Any:
         return keys[key].choice(f"choice for '{key}'", options) if key in keys else None

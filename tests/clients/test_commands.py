@@ -100,7 +100,7 @@ def test_export_adds_up_to_the_totals():
     total = sum(step * float(row["cpu"]) for step, row in zip(steps, rows, strict=True))
     assert total == pytest.approx(report["cpu_seconds"], abs=0.3)
     assert report["wall_seconds"] >= report["cpu_seconds"] >= 2
-    assert (report["phases"], report["files"]) == ([], [])
+    assert ([phase["name"] for phase in report["phases"]], report["files"]) == (["compute"], [])
 
 
 def test_a_copied_run_opens_anywhere(monkeypatch):

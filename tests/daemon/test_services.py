@@ -1,4 +1,5 @@
 import re
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -9,6 +10,7 @@ from support import TRIMTAB, build, need, refusal, trimtab, trimtab_json, until
 
 from trimtab.core import paths
 from trimtab.daemon import sockets
+from trimtab.rules.shipped import SHIPPED
 
 
 class Services:
@@ -128,3 +130,35 @@ def test_listening_never_removes_a_file(tmp_path):
     Path("mine").write_text("data")
     assert "not a socket" in refusal("aggregator", "--listen", "ipc://mine", "--metrics", "off")
     assert Path("mine").read_text() == "data"
+
+
+def test_rules_are_reloaded_and_a_bad_file_changes_nothing(spawn, stacked):
+    rules, started = Path("rules.yaml"), Services(spawn)
+    rules.write_text(SHIPPED.read_text().replace("    actuator: pin\n", ""))
+    started.start_aggregator()
+    started.start_agent("--rules", rules)
+    started.agent.stderr.readline()
+    stacked.run("--tolerance", 0)
+    until(lambda: 'kind="stacked"' in started.scrape())
+    rules.write_text("rules: [")
+    assert "old rules stay in force" in started.agent.stderr.readline()
+    for service in (started.agent, started.aggregator):
+        service.send_signal(signal.SIGHUP)
+    assert "rules.yaml, line" in started.agent.stderr.readline()
+    assert stacked.masks == stacked.home
+    rules.write_text(SHIPPED.read_text())
+    stacked.wait_for_repair().stop()
+    replayed = trimtab_json("rules", "replay", "last")
+    assert (replayed["same"], len(replayed["decisions"]) >= 2) == (True, True)
+
+
+def test_reduction_is_set_and_served(spawn):
+    Path("trimtab.yaml").write_text("agent: {tolerance: {cpu: 20%}}")
+    started = Services(spawn)
+    started.start_aggregator()
+    started.start_agent("--config", "trimtab.yaml")
+    spawn([TRIMTAB, "run", "sleep", 99])
+    until(lambda: re.search(r'trimtab_job_class_tasks\{class="0".*scope="process"\} 1', started.scrape()))
+    assert re.search(r'value_bound\{.*metric="cpu".*\} 0\.199', started.scrape())
+    trimtab("set", "last", "tolerance.wait=0.5")
+    until(lambda: re.search(r'value_bound\{.*metric="wait".*\} 0\.49', started.scrape()))
