@@ -75,7 +75,9 @@ def record(command: list[str]) -> list[tuple[float, str]]:
 def filtered(model: Hmm, activity: np.ndarray) -> np.ndarray:
     """As the agent labels each tick when it is taken."""
     tracker = Tracker(model)
-    return np.array([activity_of(PHASES[tracker.update(["job"], row[:, None]).phase]) for row in activity])
+    names = (PHASES[tracker.update(["job"], row[:, None]).phase] for row in activity)
+    # While LAMMPS's first rank sleeps, the other waits for it in MPI.
+    return np.array(["waiting" if name == "communication" else activity_of(name) for name in names])
 
 
 def judge(name: str, command: list[str], folder: Path) -> None:

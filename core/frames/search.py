@@ -6,6 +6,7 @@ Nothing here bears on accuracy or on the format: the encoder checks the result b
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..samples import Floats, middle
 from .bits import Ints, bit_lengths
@@ -41,14 +42,12 @@ class Search:
         """`levels` are the values in units, with NaN for those that need no code."""
         self._model, self._levels = model, levels
         self._in_class = (model.member == np.arange(len(model.classes))[:, None]).astype(float)
-        gaps = np.isnan(levels)
-        self._gaps = gaps if gaps.any() else None
 
     def best(self) -> Prediction:
         model, ticks = self._model, len(self._levels)
         weights, picks = model.weights, np.zeros((ticks, len(model.classes)), np.int64)
         moves = np.zeros((ticks, *model.modes.shape), np.int64)
-        best = self._fit(OWN, 0, weights)
+        best = self._fit(OWN, 0, weights, wanted=True)
         if len(model.member) > len(model.classes) and best.bits.any():
             medians = np.stack([middle(self._levels[:, rows > 0], 1) for rows in self._in_class], axis=1)
             present = np.array([book[0] for book in model.books.values()])
@@ -56,7 +55,7 @@ class Search:
             price = INVESTMENT * _bits(np.trunc(np.nan_to_num(changes)), 0)
             if (worth := (price < best.bits) & (self._in_class.sum(axis=1) > 1)[:, None]).any():
                 centres = self._follow(np.where(worth, medians, np.nan), picks, moves)
-                fit = self._fit(CENTRE, centres[:, model.member], weights)
+                fit = self._fit(CENTRE, centres[:, model.member], weights, worth.any(axis=0))
                 best = self._better(best, fit, np.where(worth, INVESTMENT * _bits(moves, 0), np.inf))
         chosen = model.layout.chosen
         price = np.full(len(model.layout.metrics), float(WEIGHT_COST_BITS * len(chosen)))
@@ -65,7 +64,7 @@ class Search:
             known = best.levels[:, :, chosen]
             weights = self._regress(known)
             price[np.isfinite(price) & (weights == model.weights).all(axis=0)] = 0
-            fit = self._fit(PROJECTION, project(known.astype(np.int64), weights), weights)
+            fit = self._fit(PROJECTION, project(known.astype(np.int64), weights), weights, np.isfinite(price))
             best = self._better(best, fit, price)
         centred, projected = best.modes >> 1 == CENTRE, (best.modes >> 1 == PROJECTION).any(axis=0)
         return Prediction(
@@ -81,38 +80,54 @@ class Search:
             *(np.where(series, ours, theirs) for ours, theirs in zip(new[2:], old[2:], strict=True)),
         )  # fmt: skip
 
-    def _fit(self, base: int, values: Ints | int, weights: Ints) -> _Fit:
+    def _fit(self, base: int, values: Ints | int, weights: Ints, wanted: NDArray[np.bool_] | bool) -> _Fit:
+        """Only the `wanted` metrics that miss their prediction are searched. Most never do."""
         model = self._model
         predicted = values + model.anchors(base, weights)
         errors = self._levels - predicted
-        shifts = np.zeros((2, *model.step.shape))
+        busy = np.flatnonzero((2 * np.fmax.reduce(abs(errors)) > model.step).any(axis=0) & wanted)
+        modes = np.where(model.modes >> 1 == base, model.modes, 2 * base)
+        fit = _Fit(
+            SWITCH_BITS * (modes != model.modes).astype(float), modes, np.zeros(model.step.shape),
+            np.zeros(errors.shape), predicted + np.zeros(errors.shape if model.layout.chosen else 1),
+        )  # fmt: skip
+        if busy.size:
+            *parts, offsets = self._search(base, errors[:, :, busy], busy)
+            for whole, part in zip(fit, parts, strict=False):
+                whole[..., busy] = part
+            if model.layout.chosen:
+                fit.levels[:, :, busy] += offsets
+        return fit
+
+    def _search(self, base: int, errors: Floats, busy: Ints) -> _Fit:
+        """For these metrics alone, and with levels counted from their prediction."""
+        model, step = self._model, self._model.step[:, busy]
+        shifts = np.zeros((2, *step.shape))
         shifts[1] = np.rint(middle(errors, 0))
         # By whether it walks, whether its anchor shifts, and then tick, row and metric.
         steps = np.empty((2, 2, *errors.shape))
-        np.rint((errors - shifts[:, None]) / model.step, out=steps[0])
+        np.rint((errors - shifts[:, None]) / step, out=steps[0])
         held = steps[0]
-        if self._gaps is not None:
-            shifts[np.isnan(shifts)] = steps[0][:, self._gaps] = 0
+        if (gaps := np.isnan(errors)).any():
+            shifts[np.isnan(shifts)] = steps[0][:, gaps] = 0
             held = held.copy()
             for tick in range(1, len(errors)):
-                np.copyto(held[:, tick], held[:, tick - 1], where=self._gaps[tick])
+                np.copyto(held[:, tick], held[:, tick - 1], where=gaps[tick])
         steps[1] = held
         steps[1, :, 1:] -= held[:, :-1]
         bits = _bits(steps, 2).astype(float)
         bits[:, 1] += INVESTMENT * (6 + 2 * bit_lengths(shifts[1]))
         shifted = bits[:, 1] < bits[:, 0]
         totals = self._in_class @ bits.min(axis=1)
-        totals += SWITCH_BITS * (model.modes != np.array([2 * base, 2 * base + 1])[:, None, None])
+        totals += SWITCH_BITS * (model.modes[:, busy] != np.array([2 * base, 2 * base + 1])[:, None, None])
         walks = totals[1] < totals[0]
         walking = walks[model.member]
         shifted = np.where(walking, shifted[1], shifted[0])
         steps = np.where(shifted, steps[:, 1], steps[:, 0])
         taken = np.where(walking, steps[1].cumsum(axis=0), steps[0]) if model.layout.chosen else 0
         shifts = shifts[1] * shifted
-        levels = predicted + shifts + model.step * taken
-        return _Fit(
-            totals.min(axis=0), 2 * base + walks, shifts, np.where(walking, steps[1], steps[0]), levels
-        )
+        chosen = np.where(walking, steps[1], steps[0])
+        return _Fit(totals.min(axis=0), 2 * base + walks, shifts, chosen, shifts + step * taken)
 
     def _follow(self, medians: Floats, picks: Ints, moves: Ints) -> Ints:
         """Fills in the picks and moves that keep each centre near its median, and gives the centres."""

@@ -200,7 +200,7 @@ class Agent:
             for job_id in self._followers:
                 self._jobs[job_id].obey(now, rules)
         if self._dispatch.tick(now):
-            self.counters = self._dispatch.counters(host.samplers)
+            self.counters = self._dispatch.counters(now, host.samplers)
         return self._closed(now)
 
     def _take_pages(self, now: float) -> None:

@@ -18,10 +18,14 @@ from ..reduction.reducer import Reducer
 from .job import JobWatch
 
 SEND_SECONDS = 1.0
-# Longer frames are smaller. They last a quarter of the youngest job's age, up to this.
+# Longer frames are smaller. They last a quarter of the youngest job's age or this many of its ticks,
+# up to a limit.
+FRAME_TICKS = 10
 MAX_FRAME_SECONDS = 10.0
 # No plan waits for the trails, so they go in long frames from the start.
 TRAIL_SECONDS = 9.5
+# Prometheus seldom scrapes more often.
+COUNTERS_SECONDS = 5.0
 # Frames go early past this, which keeps a batch far below the largest message.
 MAX_PENDING_VALUES = 2**20
 SERVED_SCOPES = ("node", "disk", "interface", "numa", "job")
@@ -34,7 +38,7 @@ class Dispatch:
         self._node = Reducer(0, {})
         self._flush_due = self._trails_due = math.inf
         self._wants_counters = self._welcomed = False
-        self.send_due = 0.0
+        self.send_due = self._counters_due = 0.0
 
     def make_room(self, now: float) -> int:
         """Call before a job is added, and give it this number. Its run needs none of the frames so far."""
@@ -73,8 +77,10 @@ class Dispatch:
 
     def _flush(self, now: float, trails: bool) -> Frames:
         """Every stream at once, so that batches are in the order of time."""
-        age = now - max(watch.job.started_clock for watch in self._watches)
-        self._flush_due = math.floor(now) + round(min(max(age / 4, SEND_SECONDS), MAX_FRAME_SECONDS))
+        lengths = (
+            max((now - w.job.started_clock) / 4, FRAME_TICKS * w.tick_seconds(now)) for w in self._watches
+        )
+        self._flush_due = math.floor(now) + round(min(max(min(lengths), SEND_SECONDS), MAX_FRAME_SECONDS))
         if trails:
             self._trails_due = now + TRAIL_SECONDS
         recordings = [watch.recording for watch in self._watches]
@@ -96,9 +102,11 @@ class Dispatch:
             frames += own.frames
         return frames
 
-    def counters(self, node: Samplers) -> Counters | None:
-        if not (self._wants_counters and self._sender.joined):
+    def counters(self, now: float, node: Samplers) -> Counters | None:
+        if not (self._wants_counters and self._sender.joined and now >= self._counters_due):
             return None
+        young = any(now - watch.job.started_clock < COUNTERS_SECONDS for watch in self._watches)
+        self._counters_due = now if young or not self._watches else next_tick(now, COUNTERS_SECONDS)
         return Counters([
             (job, name, latest.rows, np.asarray(latest.totals, "<f8").tobytes())
             for job, samplers in ((None, node), *((watch.job.key, watch.samplers) for watch in self._watches))
