@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..core import clock
 from ..core.cpulist import name_cpus
 from ..core.identity import TaskId, boot_id, identify, read_task_stat
+from ..core.users import owner_of
 from .journal import Journal, Lease, journals
 
 LEASE_SECONDS = 10.0
@@ -34,9 +35,10 @@ class Pin(NamedTuple):
 class Pinner:
     """One job's leases."""
 
-    def __init__(self, journal: Journal, given: Collection[int]) -> None:
+    def __init__(self, journal: Journal, given: Collection[int], uid: int | None = None) -> None:
+        """With `uid`, a process that has become another user's is left alone."""
         self.leases: list[Lease] = []
-        self._journal, self._given = journal, frozenset(given)
+        self._journal, self.given, self._uid = journal, frozenset(given), uid
         self._holder = identify(os.getpid())
 
     def apply(self, pins: Sequence[Pin], expires: float | None) -> list[str | None]:
@@ -48,7 +50,9 @@ class Pinner:
         for i, pin in enumerate(pins):
             if (current := _mask(pin.thread)) is None:
                 errors[i] = "the thread has ended"
-            elif outside := pin.mask - self._given - current:
+            elif self._uid is not None and owner_of(pin.process.id) != self._uid:
+                errors[i] = "it now runs as another user"
+            elif outside := pin.mask - self.given - current:
                 errors[i] = f"the job was not given {name_cpus(outside)}"
             else:
                 source = earlier.source(pin.process, pin.thread, current)

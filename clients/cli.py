@@ -8,7 +8,7 @@ import sys
 import click
 
 from ..core.errors import UserError
-from .commands import explain, history, live, machine, rules, services, traces, verify, watching
+from .commands import explain, history, keys, live, machine, rules, services, traces, verify, watching
 from .output import say
 
 
@@ -27,7 +27,7 @@ def trimtab() -> None:
 for command in (
     watching.run, watching.watch, live.jobs, live.set_knobs, live.undo, history.runs, history.report,
     history.export, rules.rules, machine.topology, machine.metrics, services.agent, services.aggregator,
-    verify.verify, explain.explain, traces.reduce, traces.restore,
+    machine.doctor, keys.keys, verify.verify, explain.explain, traces.reduce, traces.restore,
 ):  # fmt: skip
     trimtab.add_command(command)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import socket
+import time
 
 import zmq
 
@@ -13,8 +13,9 @@ from ..core.errors import UserError
 from ..core.identity import TaskId
 from ..core.messages import PROTOCOL_VERSION, Adopt, Adopted, Finish, Finished, Ping, Refused
 from ..core.records import Action, AnyRecord, Ending, Finding, Job, Note
-from ..daemon import sockets
-from ..daemon.private import PrivatePair
+from ..daemon.doors import Line
+from .probing import Probing, service_folder
+from ..daemon.private import PrivatePair, step_door
 from ..rules.model import RuleBase
 from ..rules.shipped import shipped_rules
 from ..store.reader import Run
@@ -24,62 +25,79 @@ from ..store.writer import STORE_ERRORS, RunWriter
 CHECK_SECONDS = 1.0
 QUIET_CHECKS = 5
 MAX_SILENT_CHECKS = 10
+DYING_SECONDS = 0.02
+# How long a rank waits for another to start their step's agent.
+STEP_SECONDS = 10.0
 
 
 class Handover:
     """If the agent dies or hangs, this undoes its leases from the journal."""
 
-    def __init__(self, rules: RuleBase | None, probes: socket.socket | None = None) -> None:
+    def __init__(self, rules: RuleBase | None, probing: Probing | None = None) -> None:
         self._runtime, self._runs = paths.runtime_folder(), paths.runs_folder()
-        sockets.sweep(self._runtime)
-        service = sockets.service_endpoint(self._runtime, "agent")
-        self._pair = None
-        if not sockets.listening(service):
+        paths.sweep(self._runtime)
+        service = probing.service if probing else service_folder()
+        probes, step = (probing.listener, probing.step) if probing else (None, None)
+        self.helpers: list[int] = []
+        self._pair, self._own_store = None, service in (None, self._runtime)
+        if service:
+            door = service / paths.AGENT_DOOR
+        elif step and not probes:
+            door = step_door(self._runtime, step)
+        else:
             shared = paths.user_runtime_folder()
-            self._pair = PrivatePair(
-                self._runtime, shared, self._runs, rules or shipped_rules(shared), probes
-            )
+            pair = PrivatePair(self._runtime, shared, self._runs, rules or shipped_rules(shared), probes, step)
+            door, self.helpers, self._pair = pair.door, [pair.agent.id, pair.aggregator.id], None if step else pair
         if probes:
             probes.close()
-        self.helpers = [self._pair.agent.id, self._pair.aggregator.id] if self._pair else []
-        self._socket = sockets.connect(self._pair.control if self._pair else service, queue=True)
-        self._agent: TaskId | None = None
+        self._door, self._line, self._patience = door, Line(door), STEP_SECONDS if step else 0.0
         self._silent, self._check_due = 0, clock.now() + CHECK_SECONDS
         self._finished: Finished | None = None
         self._failed_at = 0.0
         self.failure: str | None = None
+        self.run_id: str | None = None
 
     def start(self, job: Job) -> None:
-        self._job = job
-        sockets.send(self._socket, Adopt(PROTOCOL_VERSION, job))
+        self._job, deadline = job, clock.now() + self._patience
+        while self._line.closed and clock.now() < deadline:
+            time.sleep(0.02)
+            self._line.close()
+            self._line = Line(self._door)
+        self._line.send(Adopt(PROTOCOL_VERSION, job))
 
     @property
     def active(self) -> bool:
         return self._finished is None and self.failure is None
 
+    @property
+    def shared(self) -> bool:
+        """Whether the job has become part of a scheduler's."""
+        return self.run_id not in (None, self._job.key)
+
     def wait(self, *descriptors: int) -> bool:
         """Waits up to a second, and says whether one of the descriptors became readable."""
         poller = zmq.Poller()
-        for source in (self._socket, *descriptors):
+        for source in (*descriptors, *([] if self._line.closed else [self._line.fileno()])):
             poller.register(source, zmq.POLLIN)
-        ready = dict(poller.poll(int(1000 * max(self._check_due - clock.now(), 0)) + 1))
+        seconds = DYING_SECONDS if self._line.closed else max(self._check_due - clock.now(), 0)
+        ready = dict(poller.poll(int(1000 * seconds) + 1))
         refusal = self._hear()
         if clock.now() >= self._check_due:
             self._silent, self._check_due = self._silent + 1, clock.now() + CHECK_SECONDS
             if self._silent >= QUIET_CHECKS:
-                sockets.send(self._socket, Ping())
+                self._line.send(Ping())
         if self.active and (failure := refusal or self._trouble()):
             self._hear()  # an agent that was asked to stop has said goodbye first
             if self._finished is None:
                 self._fail(failure)
         return any(descriptor in ready for descriptor in descriptors)
 
-    def _hear(self) -> str | None:
-        for _, message in sockets.drain(self._socket):
+    def _hear(self, seconds: float = 0.0) -> str | None:
+        for message in self._line.receive(seconds):
             self._silent = 0
             match message:
-                case Adopted(agent=agent):
-                    self._agent = agent
+                case Adopted(job=run_id):
+                    self.run_id = run_id
                 case Finished():
                     self._finished = message
                 case Refused(reason=reason):
@@ -91,35 +109,40 @@ class Handover:
             return "its agent stopped answering"
         if self._pair:
             return self._pair.failure()
-        return "its agent was killed" if self._agent and not self._agent.alive() else None
+        return "its agent was killed" if self._line.closed else None
 
     def _fail(self, failure: str) -> None:
         self.failure, self._failed_at = failure, round(clock.now() - self._job.started_clock, 3)
         # If the aggregator is what failed, the agent can still undo, and tell what it found.
         if self._pair and self._pair.agent.alive() and self._silent <= MAX_SILENT_CHECKS:
-            sockets.send(self._socket, Finish(self._job.key, wait_for_store=False))
-            while self._finished is None and self._socket.poll(2000):
-                self._hear()
+            self._line.send(Finish(self._job.key, wait_for_store=False))
+            deadline = clock.now() + 2
+            while self._finished is None and not self._line.closed and clock.now() < deadline:
+                self._hear(deadline - clock.now())
         elif not self._pair:
-            sockets.send(self._socket, Finish(self._job.key))
+            self._line.send(Finish(self._job.key))
         self._stop_pair(force=True)
         resume_job(paths.user_runtime_folder(), self._job.key)
-        recover(self._runtime, self._job.key)
+        recover(self._runtime, None if self.shared else self._job.key)
 
     def _stop_pair(self, *, force: bool) -> None:
         if self._pair:
             self._pair.stop(force=force)
             self._pair = None
 
-    def finish(self, ending: Ending | None, *descriptors: int) -> tuple[list[AnyRecord], bool]:
+    def finish(self, ending: Ending | None, *descriptors: int) -> tuple[list[AnyRecord], bool | None]:
         """Ends the job's run. Gives the records for its summary, and whether the run is stored."""
         if self.active:
-            sockets.send(self._socket, Finish(self._job.key, ending))
+            self._line.send(Finish(self._job.key, ending))
         while self.active:
             if self.wait(*descriptors):
                 os.read(descriptors[0], 4096)
         self._stop_pair(force=False)
-        self._socket.close(linger=0)
+        self._line.close()
+        if self.shared or not self._own_store:  # the run's file is not this process's to complete
+            if self._finished and not self.failure:
+                return self._finished.records, self._finished.stored
+            return [Note("stopped", f"Trimtab stopped: {self.failure}."), *filter(None, [ending])], None
         # An agent that was stopped has closed the run with sampled totals, not with these.
         if self._finished and not self.failure and (ending is None or ending in self._finished.records):
             return self._finished.records, self._finished.stored

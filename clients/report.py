@@ -11,6 +11,9 @@ from ..core.cpulist import format_cpulist
 from ..core.phases import phase_label
 from ..core.records import Action, Decision, Finding, Job, Note, Record, Region, Task, Totals
 from ..store.reader import Run
+from ..core.records import Gap, Summary, Usage
+from ..core.users import user_name
+from .efficiency import describe_efficiency
 from .phases import describe_model, describe_phases
 from .savings import describe_reduction
 from .summary import advice
@@ -35,18 +38,20 @@ def describe_job(job: Job) -> dict[str, Any]:
         "probe": job.probe,
         "cpus": format_cpulist(job.cpus),
         "tags": job.tags,
+        "user": user_name(job.uid),
+        "scheduler": job.scheduler,
+        "batch_job_id": job.batch_job_id,
         "slurm_job_id": job.slurm_job_id,
     }
 
 
-def describe_run(run: Run) -> dict[str, Any]:
-    ending = run.ending
+def describe_run(run: Summary) -> dict[str, Any]:
     return describe_job(run.job) | {
         "state": run.state,
-        "wall_seconds": ending.wall_seconds if ending else run.recorded_seconds(),
-        "cpu_seconds": ending and ending.cpu_seconds,
-        "exit_code": ending and ending.exit_code,
-        "path": str(run.path),
+        "wall_seconds": run.wall_seconds,
+        "cpu_seconds": run.ending and run.ending.cpu_seconds,
+        "exit_code": run.ending and run.ending.exit_code,
+        "path": run.path,
     }
 
 
@@ -104,7 +109,7 @@ def region_rows(regions: list[Region]) -> list[list[object]]:
 
 def full_report(run: Run) -> dict[str, Any]:
     tasks, findings, actions = run.records(Task), run.records(Finding), run.records(Action)
-    names, described, ending = task_names(tasks), describe_run(run), run.ending
+    names, described, ending = task_names(tasks), describe_run(run.summary()), run.ending
     totals: dict[str, dict[str, float]] = {}
     for record in run.records(Totals):
         totals.setdefault(record.task, {}).update(record.counters)
@@ -122,5 +127,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "regions": [_plain(region, names) for region in run.records(Region)],
         "phases": describe_phases(run, described["wall_seconds"]),
         "model": describe_model(run),
+        "efficiency": describe_efficiency(run.job, run.records(Usage), described["wall_seconds"]),
+        "gaps": [_plain(gap, names) for gap in run.records(Gap)],
         "files": [],
     }

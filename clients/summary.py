@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..core.records import Action, AnyRecord, Ending, Finding, Job, Note
+from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Job, Note
 from ..core.text import counted
 
 MAX_LISTED_ACTIONS = 8
@@ -41,7 +41,14 @@ def action_line(action: Action, wall_seconds: float) -> str:
     return line + "."
 
 
-def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None) -> list[str]:
+def gap_line(gap: Gap) -> str:
+    node = f" on {gap.key.rpartition('/')[0]}" if "/" in gap.key else ""
+    if not gap.samples:
+        return f"No agent was running{node} for some time before {gap.end:.0f} s."
+    return f"From {gap.start:.0f} to {gap.end:.0f} s, {gap.samples:,} samples were dropped{node}: the spool was full."
+
+
+def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None, running: bool = False) -> list[str]:
     """`stored` is given for the summary at a job's end, and left out for a report."""
     findings = sorted((record for record in records if isinstance(record, Finding)), key=lambda f: f.at)
     actions = [record for record in records if isinstance(record, Action)]
@@ -62,7 +69,7 @@ def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = N
                 else f"; exit status {ending.exit_code}"
             )
     else:
-        head += " has no recorded end"
+        head += " is still running" if running else " has no recorded end"
     lines = [head + "."]
     for finding in findings:
         lasted = finding.seconds >= 1
@@ -78,11 +85,13 @@ def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = N
     if not findings and not actions and not notes:
         lines.append("Found nothing wrong, and changed nothing.")
     elif findings and not actions:
-        lines.append("Changed nothing" + ("." if job.steer else ", as --observe asks."))
+        why = "since the service only advises until it is told to act" if job.mode == "batch" else "as --observe asks"
+        lines.append("Changed nothing" + ("." if job.steer else f", {why}."))
     if any(action.actuator in ("threads", "blas") for action in actions):
         lines.append("A changed thread count can move the rounding of sums; --exact rules that out.")
     lines += [f"Next time: {text}" for text in advice(findings, actions, wall_seconds)]
     lines += [note.text for note in notes]
+    lines += [gap_line(record) for record in records if isinstance(record, Gap)][:MAX_LISTED_ACTIONS]
     if stored is False:
         lines.append("The run is not stored: the aggregator is down or cannot write.")
     return lines

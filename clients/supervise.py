@@ -12,14 +12,14 @@ from ..core.cpulist import name_cpus
 from ..core.errors import UserError
 from ..core.identity import TaskId, boot_id, identify
 from ..core.programs import program_of
-from ..core.records import Ending, Job
+from ..core.records import AnyRecord, Ending, Job, Usage
 from ..core.text import decode
 from ..core.topology import read_topology
-from ..daemon import sockets
+from ..daemon.service import stop_descriptor
 from ..rules.model import RuleBase
 from ..sensors.cgroup import Cgroup
 from ..sensors.files import read_once
-from ..sensors.labels import read_environment
+from ..sensors.labels import batch_labels, read_environment
 from ..sensors.tree import ProcessTree
 from .handover import Handover
 from .launch import Launch
@@ -64,6 +64,7 @@ def _new_job(
         argv=kept,
         program=program_of(kept),
         mode=mode,
+        uid=os.geteuid(),
         host=decode(os.uname().nodename),
         boot_id=boot_id(),
         root=root,
@@ -82,16 +83,24 @@ def _new_job(
     )
 
 
+def _report(job: Job, handover: Handover, records: list[AnyRecord], stored: bool | None) -> None:
+    """Of the ranks that share a job on one node, only the last to end is given its records."""
+    if records or not handover.shared:
+        cpus = max((record.cpus for record in records if isinstance(record, Usage)), default=len(job.cpus))
+        whole = msgspec.structs.replace(job, key=handover.run_id or job.key, cpus=list(range(cpus)))
+        say(*summarise(whole, records, stored=stored))
+
+
 def supervise_run(
     launch: Launch, argv: Sequence[str], cpus: frozenset[int], options: Options, probing: Probing
 ) -> None:
     """Returns when the command has ended."""
-    handover = Handover(options.rules, probing.listener)
+    handover = Handover(options.rules, probing)
     launch.helpers += handover.helpers
     job = _new_job(
         "run", argv, identify(launch.pid), cpus, options,
         started_unix=launch.started_unix, started_clock=launch.started_clock, helpers=list(launch.helpers),
-        slurm_job_id=read_environment(os.getpid()).get("SLURM_JOB_ID"), probe=probing.state,
+        probe=probing.state, **batch_labels(read_environment(os.getpid())),
     )  # fmt: skip
     handover.start(job)
     while not launch.reap(block=not handover.active):
@@ -108,7 +117,7 @@ def supervise_run(
         totals=totals,
     )
     records, stored = handover.finish(ending, launch.wakeup)
-    say(*summarise(job, records, stored=stored))
+    _report(job, handover, records, stored)
 
 
 def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
@@ -142,24 +151,29 @@ def supervise_watch(pid: int, options: Options) -> None:
         raise UserError(
             f"{pid} is {'a thread' if is_thread else 'not running'}; give the PID of a live process"
         )
-    slurm_job_id = read_environment(pid).get("SLURM_JOB_ID")
-    in_slurm = slurm_job_id is not None or b"slurm" in (read_once(f"/proc/{pid}/cgroup") or b"")
+    labels = batch_labels(read_environment(pid))
+    in_slurm = labels.get("scheduler") == "slurm" or b"slurm" in (read_once(f"/proc/{pid}/cgroup") or b"")
     given = _given_to(root, in_slurm)
     if not (cpus := given & (options.cpus or given)):
         raise UserError(f"--cpus names none of the job's CPUs; choose among {name_cpus(given)}")
 
     handover = Handover(options.rules)
-    stop = sockets.stop_descriptor()
+    stop = stop_descriptor()
     job = _new_job(
         "watch", argv, root, cpus, options,
         started_unix=time.time(), started_clock=clock.now(), helpers=handover.helpers,
-        slurm_job_id=slurm_job_id,
+        **labels,
     )  # fmt: skip
     handover.start(job)
-    say(f"trimtab: watching {pid} as job {job.key}. Ctrl-C undoes any change and leaves it running.")
+    while handover.active and not handover.run_id and not handover.wait(stop):
+        pass
+    if handover.failure and not handover.run_id:
+        handover.finish(None, stop)
+        raise UserError(f"cannot watch {pid}: {handover.failure}")
+    say(f"trimtab: watching {pid} as job {handover.run_id}. Ctrl-C undoes any change and leaves it running.")
     while handover.active and not handover.wait(stop):
         pass
     records, stored = handover.finish(None, stop)
-    say(*summarise(job, records, stored=stored))
+    _report(job, handover, records, stored)
     if handover.failure:
         raise SystemExit(1)

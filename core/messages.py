@@ -1,16 +1,19 @@
 """Every message on the wire: one ZeroMQ frame of MessagePack, tagged with its type."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from .identity import TaskId
-from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, Signature
+from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, Signature, Summary
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
 STREAMS_PER_JOB = 64
 """A stream's number is its job's times this, plus its sensor's place. The node's own come first."""
+
+
+Sequence = Annotated[int, msgspec.Meta(ge=1, le=2**53)]
 
 
 class Message(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -27,16 +30,21 @@ class Hello(Message, tag=0):
     host: str = ""
     session: str = ""
     """New each time that an agent starts; sequence numbers count within it."""
-    first: int = 1
+    first: Sequence = 1
     """The oldest batch that the agent still holds."""
     jobs: list[Job] = []
     """The jobs that had begun, and not ended, before that batch."""
+    agent: str = ""
+    """The same each time that it starts, if it has a spool."""
+    late: int = 0
+    """The batches up to this one have waited too long for any rule to fire on them."""
 
 
 class Welcome(Message, tag=1):
     version: int
     expected: int
     wants_counters: bool = False
+    session: str = ""
 
 
 class Rejoin(Message, tag=2):
@@ -44,8 +52,8 @@ class Rejoin(Message, tag=2):
 
 
 class Batch(Message, tag=3):
-    sequence: int
-    frames: list[tuple[int, bytes]]
+    sequence: Sequence
+    frames: Annotated[list[tuple[int, bytes]], msgspec.Meta(max_length=2**17)]
     """Each with its stream's number."""
     records: list[tuple[str, AnyRecord]] = []
     """Each with its job's id."""
@@ -86,11 +94,14 @@ class Counters(Message, tag=6):
 
     readings: list[tuple[str | None, str, list[str], bytes]]
     """The job or None, the sensor, the rows, and their little-endian doubles."""
+    health: dict[str, float] = {}
+    """The agent's own."""
 
 
 class Ack(Message, tag=7):
     durable: int
     """Every batch up to this one is on disk."""
+    session: str = ""
 
 
 # Clients, through the aggregator
@@ -102,6 +113,8 @@ class ListJobs(Message, tag=8):
 
 class JobList(Message, tag=9):
     jobs: list[Job]
+    steerable: bool = False
+    """Whether a command sent the same way would reach all of a job's nodes."""
 
 
 class Command(Message, tag=10):
@@ -111,13 +124,53 @@ class Command(Message, tag=10):
     knobs: dict[str, str] = {}
     undo: bool = False
     ticket: int = 0
-    """Set by the aggregator, to route the reply."""
+    uid: int = -1
+    admin: bool = False
+    who: str = ""
+    """These four are filled in by the service at whose door it arrives."""
 
 
 class Reply(Message, tag=11):
     ok: bool
     text: str
     ticket: int = 0
+
+
+class ListRuns(Message, tag=19):
+    name: str | None = None
+    """Only the run that this names."""
+    after: str = ""
+
+
+class RunList(Message, tag=20):
+    runs: list[Summary]
+    more: str = ""
+    """What to give as `after` for the next page, if there is one."""
+
+
+class Fetch(Message, tag=21):
+    file: str
+    table: str
+    after: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class Rows(Message, tag=22):
+    rows: list[tuple[Any, ...]]
+    last: int
+
+
+class Relay(Message, tag=23):
+    """A local user's question, from an agent that vouches for who asks."""
+
+    version: int
+    ticket: int
+    uid: Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+    question: bytes
+
+
+class Relayed(Message, tag=24):
+    ticket: int
+    answer: bytes
 
 
 # `run` and `watch`, with the agent on their host
@@ -129,7 +182,8 @@ class Adopt(Message, tag=12):
 
 
 class Adopted(Message, tag=13):
-    agent: TaskId
+    job: str
+    """Its own id, or that of the scheduler's job which it is part of."""
 
 
 class Ping(Message, tag=14):
@@ -154,7 +208,8 @@ class Refused(Message, tag=17):
 
 AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
-    | Adopt | Adopted | Ping | Finish | Finished | Refused | Brief
+    | Adopt | Adopted | Ping | Finish | Finished | Refused | Brief | ListRuns | RunList | Fetch | Rows | Relay
+    | Relayed
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

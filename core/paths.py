@@ -6,12 +6,61 @@ import zlib
 from pathlib import Path
 
 from .errors import UserError
+from .text import decode
+
+
+SYSTEM_RUNTIME = Path("/run/trimtab")
+SYSTEM_STATE = Path("/var/lib/trimtab")
+SYSTEM_SETTINGS = Path("/etc/trimtab/trimtab.yaml")
+AGENT_DOOR = "agent.sock"
+AGGREGATOR_SOCKET = "aggregator.sock"
+"""For agents. Clients come to its door, which bears its PID."""
+
+
+def host_name() -> str:
+    return decode(os.uname().nodename)
+
+
+def state_folder(*, system: bool = False) -> Path:
+    if home := os.environ.get("TRIMTAB_HOME"):
+        return Path(home).absolute()
+    if system:
+        return SYSTEM_STATE
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "trimtab"
 
 
 def runs_folder() -> Path:
+    return state_folder() / "runs"
+
+
+def keys_folder(*, system: bool) -> Path:
+    if system:
+        return SYSTEM_SETTINGS.parent / "keys"
     if home := os.environ.get("TRIMTAB_HOME"):
-        return Path(home).absolute() / "runs"
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "trimtab/runs"
+        return Path(home).absolute() / "keys"
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "trimtab/keys"
+
+
+def system_runtime_folder() -> Path | None:
+    """Where the services for all users are, if this world has them."""
+    if named := os.environ.get("TRIMTAB_SERVICE"):
+        return Path(named).absolute()
+    return None if os.environ.get("TRIMTAB_HOME") else SYSTEM_RUNTIME
+
+
+def relay_doors(runtime: Path) -> list[Path]:
+    return sorted(runtime.glob("relay*.sock"))
+
+
+def aggregator_doors(runtime: Path) -> list[Path]:
+    return [*sorted(runtime.glob("aggregator-*.sock")), *relay_doors(runtime)]
+
+
+def sweep(runtime: Path) -> None:
+    """Removes the sockets that bear the PID of a process that was killed."""
+    for path in runtime.glob("*-*.sock"):
+        if not Path("/proc", path.stem.rpartition("-")[2]).exists():
+            path.unlink(missing_ok=True)
 
 
 def user_runtime_folder() -> Path:

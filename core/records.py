@@ -5,7 +5,7 @@ New fields need defaults, so that stored runs keep opening.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -25,7 +25,9 @@ class Job(Record, kw_only=True):
     argv: list[str]
     program: str = ""
     """Runs of one program share their phases and their memory. Without one, a run shares nothing."""
-    mode: Literal["run", "watch"]
+    mode: Literal["run", "watch", "batch"]
+    """'batch' is a scheduler's job that the service found."""
+    uid: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
     host: str
     boot_id: str
     started_unix: float
@@ -47,6 +49,8 @@ class Job(Record, kw_only=True):
     """Children of the owner that are trimtab's, not the job's."""
     interval_seconds: float | None = None
     tags: dict[str, str] = {}
+    scheduler: str | None = None
+    batch_job_id: str | None = None
     slurm_job_id: str | None = None
     rules: dict[str, Any] | None = None
     """The rule base in force, as rules.model.RuleBase."""
@@ -56,6 +60,11 @@ class Job(Record, kw_only=True):
     """Among its agent's live jobs. It names the job's streams."""
     thorough_after: float = 0.0
     """The age from which its aggregator's reviews use scikit-learn."""
+
+    @property
+    def shared(self) -> bool:
+        """Whether it is named after a scheduler's job or step, and so may have many nodes and owners."""
+        return self.key[:1] > "f"
 
 
 class Task(Record):
@@ -67,6 +76,7 @@ class Task(Record):
     allowed_cpus: str = ""
     """As first seen."""
     environment: dict[str, str] = {}
+    step: str | None = None
 
 
 class Rules(Record):
@@ -289,6 +299,43 @@ class Note(Record):
     text: str
 
 
+class Usage(Record):
+    """What a scheduler's job was given on one node, and has used."""
+
+    host: str
+    cpus: int = 0
+    memory_bytes: float | None = None
+    cpu_seconds: float = 0.0
+    peak_resident_bytes: float = 0.0
+    peak_held_bytes: float = 0.0
+    """Anonymous and shared memory, where the job has a memory cgroup of its own."""
+    threads: int = 0
+    processes: int = 0
+    ranks: int = 0
+    """How many of each are busy when the job is at its widest."""
+
+
+class Gap(Record):
+    """A stretch with no samples from one node."""
+
+    start: float
+    end: float
+    samples: int
+    """How many were dropped. None were taken while the agent was down."""
+
+
+class Event(Record):
+    """For the audit log, and not for any run."""
+
+    unix: float
+    event: Literal["command", "refusal"]
+    who: str
+    text: str
+    job: str = ""
+    kind: str = ""
+    unlogged: Annotated[int, msgspec.Meta(ge=0, le=2**40)] = 0
+
+
 class Ending(Record, kw_only=True):
     key: str = ""
     wall_seconds: float
@@ -303,5 +350,15 @@ class Ending(Record, kw_only=True):
 
 AnyRecord = (
     Job | Task | Rules | Finding | Decision | Action | Phase | Learned | Lesson | Profile | Region | Totals
-    | Volume | Bounds | Grouping | Note | Ending
+    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending
 )  # fmt: skip
+
+
+class Summary(msgspec.Struct):
+    """A run, as it is listed."""
+
+    job: Job
+    state: str
+    wall_seconds: float
+    ending: Ending | None
+    path: str

@@ -32,14 +32,24 @@ class AgentSettings(msgspec.Struct, forbid_unknown_fields=True):
     sensors: dict[str, SensorSettings] = {}
     tolerance: float | str | dict[str, float | str] = {}
     """One share, or one for each metric."""
+    key: str | None = None
+    node: str | None = None
+    others: str | list[str] = []
+    """More aggregators, for this node's users to ask."""
+    act: bool = False
+    spool_mib: Annotated[float, msgspec.Meta(ge=0.05, le=2**16)] = 256
 
 
 class AggregatorSettings(msgspec.Struct, forbid_unknown_fields=True):
     listen: str | None = None
     metrics: str = "127.0.0.1:9775"
+    keys: str | None = None
+    keep_days: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
+    keep_gib: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    admins: str | list[str] = []
     agent: AgentSettings = msgspec.field(default_factory=AgentSettings)
     aggregator: AggregatorSettings = msgspec.field(default_factory=AggregatorSettings)
 

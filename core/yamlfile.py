@@ -49,6 +49,8 @@ class Entry:
         """Nested dictionaries of text, for settings, with keys in lower case and no empty values."""
         if isinstance(self._node, yaml.ScalarNode):
             return self._node.value
+        if isinstance(self._node, yaml.SequenceNode):
+            return [entry.text("each item of a list") for entry in self.sequence("")]
         entries = self.mapping("a section")
         if depth == 0 or len(entries) > MAX_SETTINGS:
             raise self.error("this is more than any setting takes")

@@ -2,7 +2,10 @@
 
 from itertools import count
 
-from ..core.records import Action, AnyRecord, Ending, Finding, Note
+from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Note, Task, Totals, Usage
+
+# While nothing can be sent, tasks that come and go are named only up to this many.
+MAX_UNSENT = 100_000
 
 
 class Logbook:
@@ -21,8 +24,9 @@ class Logbook:
 
     def write(self, record: AnyRecord) -> None:
         """Call it again after changing a record."""
-        self._unsent[type(record), record.key] = record
-        if isinstance(record, Finding | Action | Note | Ending):
+        if len(self._unsent) < MAX_UNSENT or not isinstance(record, Task | Totals):
+            self._unsent[type(record), record.key] = record
+        if isinstance(record, Finding | Action | Note | Usage | Gap | Ending):
             self.keep(record)
 
     def keep(self, record: AnyRecord) -> None:

@@ -1,8 +1,9 @@
-"""The private agent and aggregator of one `trimtab run` or `trimtab watch`.
+"""The private agent and aggregator of one `trimtab run` or `trimtab watch`, or of one node's ranks of a step.
 
 They are forked from it, which spares them loading the libraries again, and leave its session, so that the
 terminal's signals pass them by. Each stops when a pipe closes: the agent's is held by its parent, and the
-aggregator's by the agent. So they end in order, however the parent dies.
+aggregator's by the agent. So they end in order, however the parent dies. A step's agent outlives its parent,
+and stops once no rank is left.
 """
 
 import contextlib
@@ -18,42 +19,57 @@ import zmq
 
 from ..core.identity import TaskId, identify
 from ..rules.model import RuleBase
-from . import sockets
-from .agent.agent import AgentSpec
+from . import doors
+from .service import stop_descriptor
+from .agent.spec import AgentSpec
 from .agent.loop import run_agent
 from .aggregator.live import Live
-from .aggregator.loop import run_aggregator
+from .aggregator.loop import Aggregator, AggregatorSpec
+
+
+def step_door(runtime: Path, step: str) -> Path:
+    return runtime / f"agent.{step}.sock"
 
 
 class PrivatePair:
     """Make it before any socket or thread: neither survives a fork."""
 
     def __init__(
-        self, runtime: Path, shared_runtime: Path, runs: Path, rules: RuleBase, probes: socket.socket | None
-    ) -> None:
-        self.control = sockets.own_endpoint(runtime, "agent", os.getpid())
-        endpoint = sockets.own_endpoint(runtime, "aggregator", os.getpid())
-        spec = AgentSpec(self.control, endpoint, str(runtime), str(shared_runtime), rules)
+        self, runtime: Path, shared_runtime: Path, runs: Path, rules: RuleBase, probes: socket.socket | None,
+        step: str | None,
+    ) -> None:  # fmt: skip
+        pid = os.getpid()
+        self.door = step_door(runtime, step) if step else runtime / f"agent-{pid}.sock"
+        link, desk = runtime / f"link-{pid}.sock", runtime / f"aggregator-{pid}.sock"
+        self._sockets = [self.door, link, desk]
+        spec = AgentSpec(f"ipc://{link}", str(runtime), str(shared_runtime), rules, step=step)
+        control = doors.listen(self.door)
         self._errors, errors = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         agent_stop, self._lifeline = os.pipe()
         aggregator_stop, agent_alive = os.pipe()
-        self._endpoints = self.control, endpoint
 
         def aggregate() -> None:
-            run_aggregator([endpoint], runs, Live(), aggregator_stop, private=True, ready=lambda: None)
+            with contextlib.ExitStack() as stack:
+                own = AggregatorSpec([spec.aggregator], desk, runs, private=True)
+                Aggregator(own, Live(), stack).run(aggregator_stop, None)
 
         def act() -> None:
-            run_agent(spec, [agent_stop, sockets.stop_descriptor()], probes, service=False)
+            try:
+                run_agent(spec, [stop_descriptor(), *([] if step else [agent_stop])], control, probes)
+            finally:
+                if step and probes:
+                    Path(probes.getsockname()).unlink(missing_ok=True)
 
         try:
             self.aggregator = _fork(aggregate, errors, keep={aggregator_stop})
             self.agent = _fork(
-                act, errors, keep={agent_stop, agent_alive, *([probes.fileno()] if probes else [])}
+                act, errors, keep={agent_stop, agent_alive, control.fileno(), *([probes.fileno()] if probes else [])}
             )
         except OSError:
             os.close(self._lifeline)
             raise
         finally:
+            control.close()
             for descriptor in (errors, agent_stop, aggregator_stop, agent_alive):
                 os.close(descriptor)
 
@@ -84,8 +100,8 @@ class PrivatePair:
                 if identify(part.id) == part:
                     os.waitpid(part.id, 0)
         os.close(self._errors)
-        for endpoint in self._endpoints:
-            sockets.socket_path(endpoint).unlink(missing_ok=True)
+        for path in self._sockets:
+            path.unlink(missing_ok=True)
 
 
 def _fork(work: Callable[[], None], errors: int, keep: set[int]) -> TaskId:

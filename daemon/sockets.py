@@ -1,8 +1,7 @@
-"""ZeroMQ sockets as trimtab uses them, and how local agents and aggregators are found."""
+"""ZeroMQ sockets as trimtab uses them, between agents and aggregators."""
 
 import os
-import signal
-import socket
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,90 +9,84 @@ import zmq
 
 from ..core import messages
 from ..core.errors import UserError
+from ..core.keys import Secret
 from ..core.messages import AnyMessage, Message
+from .doors import MAX_PATH_BYTES, make_way
 
 Socket = zmq.Socket[bytes]
 # How many messages one socket may deliver before the loop turns to its other work.
 BURST = 256
+ZAP_DOMAIN = b"trimtab"
+# A connection whose peer has not answered for this long is dropped.
+DEAD_SECONDS = 30
 
 
-def service_endpoint(runtime: Path, role: str) -> str:
-    return f"ipc://{runtime}/{role}.sock"
-
-
-def own_endpoint(runtime: Path, role: str, pid: int) -> str:
-    """Every aggregator listens on one of these, and so does a private agent."""
-    return f"ipc://{runtime}/{role}-{pid}.sock"
-
-
-def socket_path(endpoint: str) -> Path:
+def is_tcp(endpoint: str) -> bool:
+    """Raises UserError for an endpoint that is neither that nor a local socket."""
+    if (match := re.fullmatch(r"tcp://([\w.*-]+|\[[0-9A-Fa-f:]+\]):(\d{1,5})", endpoint, re.ASCII)) and (
+        0 < int(match[2]) < 65536
+    ):
+        return True
     if not endpoint.startswith("ipc://") or endpoint[6:7] in ("", "@", "*"):
-        raise UserError(f"'{endpoint}' is not supported; use a local socket, such as ipc:///tmp/trimtab.sock")
-    path = Path(endpoint.removeprefix("ipc://"))
-    if len(os.fsencode(path)) > zmq.IPC_PATH_MAX_LEN:
-        raise UserError(f"{path} is too long for a socket; keep it to {zmq.IPC_PATH_MAX_LEN} bytes")
-    return path
+        raise UserError(f"'{endpoint}' is no endpoint; write it like tcp://head:9776 or ipc:///tmp/trimtab.sock")
+    if len(os.fsencode(endpoint[6:])) > MAX_PATH_BYTES:
+        raise UserError(f"{endpoint[6:]} is too long for a socket; keep it to {MAX_PATH_BYTES} bytes")
+    return False
 
 
-def listening(endpoint: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(1)
-        return probe.connect_ex(os.fspath(socket_path(endpoint))) == 0
-
-
-def local_aggregators(runtime: Path) -> list[str]:
-    return [endpoint for path in runtime.glob("aggregator-*.sock") if listening(endpoint := f"ipc://{path}")]
-
-
-def sweep(runtime: Path) -> None:
-    """Removes the sockets of processes that were killed."""
-    for path in runtime.glob("*-*.sock"):
-        if not Path("/proc", path.stem.rpartition("-")[2]).exists():
-            path.unlink(missing_ok=True)
-
-
-def _open(kind: int) -> Socket:
+def _open(kind: int, endpoint: str) -> Socket:
     opened = zmq.Context.instance().socket(kind)
     opened.linger = 200
     opened.maxmsgsize = messages.MAX_MESSAGE_BYTES
+    if is_tcp(endpoint):
+        # ZeroMQ's own heartbeats abort a process whose queue is full.
+        opened.tcp_keepalive, opened.tcp_keepalive_idle, opened.tcp_maxrt = 1, DEAD_SECONDS, 1000 * DEAD_SECONDS
+        opened.ipv6 = "[" in endpoint
     return opened
 
 
-def listen(*endpoints: str) -> Socket:
-    router = _open(zmq.ROUTER)
+def listen(endpoint: str, secret: Secret | None = None) -> Socket:
+    """TCP takes a secret key, and a ZAP handler must already be bound."""
+    router = _open(zmq.ROUTER, endpoint)
     router.router_mandatory = True  # or else it drops messages in silence
-    for endpoint in endpoints:
-        path = socket_path(endpoint)
-        # libzmq removes whatever is at the path, even a file or a live socket.
-        if listening(endpoint):
-            raise UserError(f"something already listens on {endpoint}; stop it, or choose another")
-        if path.exists() and not path.is_socket():
-            raise UserError(f"{path} exists and is not a socket; choose another path")
-        # Whoever can connect can steer jobs, so only the owner may.
-        umask = os.umask(0o177)
-        try:
-            router.bind(endpoint)
-        except zmq.ZMQError as error:
-            raise UserError(
-                f"cannot listen on {endpoint} ({os.strerror(error.errno or 0)}); choose another"
-            ) from None
-        finally:
-            os.umask(umask)
+    if not is_tcp(endpoint):
+        make_way(Path(endpoint[6:]))  # libzmq removes whatever is at the path, even a file or a live socket
+    elif secret is None:
+        raise UserError(f"{endpoint} needs keys")
+    else:
+        router.curve_server, router.curve_secretkey = True, secret.secret.encode()
+        router.zap_domain, router.rcvhwm, router.backlog = ZAP_DOMAIN, 64, 4096
+        router.set(zmq.ZAP_ENFORCE_DOMAIN, 1)
+    # Whoever can connect to a local socket counts as an agent, so only the owner may.
+    umask = os.umask(0o177)
+    try:
+        router.bind(endpoint)
+    except zmq.ZMQError as error:
+        reason = "its host is no address of this machine" if error.errno == zmq.ENODEV else os.strerror(error.errno or 0)
+        raise UserError(f"cannot listen on {endpoint} ({reason}); choose another") from None
+    finally:
+        os.umask(umask)
     return router
 
 
-def stop_listening(router: Socket, *endpoints: str) -> None:
-    for endpoint in endpoints:
-        socket_path(endpoint).unlink(missing_ok=True)
+def stop_listening(router: Socket, endpoint: str) -> None:
+    if not is_tcp(endpoint):
+        Path(endpoint[6:]).unlink(missing_ok=True)
     router.close()
 
 
-def connect(endpoint: str, *, queue: bool) -> Socket:
+def connect(endpoint: str, secret: Secret | None, *, queue: bool) -> Socket:
     """Without `queue`, sending fails while the peer is away, so that nothing stale piles up."""
-    socket_path(endpoint)
-    dealer = _open(zmq.DEALER)
+    dealer = _open(zmq.DEALER, endpoint)
     dealer.immediate = not queue
     dealer.reconnect_ivl, dealer.reconnect_ivl_max = 5, 1000
+    if is_tcp(endpoint):
+        if secret is None:
+            raise UserError(f"{endpoint} needs a key")
+        dealer.curve_serverkey, dealer.curve_secretkey = secret.aggregator.encode(), secret.secret.encode()
+        dealer.curve_publickey, dealer.reconnect_ivl = secret.public.encode(), 200
+        # Any peer may claim a routing id that is free, and be sent its messages. This one cannot be guessed.
+        dealer.routing_id = b"a" + os.urandom(16)
     dealer.connect(endpoint)
     return dealer
 
@@ -119,18 +112,3 @@ def drain(source: Socket) -> Iterator[tuple[bytes, AnyMessage]]:
             return
         if len(envelope) <= 1 and (message := messages.decode(data)) is not None:
             yield b"".join(envelope), message
-
-
-def stop_descriptor() -> int:
-    """A descriptor that becomes readable on SIGTERM, SIGINT or SIGHUP."""
-    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda *_: None)
-    return readable
-
-
-def only_hung_up(descriptor: int) -> bool:
-    """Whether a readable descriptor of signals holds none but SIGHUP, which has a service reload."""
-    return set(os.read(descriptor, 4096)) == {signal.SIGHUP}

@@ -126,6 +126,7 @@ class Page:
 class Arrival(NamedTuple):
     owner: int
     pid: int
+    uid: int
     page: Page
 
 
@@ -138,7 +139,7 @@ class Porter:
 
     def collect(self) -> Iterator[Arrival]:
         lines, self._lines = self._lines[-MAX_WAITING_LINES:], []
-        while True:
+        for _ in range(len(lines) + MAX_WAITING_LINES):
             try:
                 line = lines.pop(0) if lines else self.listener.accept()[0]
             except OSError:
@@ -152,10 +153,10 @@ class Porter:
             except OSError:
                 owner, descriptors = b"", []
             with line:
-                pid, _, _ = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                pid, uid, _ = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             for descriptor in descriptors:
                 try:
-                    yield Arrival(int(np.frombuffer(owner, "u8", 1)[0]), pid, Page(descriptor))
+                    yield Arrival(int(np.frombuffer(owner, "u8", 1)[0]), pid, uid, Page(descriptor))
                 except (OSError, ValueError):
                     pass
                 finally:

@@ -28,10 +28,10 @@ def answers(path: Path) -> bool:
         return line.connect_ex(os.fspath(path)) == 0
 
 
-def variables(preloaded: Path, address: Path, *, blas: bool) -> dict[str, str]:
-    """What to add to this process's environment for a job. `address` is in a private folder."""
+def variables(preloaded: Path, address: Path, private: Path, *, blas: bool) -> dict[str, str]:
+    """What to add to this process's environment for a job. `private` is a folder of the user's own."""
     if set(str(preloaded)) & set(" :"):  # which LD_PRELOAD splits on
-        link = address.with_name(f"probe-{preloaded.stat().st_ino}.so")
+        link = private / f"probe-{preloaded.stat().st_ino}.so"
         if not link.is_symlink():
             link.symlink_to(preloaded)
         preloaded = link

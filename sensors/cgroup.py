@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from math import inf, isinf, nan
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from .sampler import Reading
 
 # v1 writes "no limit" as the largest whole number of pages in a signed 64-bit integer.
 _V1_NO_LIMIT = 2**62
+CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids")
 
 
 class Hierarchy(NamedTuple):
@@ -27,7 +29,7 @@ def parse_pid_cgroup(data: bytes) -> dict[str, str]:
     return {name: path for _, names, path in lines for name in names.split(",")}
 
 
-def locate(cgroup: bytes, mountinfo: bytes) -> dict[str, Hierarchy]:
+def locate(cgroup: bytes, mountinfo: bytes, controllers: Iterable[str] = CONTROLLERS) -> dict[str, Hierarchy]:
     """Where each controller keeps the files of a task. A container may see only a subtree."""
     paths = parse_pid_cgroup(cgroup)
     found: dict[str, Hierarchy] = {}
@@ -45,7 +47,7 @@ def locate(cgroup: bytes, mountinfo: bytes) -> dict[str, Hierarchy]:
                 found[name] = Hierarchy(1 if name else 2, folders)
     return {
         name: hierarchy
-        for name in ("cpu", "cpuacct", "cpuset", "memory", "pids")
+        for name in controllers
         if (hierarchy := found.get(name if name in paths else ""))
     }
 
@@ -59,8 +61,9 @@ def pids_folders(pid: int) -> list[Path]:
 class Cgroup:
     """Follows a process if it moves to another cgroup."""
 
-    def __init__(self, pid: int, root: Path = Path("/")) -> None:
-        self.pid = pid
+    def __init__(self, pid: int, root: Path = Path("/"), job: str | None = None) -> None:
+        """`job` names the cgroup of a scheduler's job, which is read in place of those below it."""
+        self.pid, self.job = pid, job
         self._files = KernelFiles(root)
         self._membership = b""
         self._where: dict[str, Hierarchy] = {}
@@ -74,6 +77,18 @@ class Cgroup:
             self._files.close()
             self._membership = membership
             self._where = locate(membership, read_once(f"{self._files.root}/proc/self/mountinfo") or b"")
+            for name, (version, folders) in self._where.items():
+                own = (i for i, folder in enumerate(folders) if folder.rpartition("/")[2] == self.job)
+                self._where[name] = Hierarchy(version, folders[next(own, 0) :])
+
+    def is_the_jobs(self, controller: str) -> bool:
+        """Whether that controller counts the scheduler's job, and nothing else."""
+        version, folders = self._where.get(controller, (2, [""]))
+        if folders[0].rpartition("/")[2] != self.job:
+            return False
+        # Under v2 a cgroup has only the controllers that its parent hands down, besides CPU time.
+        handed = (self._files.read(f"{folders[0]}/cgroup.controllers") or b"").split() if version == 2 else None
+        return handed is None or controller == "cpuacct" or controller.encode() in handed
 
     def _number(self, name: str) -> float:
         text = (self._files.read(name) or b"").strip()
@@ -93,9 +108,9 @@ class Cgroup:
 
     def cgroup(self) -> Reading:
         self._follow()
-        return {"job": [self._cpu_seconds(), *self._quota(), *self._memory()]} if self._where else {}
+        return {"job": [self.cpu_seconds(), *self._quota(), *self._memory()]} if self._where else {}
 
-    def _cpu_seconds(self) -> float:
+    def cpu_seconds(self) -> float:
         match self._where.get("cpuacct"):
             case (1, folders):
                 return self._number(f"{folders[0]}/cpuacct.usage") / 1e9

@@ -17,7 +17,8 @@ from .files import read_once
 
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 STORED_VARIABLES = frozenset({
-    *RANK_VARIABLES, "SLURM_JOB_ID", "SLURM_STEP_ID", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
+    *RANK_VARIABLES, "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "PBS_JOBID",
+    "LSB_JOBID", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
     "OMP_WAIT_POLICY", "GOMP_SPINCOUNT",
     "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
 })  # fmt: skip
@@ -49,6 +50,14 @@ def rank_of(environment: dict[str, str]) -> int | None:
         if (value := environment.get(name, "")).isdecimal() and len(value) < 10:
             return int(value)
     return None
+
+
+def batch_labels(environment: dict[str, str]) -> dict[str, str | None]:
+    """A Job's fields, as the environment has them."""
+    for scheduler, name in (("slurm", "SLURM_JOB_ID"), ("pbs", "PBS_JOBID"), ("lsf", "LSB_JOBID")):
+        if job := environment.get(name, "").partition(".")[0]:
+            return {"scheduler": scheduler, "batch_job_id": job, "slurm_job_id": environment.get("SLURM_JOB_ID")}
+    return {}
 
 
 def holds_gpu(pids: list[int], root: Path = Path("/")) -> bool:

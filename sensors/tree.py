@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from ..core.clock import TICKS_PER_SECOND
 from ..core.identity import TaskId, read_task_stat
+from ..core.users import owner_of
 from .handles import Process, Thread
 
 MAX_THREADS = 16384
@@ -19,22 +20,43 @@ class ProcessTree:
     """Each tick, call `read_times`. Then call `discover` to follow births, or `read_details` for all."""
 
     def __init__(
-        self, root: TaskId, reaper: int | None, excluded: Collection[int], max_threads: int = MAX_THREADS
+        self, root: TaskId, reaper: int | None, excluded: Collection[int], max_threads: int = MAX_THREADS, uid: int | None = None
     ) -> None:
-        """`reaper` inherits the job's orphans, so its children belong to the job unless `excluded`."""
+        """`reaper` inherits the job's orphans, so its children belong to the job unless `excluded`.
+
+        With `uid`, only that user's processes do.
+        """
         self.processes: dict[int, Process] = {}
         """Parents come before their children."""
         self.threads: list[Thread] = []
         self.truncated = False
         """Whether some tasks went unfollowed, for lack of room or of descriptors."""
         self._born: list[Process] = []
-        self._reaper, self._excluded, self._max_threads = reaper, excluded, max_threads
+        self._reapers: set[int] = set()
+        self._excluded: set[int] = set()
+        self._max_threads, self._uid = max_threads, uid
         self._seen: set[tuple[str, int]] = set()
         self._newest_pid: int | None = None
         self._rescan = self._changed = True
         self._departed_ticks = self._cpu_ticks = self._details_read = 0
-        if root.alive():
-            self._add(root.id, root.start_ticks)
+        self.graft(root, reaper, excluded)
+
+    def graft(self, root: TaskId, reaper: int | None, excluded: Collection[int]) -> None:
+        """Another tree joins the job."""
+        self._reapers.update(filter(None, [reaper]))
+        self._excluded.update(excluded)
+        self._seen = set()
+        self.add(root)
+
+    def prune(self, reaper: int, excluded: Collection[int]) -> None:
+        """Those PIDs will be reused."""
+        self._reapers.discard(reaper)
+        self._excluded.difference_update(excluded)
+
+    def add(self, process: TaskId) -> None:
+        if process.id not in self._excluded and not self._holds(process.id) and process.alive():
+            self._add(process.id, process.start_ticks)
+            self._rescan = self._changed = True
 
     @property
     def cpu_seconds(self) -> float:
@@ -99,7 +121,7 @@ class ProcessTree:
         except OSError as error:
             self._note_failure(error)
             return
-        if process.id.start_ticks == start_ticks:
+        if process.id.start_ticks == start_ticks and (self._uid is None or owner_of(pid) == self._uid):
             self.processes[pid] = process
             self._born.append(process)
         else:
@@ -118,7 +140,7 @@ class ProcessTree:
             if pid not in self._excluded and (stat := read_task_stat(pid)):
                 children.setdefault(stat.ppid, []).append((pid, stat.start_ticks))
         self._seen = present
-        parents = [pid for pid in children if pid == self._reaper or self._holds(pid)]
+        parents = [pid for pid in children if pid in self._reapers or self._holds(pid)]
         while parents:
             for pid, start_ticks in sorted(children.pop(parents.pop(), [])):
                 if not self._holds(pid):

@@ -1,5 +1,6 @@
 """The folder of runs, which many hosts may share: there is no index, only one file for each run."""
 
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -13,14 +14,18 @@ from .format import SUFFIX
 from .reader import Run
 
 
+# A scheduler's id that is only a label is looked for in this many of the latest runs.
+MAX_OPENED = 10000
+
+
 def _marks(job: Job) -> tuple[str, str]:
-    """Of its program, and of its whole command."""
+    """Of its user and program, and of its whole command."""
     program, command = (zlib.crc32(msgspec.msgpack.encode(part)) for part in (job.program, job.argv))
-    return f"-{program:08x}.", f"{command:08x}-"
+    return f"-{job.uid}.{program:08x}.", f"{command:08x}-"
 
 
 def run_path(folder: Path, job: Job) -> Path:
-    """Runs are listed in order of time, and found by id, program or command, without being opened."""
+    """Runs are listed in order of time, and found by id, user, program or command, without being opened."""
     started = datetime.fromtimestamp(job.started_unix, UTC)
     return folder / f"{started:%Y%m%d-%H%M%S.%f}{''.join(_marks(job))}{job.key}{SUFFIX}"
 
@@ -49,26 +54,60 @@ def open_each(paths: Sequence[Path], skipped: Callable[[UserError], None]) -> It
             yield run
 
 
-def choose(name: str, ids: Sequence[str], slurm_ids: Callable[[], Sequence[str | None]], noun: str) -> int:
-    """Which of some runs or jobs, oldest first, is meant by an id, a prefix, a Slurm job id or 'last'."""
-    if name == "last" and ids:
-        return len(ids) - 1
-    # Ids begin with a letter, so a number can only be Slurm's. Of a Slurm job's runs, take the last.
-    if name.isdecimal():
-        matches = [i for i, slurm_id in enumerate(slurm_ids()) if slurm_id == name][-1:]
+def id_of(path: Path) -> str:
+    return path.stem.rpartition("-")[2]
+
+
+def uid_of(path: Path) -> int | None:
+    match = re.match(r"[\d.]+-[\d.]+-(\d+)\.", path.name)
+    return int(match[1]) if match else None
+
+
+def siblings(paths: Sequence[Path], path: Path) -> list[Path]:
+    """With it, the files that other nodes' private agents stored for the same step."""
+    if not re.fullmatch(r"s\d+x\d+", key := id_of(path)):
+        return [path]
+    return [other for other in paths if (id_of(other), uid_of(other)) == (key, uid_of(path))]
+
+
+def choose(name: str, ids: Sequence[str], batch_ids: Callable[[], Sequence[str | None]], noun: str) -> int:
+    """Which of some runs or jobs, oldest first, is meant by an id, a prefix, a scheduler's id or 'last'.
+
+    Raises LookupError if none is.
+    """
+    if name == "last":
+        matches = [*range(len(ids))][-1:]
+    elif name[:1].isdecimal():
+        # Ids begin with a letter, so a number can only be a scheduler's. Of its runs, take the last.
+        matches = [i for i, key in enumerate(ids) if key[1:] == name and key[0] > "f"][-1:]
+        matches = matches or [i for i, batch_id in enumerate(batch_ids()) if batch_id == name][-1:]
     else:
-        matches = [i for i, known in enumerate(ids) if name and known.startswith(name.lower())]
-    if len(matches) > 1:
-        examples = " and ".join(ids[i] for i in matches[:2])
-        raise UserError(f"'{name}' fits {len(matches)} {noun}s, such as {examples}; give more of the id")
-    if not matches:
-        remedy = f"`trimtab {noun}s` lists them" if ids else "there are none; start one with `trimtab run`"
-        raise UserError(f"no {noun} matches '{name}'; {remedy}")
-    return matches[0]
+        matches = [i for i, key in enumerate(ids) if key == name.lower()][-1:]
+        matches = matches or [i for i, key in enumerate(ids) if name and key.startswith(name.lower())]
+    if len(distinct := list(dict.fromkeys(ids[i] for i in matches))) > 1:
+        examples = " and ".join(distinct[:2])
+        raise UserError(f"'{name}' fits {len(distinct)} {noun}s, such as {examples}; give more of the id")
+    return matches[-1]
+
+
+def no_match(name: str, noun: str, *, some: bool) -> UserError:
+    remedy = f"`trimtab {noun}s` lists yours" if some else "there are none; start one with `trimtab run`"
+    return UserError(f"no {noun} matches '{name}'; {remedy}")
 
 
 def choose_job(name: str, jobs: Sequence[Job]) -> int:
-    return choose(name, [job.key for job in jobs], lambda: [job.slurm_job_id for job in jobs], "job")
+    try:
+        return choose(name, [job.key for job in jobs], lambda: [job.batch_job_id for job in jobs], "job")
+    except LookupError:
+        raise no_match(name, "job", some=bool(jobs)) from None
+
+
+def choose_path(paths: Sequence[Path], name: str) -> Path:
+    def batch_ids() -> list[str | None]:
+        found = {run.path: run.job.batch_job_id for run in open_each(paths[-MAX_OPENED:], lambda _: None)}
+        return [found.get(path) for path in paths]
+
+    return paths[choose(name, [*map(id_of, paths)], batch_ids, "run")]
 
 
 def find_run(folder: Path, name: str) -> Run:
@@ -77,10 +116,7 @@ def find_run(folder: Path, name: str) -> Run:
         if not Path(name).is_file():
             raise UserError(f"there is no file {name}; check the path, or give a run's id")
         return Run(Path(name))
-    paths = run_paths(folder)
-
-    def slurm_ids() -> list[str | None]:
-        found = {run.path: run.job.slurm_job_id for run in open_each(paths, lambda _: None)}
-        return [found.get(path) for path in paths]
-
-    return Run(paths[choose(name, [path.stem.rpartition("-")[2] for path in paths], slurm_ids, "run")])
+    try:
+        return Run(choose_path(run_paths(folder), name))
+    except LookupError:
+        raise no_match(name, "run", some=bool(run_paths(folder))) from None

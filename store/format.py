@@ -15,6 +15,7 @@ from typing import NamedTuple
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"Trim")
 SUFFIX = ".trimtab"
+TABLES = ("records", "metrics", "sources", "batches")
 
 SCHEMA = f"""
 BEGIN;

@@ -1,6 +1,7 @@
 """Opens a run, finished or not."""
 
 import contextlib
+import os
 import sqlite3
 import time
 import zlib
@@ -14,14 +15,15 @@ from ..core.catalogue import Metric
 from ..core.errors import UserError
 from ..core.frames.playback import Frames, Tick, in_time_order, play
 from ..core.identity import boot_id
-from ..core.records import Ending, Job, Record, Volume
-from .format import APPLICATION_ID, FORMAT_VERSION, Source
+from ..core.records import Ending, Job, Record, Summary, Usage, Volume
+from .format import APPLICATION_ID, FORMAT_VERSION, TABLES, Source
 
 R = TypeVar("R", bound=Record)
 
 # A writer on another host commits far more often than this.
 LIVE_SECONDS = 120
 BATCHES_AT_ONCE = 16
+PAGE_BYTES = 2**21
 
 
 def _frames(checksum: int, data: bytes) -> Frames:
@@ -33,11 +35,12 @@ def _frames(checksum: int, data: bytes) -> Frames:
 class Run:
     """No lock is held between calls, so a slow reader never holds up the writer."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, copy: sqlite3.Connection | None = None, state: str | None = None) -> None:
+        """A `copy` is read in place of the file, and comes with its `state`."""
+        self.path, self._state = path, state
         with self._reading():
             # Writable where it can be: rolling back after a writer's crash is done by the next reader.
-            self._db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
+            self._db = copy or sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
         try:
             if self._query("PRAGMA application_id") != [(APPLICATION_ID,)]:
                 raise UserError(f"{path} is not a trimtab run; `trimtab runs` lists the stored ones")
@@ -45,10 +48,23 @@ class Run:
                 raise UserError(f"{path} has format {version}, from a newer trimtab; upgrade to open it")
             with self._reading():
                 (self.job,) = self.records(Job)
-            self.ending = next((ending for ending in self.records(Ending) if not ending.key), None)
+            self._endings = {ending.key: ending for ending in self.records(Ending)}
+            self.ending = self._whole_ending()
         except UserError:
             self._db.close()
             raise
+
+    def _whole_ending(self) -> Ending | None:
+        """Over all its nodes, once that of the first has come."""
+        if (first := self._endings.get("")) is None or (len(self._endings) == 1 and self.job.mode != "batch"):
+            return first
+        endings, usages = self._endings.values(), self.records(Usage)
+        return msgspec.structs.replace(
+            max(endings, key=lambda ending: ending.exit_code or 0),
+            key="",
+            wall_seconds=max(ending.wall_seconds for ending in endings),
+            cpu_seconds=round(sum(part.cpu_seconds for part in (usages if self.job.mode == "batch" else endings)), 6),
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -77,6 +93,33 @@ class Run:
 
     def metrics(self) -> list[Metric]:
         return [Metric(*row) for row in self._query("SELECT * FROM metrics ORDER BY rowid")]
+
+    def hosts(self) -> set[str]:
+        return {self.job.host, *(source.prefix[:-1] for source in self.sources() if source.prefix)}
+
+    def rows(self, table: str, after: int) -> tuple[list[tuple[Any, ...]], int]:
+        """Some rows of a table as they are stored, and what to give as `after` for the next."""
+        if table not in TABLES:
+            raise UserError(f"a run has no table '{table}'")
+        found, size = [], 0
+        with self._reading(), contextlib.closing(self._db.cursor()) as cursor:
+            for row in cursor.execute(f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid", [after]):
+                after, size = row[0], size + 100 + (len(row[-1]) if isinstance(row[-1], str | bytes) else 0)
+                found.append(row[1:])
+                if size > PAGE_BYTES:
+                    break
+        return found, after
+
+    def all_rows(self, table: str) -> Iterator[tuple[Any, ...]]:
+        rows, after = self.rows(table, 0)
+        while rows:
+            yield from rows
+            rows, after = self.rows(table, after)
+
+    def summary(self) -> Summary:
+        state, ending = self.state, self.ending
+        seconds = max(ending.wall_seconds if ending else 0, 0 if state == "finished" else self.recorded_seconds())
+        return Summary(msgspec.structs.replace(self.job, rules=None), state, seconds, ending, str(self.path))
 
     def sources(self) -> list[Source]:
         return [Source(*row) for row in self._query("SELECT session, prefix, zero FROM sources ORDER BY id")]
@@ -118,8 +161,11 @@ class Run:
     @property
     def state(self) -> str:
         """'finished', 'running', or 'incomplete' if trimtab died before the job's end was stored."""
-        if self.ending:
+        if self._state:
+            return self._state
+        if self.ending and all(source.prefix in self._endings for source in self.sources()):
             return "finished"
-        if self.job.boot_id == boot_id():
+        # Its owner tells, if that is one process, and one that can be seen from here.
+        if (self.job.boot_id, self.job.uid) == (boot_id(), os.geteuid()) and not self.job.shared:
             return "running" if self.job.owner.alive() else "incomplete"
         return "running" if time.time() - self.path.stat().st_mtime < LIVE_SECONDS else "incomplete"

@@ -36,6 +36,14 @@ class RunWriter:
         self._batches: list[tuple[Source, int, Frames, list[AnyRecord]]] = []
         self._records: dict[tuple[type, str], AnyRecord] = {}
 
+    def refile(self, job: Job) -> None:
+        """For a job whose options, or whose program, have become known."""
+        path = run_path(self.path.parent, job)
+        with contextlib.suppress(OSError):
+            self.path = self.path.replace(path) if self.path.exists() else path
+        self.job = job
+        self.add_records([job])
+
     def add(self, source: Source, sequence: int, frames: Frames, records: list[AnyRecord]) -> None:
         """The run's share of one batch."""
         self._batches.append((source, sequence, frames, records))
@@ -52,13 +60,16 @@ class RunWriter:
         with contextlib.closing(sqlite3.connect(self.path)) as db, db:
             for source, sequence, frames, records in self._batches:
                 fresh = db.execute(_ADVANCE, (*source, sequence)).rowcount
+                if fresh and any(isinstance(record, Job) for record in records):
+                    # A node on which the job had ended runs it again.
+                    db.execute("DELETE FROM records WHERE record = 'ending' AND key = ?", [source.prefix])
                 if fresh and frames:
                     data, replays = (
                         msgspec.msgpack.encode(frames),
                         any(is_replay(frame) for _, frame in frames),
                     )
                     db.execute(_APPEND, (replays, zlib.crc32(data), data, source.session))
-                _put_records(db, records if fresh else [])
+                _put_records(db, (record for record in records if fresh and not isinstance(record, Job)))
             _put_records(db, self._records.values())
         self._batches, self._records = [], {}
 

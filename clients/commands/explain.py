@@ -17,17 +17,17 @@ CATCH_UP_SECONDS = 2.5
 def _caught_up(job: str) -> str:
     """If the job is live, waits until all that its agent holds is stored, and gives its id."""
     from ...core import clock
-    from ...store.folder import find_run
+    from ..runs import open_run
     from ..remote import command
 
     try:
-        asked = clock.now()
         live, _ = command(job, {})
+        asked, age = clock.now(), time.time() - live.started_unix - 0.1
     except UserError:
         return job
     while clock.now() < asked + CATCH_UP_SECONDS:
-        with contextlib.suppress(UserError), find_run(paths.runs_folder(), live.key) as run:
-            if run.ending or run.recorded_seconds() >= asked - live.started_clock:
+        with contextlib.suppress(UserError), open_run(live.key, samples=False) as run:
+            if run.ending or run.recorded_seconds() >= age:
                 break
         time.sleep(0.05)
     return live.key
@@ -46,11 +46,11 @@ def explain(job: str, rule: str | None, at: float | None, as_json: bool) -> None
       trimtab explain last
       trimtab explain last --rule spinning --at 12
     """
-    from ...store.folder import find_run
+    from ..runs import open_run
     from ..explanation import explain, explanation_lines
 
     with (
-        find_run(paths.runs_folder(), _caught_up(job)) as run,
+        open_run(_caught_up(job)) as run,
         seconds_bar(run.recorded_seconds()) as advance,
     ):
         found = explain(run, rule, at, advance)

@@ -21,12 +21,11 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
     Example:
       trimtab runs --tag size=large
     """
-    from ...store.folder import open_each, run_paths
     from ..report import describe_run
+    from ..runs import list_runs
 
     wanted = options.pairs(tags, "tag", "size=large").items()
-    stored = open_each(run_paths(paths.runs_folder()), lambda error: say(f"trimtab: {error}"))
-    found = [describe_run(run) for run in stored if run.state != "running" and wanted <= run.job.tags.items()]
+    found = [describe_run(run) for run in list_runs() if run.state != "running" and wanted <= run.job.tags.items()]
     if as_json:
         show_json(found)
     elif found:
@@ -44,8 +43,9 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @click.argument("run")
+@click.option("--brief", is_flag=True, help="Only the findings, the efficiency and the advice.")
 @options.as_json
-def report(run: str, as_json: bool) -> None:
+def report(run: str, brief: bool, as_json: bool) -> None:
     """Say what happened in a run, what was done, and what to set next time.
 
     RUN is an id, the start of one, a Slurm job id, `last`, or the path of a run's file.
@@ -54,19 +54,26 @@ def report(run: str, as_json: bool) -> None:
     Example:
       trimtab report last
     """
-    from ...core.records import Action, Finding, Note, Region, Task
-    from ...store.folder import find_run
+    from ...core.records import Action, Finding, Gap, Note, Region, Task, Usage
+    from ..efficiency import describe_efficiency, efficiency_lines
+    from ..runs import open_run
     from ..phases import phase_lines
     from ..report import REGION_HEADERS, describe_run, full_report, region_rows, task_names
     from ..savings import grouping_lines, groupings, run_sizes, sizes_line
     from ..summary import summarise
 
-    with find_run(paths.runs_folder(), run) as found:
+    with open_run(run, samples=False) as found:
         if as_json:
             show_json(full_report(found))
             return
-        about = describe_run(found)
-        records = [*found.records(Finding), *found.records(Action), *found.records(Note)]
+        about = describe_run(found.summary())
+        records = [*found.records(Finding), *found.records(Action), *found.records(Note), *found.records(Gap)]
+        ended = [found.ending] if found.ending and about["state"] != "running" else []
+        used = describe_efficiency(found.job, found.records(Usage), about["wall_seconds"])
+        account = [*summarise(found.job, [*records, *ended], running=about["state"] == "running"), *efficiency_lines(found.job, used)]
+        if brief:
+            show(*account)
+            return
         facts = {
             "Command": about["command"],
             "Started": f"{about['started'].replace('T', ' ')} on {about['host']}",
@@ -75,7 +82,7 @@ def report(run: str, as_json: bool) -> None:
             "File": about["path"],
         }
         show(*(f"{name + ':':9}{value}" for name, value in facts.items() if value), "")
-        show(*summarise(found.job, [*records, found.ending] if found.ending else records))
+        show(*account)
         show("", *phase_lines(found, about["wall_seconds"]))
         if rows := region_rows(found.records(Region)):
             show("", "The longest regions, over all processes:")
@@ -104,12 +111,12 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool) -> None:
       trimtab export last --scope thread > threads.csv
     """
     from ...core.records import Task
-    from ...store.folder import find_run
+    from ..runs import open_run
     from ..export import write_csv
     from ..report import task_names
     from ..savings import run_sizes, sizes_line
 
-    with find_run(paths.runs_folder(), run) as found:
+    with open_run(run) as found:
         metrics = [metric for metric in found.metrics() if not scopes or metric.scope in scopes]
         names, sources = task_names(found.records(Task)), found.sources()
         write_csv(

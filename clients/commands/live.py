@@ -19,14 +19,14 @@ def jobs(as_json: bool) -> None:
     from ..remote import live_jobs
     from ..report import describe_job
 
-    found = [describe_job(job) for _, job in live_jobs()]
+    found = [describe_job(live.job) for live in live_jobs()]
     if as_json:
         show_json(found)
     elif found:
         rows = (
-            [j["id"], j["started"][:19].replace("T", " "), j["pid"], j["cpus"], j["command"]] for j in found
+            [j["id"], j["started"][:19].replace("T", " "), j["user"], j["host"], j["pid"], j["cpus"], j["command"]] for j in found
         )
-        show_table(["ID", "STARTED", "PID", "CPUS", "COMMAND"], rows)
+        show_table(["ID", "STARTED", "USER", "HOST", "PID", "CPUS", "COMMAND"], rows)
     else:
         say("No live jobs. Start one with `trimtab run -- COMMAND`.")
 

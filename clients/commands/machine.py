@@ -1,4 +1,4 @@
-"""`topology` and `metrics`."""
+"""`topology`, `metrics` and `doctor`."""
 
 from pathlib import Path
 
@@ -66,3 +66,23 @@ def metrics(as_json: bool) -> None:
             [m.name, m.sensor, m.scope, m.unit + "/s" * (m.kind == "counter") or None, m.help] for m in listed
         )
         show_table(["METRIC", "SENSOR", "SCOPE", "UNIT", "MEANING"], rows)
+
+
+@click.command()
+@click.option("--config", type=options.FILE, help="Check this settings file too.")
+@options.as_json
+def doctor(config: Path | None, as_json: bool) -> None:
+    """Say what trimtab can and cannot sense or steer on this node, and why.
+
+    \b
+    Example:
+      trimtab doctor
+    """
+    from ..doctor import examine
+
+    checks = examine(config)
+    if as_json:
+        show_json([check._asdict() for check in checks])
+    else:
+        rows = ([check.area, check.name, "yes" if check.ok else "no", check.why] for check in checks)
+        show_table(["AREA", "WHAT", "WORKS", "WHY"], rows, cut=False)

@@ -37,7 +37,7 @@ def replay(run: str, rule_file: str | None, option_file: Path | None, as_json: b
     from ...core.tolerances import EVERY_METRIC
     from ...daemon.replay import playing
     from ...rules.loader import load_live_rules
-    from ...store.folder import find_run
+    from ..runs import open_run
     from ..report import task_names
 
     if rule_file and run.lower().endswith((".yaml", ".yml")):
@@ -45,7 +45,7 @@ def replay(run: str, rule_file: str | None, option_file: Path | None, as_json: b
     if rule_file and option_file:
         raise UserError("the rule file is given twice; keep one")
     other = load_live_rules(path) if (path := Path(rule_file) if rule_file else option_file) else None
-    with find_run(paths.runs_folder(), run) as found, seconds_bar(found.recorded_seconds()) as advance:
+    with open_run(run) as found, seconds_bar(found.recorded_seconds()) as advance:
         own, names = playing.own_rules(found), task_names(found.records(Task))
         bases = [(-1.0, other)] if other else own
         replayed = playing.replay(found, bases, lambda at, *_: advance(at))

@@ -1,130 +1,128 @@
 """`agent` and `aggregator`."""
 
+import contextlib
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from ...core import paths
-from ...core.errors import UserError, suggest
-from ..output import say
+from ...core.errors import UserError
+from ...core.text import printable
+from ..output import say, show
 from . import options
 
-if TYPE_CHECKING:
-    from ...core.settings import Settings
 
-_config = click.option("--config", type=options.FILE, help="A YAML file of settings; options override it.")
-
-
-def _settings(path: Path | None) -> "Settings":
-    import msgspec
-
-    from ...core.catalogue import SENSORS
-    from ...core.settings import Settings
-    from ...core.yamlfile import read_yaml
-
-    if path is None:
-        return Settings()
-    entry = read_yaml(path)
-    try:
-        settings = msgspec.convert(entry.plain(), Settings, strict=False)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{path}: {error}; docs/services.md lists the settings") from None
-    for name in settings.agent.sensors:
-        if name not in SENSORS:
-            raise UserError(f"{path}: '{name}' is no sensor; {suggest(name, SENSORS)}")
-    if settings.agent.rules:
-        settings.agent.rules = str(path.parent / settings.agent.rules)
-    return settings
+def _service_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--check", is_flag=True, help="Only check the settings, rules and keys."),
+        click.option(
+            "--system", is_flag=True,
+            help=f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in {paths.SYSTEM_SETTINGS}.",
+        ),
+        click.option("--config", type=options.FILE, help="A YAML file of settings; options override it."),
+    ):  # fmt: skip
+        function = option(function)
+    return function
 
 
 @click.command()
 @click.option(
-    "--connect", metavar="ENDPOINT", help="The aggregator's ipc:// socket. [default: the local one]"
-)
+    "--connect", metavar="ENDPOINT",
+    help="The aggregator, as tcp://HOST:PORT or ipc://PATH. [default: the local one]",
+)  # fmt: skip
+@click.option("--key", type=click.Path(path_type=Path), help="This node's .secret file, for tcp://.")
 @options.interval("How often to record the node and its jobs. [default: 1, and 0.2 for a young job]")
 @click.option("--rules", type=options.FILE, help="The rule file for jobs that bring none.")
-@_config
-def agent(connect: str | None, interval: float | None, rules: Path | None, config: Path | None) -> None:
-    """Run the agent as a service: it samples this node, and takes the jobs of `run` and `watch`.
+@click.option("--act", is_flag=True, help="Repair the scheduler's jobs. By default it only advises on them.")
+@click.option("--undo", is_flag=True, help="Only undo what an agent that died has left, and exit.")
+@click.option("--print-spec", is_flag=True, hidden=True)
+@_service_options
+def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
+    """Run the agent as a service: it samples this node, finds Slurm's jobs, and takes those of `run`.
 
-    It reads its rule file again when that changes, or on SIGHUP.
+    It reads its settings and rules again when they change, or on SIGHUP.
 
     \b
     Example:
-      trimtab agent --interval 1
+      trimtab agent --connect tcp://head:9776 --key node1.secret
     """
     import msgspec
 
-    from ...core.catalogue import METRICS
-    from ...core.tolerances import parse_tolerances
-    from ...daemon import sockets
-    from ...daemon.agent.agent import AgentSpec
-    from ...daemon.agent.reload import stamp_of
-    from ...rules.loader import load_live_rules
-    from ...rules.shipped import SHIPPED
+    from ...actuators.pinning import recover
+    from ...daemon.doors import answers
+    from ..service_settings import agent_spec, service_runtime
 
-    settings, runtime = _settings(config).agent, paths.runtime_folder()
-    asked = settings.tolerance if isinstance(settings.tolerance, dict) else {"": settings.tolerance}
-    rules_file = (rules or Path(settings.rules or SHIPPED)).absolute()
-    spec = AgentSpec(
-        control=sockets.service_endpoint(runtime, "agent"),
-        aggregator=connect or settings.connect or sockets.service_endpoint(runtime, "aggregator"),
-        runtime=str(runtime),
-        shared_runtime=str(paths.user_runtime_folder()),
-        rules_file=str(rules_file),
-        rules_stamp=stamp_of(rules_file),
-        rules=load_live_rules(rules_file),
-        interval_seconds=interval or settings.interval,
-        sensors=settings.sensors,
-        tolerances=parse_tolerances([f"{metric}={share}" for metric, share in asked.items()], METRICS),
-    )
-    sockets.socket_path(spec.aggregator)
-    if sockets.listening(spec.control):
+    if undo:
+        say(f"trimtab agent: undid {len(recover(service_runtime(system=given['system'])))} leases")
+        return
+    try:
+        spec = agent_spec(**given)
+    except (UserError, OSError) as error:
+        if not print_spec:
+            raise
+        spec = printable(str(error))
+    if print_spec or isinstance(spec, str):
+        sys.stdout.buffer.write(msgspec.msgpack.encode(spec))
+        return
+    if check:
+        show(f"The agent's settings are sound: it reports to {spec.aggregator}, with {len(spec.rules.rules)} rules.")
+        return
+    Path(spec.runtime).mkdir(exist_ok=True)
+    if answers(Path(spec.runtime, paths.AGENT_DOOR)):
         raise UserError("an agent is already running; stop it, or set TRIMTAB_HOME to run another")
+    # -P keeps the current folder off the import path.
+    spec.reread = [sys.executable, "-P", "-m", "trimtab.clients", *sys.argv[1:], "--print-spec"]
     handed = os.memfd_create("trimtab-agent", 0)
     os.pwrite(handed, msgspec.msgpack.encode(spec), 0)
-    # -P keeps the current folder off the import path.
     os.execv(sys.executable, [sys.executable, "-P", "-m", "trimtab.daemon.agent", str(handed)])
 
 
 @click.command()
-@click.option("--listen", metavar="ENDPOINT", help="An ipc:// socket for agents. [default: the local one]")
+@click.option("--listen", metavar="ENDPOINT", help="Where else agents connect: tcp://ADDRESS:PORT or ipc://PATH.")
+@click.option("--keys", type=click.Path(path_type=Path), help="The folder from `trimtab keys`, for tcp://.")
 @click.option(
     "--metrics", metavar="HOST:PORT", help="Where to serve Prometheus, or off. [default: 127.0.0.1:9775]"
 )
-@_config
-def aggregator(listen: str | None, metrics: str | None, config: Path | None) -> None:
-    """Run the aggregator as a service: it stores runs, and serves /metrics.
+@_service_options
+def aggregator(check: bool, **given: Any) -> None:
+    """Run the aggregator as a service: it stores runs, answers clients, and serves /metrics.
+
+    It reads its admins and retention again on SIGHUP, and its keys whenever they change.
 
     \b
     Example:
-      trimtab aggregator --metrics 127.0.0.1:9775
+      trimtab aggregator --listen 'tcp://*:9776' --metrics 127.0.0.1:9775
     """
     import logging
+    import resource
 
     import zmq
 
-    from ...daemon import sockets
     from ...daemon.aggregator.exporter import serve_metrics
     from ...daemon.aggregator.live import Live
-    from ...daemon.aggregator.loop import run_aggregator
+    from ...daemon.aggregator.loop import Aggregator
+    from ...daemon.service import stop_descriptor
+    from ..service_settings import aggregator_spec
 
     logging.basicConfig(format="trimtab aggregator: %(message)s")
-    settings, runtime = _settings(config).aggregator, paths.runtime_folder()
-    endpoint = listen or settings.listen or sockets.service_endpoint(runtime, "aggregator")
-    address = metrics or settings.metrics
-    live = Live(served=address != "off")
-
-    def ready() -> None:
-        served = "" if address == "off" else f", serving {serve_metrics(address, live)}"
-        say(f"trimtab aggregator: listening on {endpoint}, storing in {paths.runs_folder()}{served}")
-
-    sockets.sweep(runtime)
-    endpoints = [endpoint, sockets.own_endpoint(runtime, "aggregator", os.getpid())]
-    run_aggregator(
-        endpoints, paths.runs_folder(), live, sockets.stop_descriptor(), private=False, ready=ready
-    )
+    reread = partial(aggregator_spec, **given)
+    spec, address = reread()
+    where = f"on {spec.tcp or spec.local[0]}, storing in {spec.runs}"
+    if check:
+        show(f"The aggregator's settings are sound: it listens {where}.")
+        return
+    spec.door.parent.mkdir(exist_ok=True)
+    paths.sweep(spec.door.parent)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    live, stop = Live(served=address != "off"), stop_descriptor(service=True)
+    with contextlib.ExitStack() as stack:
+        service = Aggregator(spec, live, stack)
+        served = f", serving {serve_metrics(address, live)}" if live.served else ""
+        say(f"trimtab aggregator: listening {where}{served}")
+        service.run(stop, lambda: reread()[0])
     zmq.Context.instance().destroy()

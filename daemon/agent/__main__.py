@@ -4,27 +4,30 @@ from which to read the AgentSpec."""
 
 import logging
 import os
-import signal
 import sys
 from pathlib import Path
 
 import msgspec
 import zmq
 
+from ...core import paths
 from ...core.errors import UserError
 from ...probe import preload
-from ..sockets import stop_descriptor
-from .agent import AgentSpec
+from .. import doors
+from ..service import stop_descriptor
 from .loop import run_agent
+from .spec import AgentSpec
 
 logging.basicConfig(format="trimtab agent: %(message)s", level=logging.INFO)
 with os.fdopen(int(sys.argv[1]), "rb") as file:
     spec = msgspec.msgpack.decode(file.read(), type=AgentSpec)
 try:
-    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # or nohup would rule out a reload
-    stop = stop_descriptor()
+    stop = stop_descriptor(service=True)
+    control = doors.listen(Path(spec.runtime, paths.AGENT_DOOR), public=spec.public)
+    probes = preload.listen(address := Path(spec.runtime, preload.SERVICE_SOCKET))
+    address.chmod(0o666 if spec.public else 0o600)
     logging.info("reporting to %s", spec.aggregator)
-    run_agent(spec, [stop], preload.listen(Path(spec.runtime, preload.SERVICE_SOCKET)), service=True)
+    run_agent(spec, [stop], control, probes)
 except UserError as error:
     logging.error("%s", error)
     sys.exit(2)

@@ -13,6 +13,7 @@ from ...sensors.sampler import Samplers
 
 @dataclass
 class Host:
+    name: str
     node: Node
     samplers: Samplers
     topology: Topology

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+from collections.abc import Collection
 from functools import partial
 
 import msgspec
@@ -10,7 +12,7 @@ import numpy as np
 from ...core.catalogue import PROGRAM_SENSOR
 from ...core.clock import next_tick
 from ...core.messages import Brief
-from ...core.records import Ending, Job, Rules, Task
+from ...core.records import Ending, Gap, Job, Rules, Task
 from ...core.settings import SensorSettings
 from ...core.text import decode, series
 from ...probe.page import Page
@@ -36,6 +38,8 @@ from .regions import Regions
 from .roster import Roster
 from .steering import Steering
 from .trail import trail, unusual
+from .usage import Meter
+from ...sensors.batch import Member
 from .wording import text_fields
 
 WATCH_SECONDS = 0.1
@@ -53,18 +57,32 @@ STARTING_JUDGE_SECONDS = 0.4
 STARTING_SECONDS = 4.0
 PATIENT_SECONDS = 4.0
 BUSY_DEMAND = 0.05
+# A scheduler's job that is found later than this was running while the agent was not.
+LATE_SECONDS = 3.0
+
+
+def _around(job: Job) -> tuple[int | None, list[int]]:
+    """The process that inherits the job's orphans, and those that are trimtab's own."""
+    if job.mode == "batch":
+        return None, []
+    return job.owner.id if job.mode == "run" else None, [job.owner.id, *job.helpers]
 
 
 class JobWatch:
-    def __init__(self, job: Job, base: RuleBase, host: Host) -> None:
+    def __init__(self, now: float, job: Job, base: RuleBase, host: Host, *, guarded: bool) -> None:
+        """A `guarded` job takes in no process of another user, such as one that it starts with sudo."""
         self.job, self.host = job, host
         self.interval_seconds = job.interval_seconds or host.interval_seconds
-        self.logbook = Logbook(job.started_clock)
+        # A scheduler's job may have been in the care of an earlier agent, whose records must stand.
+        self.logbook = Logbook(job.started_clock, f"{os.urandom(2).hex()}-" if job.mode == "batch" else "")
         self.logbook.write(job)
-        launched = job.mode == "run"
-        excluded = {job.owner.id, *job.helpers}
-        self.tree = ProcessTree(job.root, job.owner.id if launched else None, excluded, host.max_threads)
+        launched, uid = job.mode != "watch", job.uid if guarded else None
+        self.tree = ProcessTree(job.root, *_around(job), host.max_threads, uid)
         self._tasks, self._cgroup = Tasks(self.tree), Cgroup(job.root.id)
+        self._meter = Meter(job, self.tree, self._cgroup) if job.scheduler else None
+        late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
+        if late:
+            self.logbook.write(Gap(self.logbook.new_key(), 0.0, self.logbook.at(now), 0))
         self.probes, self._counters, self._regions = Probes(), Counters(self.tree), Regions(job, self.logbook)
         sensors = [
             *self._tasks.sensors(),
@@ -75,14 +93,14 @@ class JobWatch:
         settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
         if job.counters:
             settings["counters"] = SensorSettings()
-        self.samplers = Samplers(sensors, settings, job.started_clock if launched else None)
+        self.samplers = Samplers(sensors, settings, job.started_clock if launched and not late else None)
         self._controller = Controller(base, job.key)
         self._roster = Roster(self.tree, self.logbook)
         self._findings = Findings(self._controller, self.logbook)
         self.recording = Recording(job, self.logbook)
         self.observer = Observer(job, host, self.tree, self._cgroup, self.samplers)
         self.steering = Steering(
-            job, self._controller, self.logbook, host, self.probes, self._regions.shrinkable
+            job, self._controller, self.logbook, host, self.probes, self._regions.shrinkable, uid
         )
         self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
         self._phases = Phases(
@@ -115,6 +133,54 @@ class JobWatch:
     def cpu_seconds(self) -> float:
         """Since trimtab began to watch."""
         return self.tree.cpu_seconds - (self._cpu_before or 0.0)
+
+    def enrol(self, member: Member) -> None:
+        """A process of a scheduler's job."""
+        self._cgroup.job = member.folder.name
+        self.tree.add(member.process)
+        if process := self.tree.processes.get(member.process.id):
+            self._roster.place(process, member.place)
+
+    def give(self, cpus: Collection[int]) -> None:
+        if cpus and sorted(cpus) != self.job.cpus:
+            self.job.cpus, self.steering.pins.pinner.given = sorted(cpus), frozenset(cpus)
+            self.observer.reconsider()
+            self.logbook.write(self.job)
+
+    def lodge(self, tenant: Job, *, first: bool) -> None:
+        """A `trimtab run` or `trimtab watch` inside the job. The first one's options hold."""
+        job = self.job
+        self.tree.graft(tenant.root, *_around(tenant))
+        self.give(tenant.cpus if first else {*job.cpus, *tenant.cpus})
+        if first:
+            job.steer, job.exact, job.allow = tenant.steer, tenant.exact, tenant.allow
+            job.probe, job.shrinkable, job.counters = tenant.probe, tenant.shrinkable, tenant.counters
+            job.tags, job.tolerances = job.tags | tenant.tags, tenant.tolerances or job.tolerances
+            if not job.program:
+                job.argv, job.program = tenant.argv, tenant.program
+            self.steering.automatic, self.recording.reducer.tolerances = job.steer, job.tolerances
+            self.interval_seconds = tenant.interval_seconds or self.host.interval_seconds
+            if tenant.counters:
+                self.samplers.configure("counters", SensorSettings())
+            self.logbook.write(job)
+
+    def dislodge(self, tenant: Job) -> None:
+        self.tree.prune(tenant.owner.id, _around(tenant)[1])
+
+    def vacate(self, now: float, because: str, *, steer: bool) -> None:
+        """A scheduler's job goes back to the site's settings."""
+        self.refresh(now)
+        self.steering.undo(now, because)
+        self._findings.close()
+        self.steering.automatic, self.job.exact, self.job.allow = steer, True, []
+        if steer and not self.job.steer:
+            self.job.steer = True
+            self.logbook.write(self.job)
+
+    def account(self) -> None:
+        """Call as its frames are sent."""
+        if self._meter:
+            self.logbook.write(self._meter.usage(len(self.job.cpus), self.cpu_seconds, self._peak_resident))
 
     def brief(self, brief: Brief) -> None:
         if brief.model:
@@ -219,6 +285,8 @@ class JobWatch:
                     view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
             crowd = Crowd(view, threads, self.probes.live)
             self.steering.survey(crowd)
+            if self._meter:
+                self._meter.note(crowd)
             verdict = self._controller.judge(view)
             self.recording.reducer.add(trail(view, self._unusual))
             self._findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
@@ -284,6 +352,8 @@ class JobWatch:
                 ending = Ending(wall_seconds=self.logbook.at(now), cpu_seconds=round(self.cpu_seconds, 3))
                 ending.totals["peak_resident_bytes"] = self._peak_resident
             self._phases.close(ending.wall_seconds)
+            self._cpu_before = min(self._cpu_before or 0.0, self.tree.cpu_seconds - ending.cpu_seconds)
+            self.account()
             if ending.exit_code == 0:
                 self._contract.close(self._measures(ending.wall_seconds, ending.cpu_seconds))
             for sampler in (*self.samplers.by_name.values(), *self.host.samplers.by_name.values()):

@@ -12,6 +12,7 @@ from ...core.settings import MAX_INTERVAL_SECONDS, MAX_WINDOW_SAMPLES, MIN_INTER
 from ...core.text import counted
 from ...core.tolerances import Tolerances, parse_tolerances
 from . import by_hand
+from .admission import MIN_USER_INTERVAL_SECONDS
 from .job import JobWatch
 
 UNDONE = "a person undid it"
@@ -37,7 +38,7 @@ def _parse(knob: str, field: str, text: str) -> Any:
         raise UserError(f"{knob} takes {_TAKES[field]}, not '{text}'") from None
 
 
-def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str]) -> str:
+def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str], *, admin: bool) -> str:
     """Gives what was done, a line for each knob."""
     steps: list[Callable[[], str]] = []
     watch.refresh(now)
@@ -67,12 +68,16 @@ def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str]) -> str:
             # First, since it is the one step that can still be refused.
             steps.insert(0, partial(watch.steering.pins.pin, now, text, plan))
         elif knob == "interval":
-            steps.append(partial(_set_interval, watch, now, _parse(knob, "interval", text)))
+            if (seconds := _parse(knob, "interval", text)) and seconds < MIN_USER_INTERVAL_SECONDS and not admin:
+                raise PermissionError(f"only an admin may set an interval under {MIN_USER_INTERVAL_SECONDS:g} s")
+            steps.append(partial(_set_interval, watch, now, seconds))
         elif knob == "rules":
             steps.append(partial(_set_rules, watch, _parse(knob, "enabled", text)))
         else:
             sensor, _, field = knob.partition(".")
             field = field or "enabled"
+            if not admin and (not SENSORS[sensor].of_job or field == "interval"):
+                raise PermissionError(f"{knob} bears on every job of the node, so only an admin may set it")
             steps.append(
                 partial(_set_sensor, watch, sensor, field, _parse(knob, field, text), f"{knob}={text}")
             )
@@ -104,6 +109,9 @@ def _set_tolerance(watch: JobWatch, asked: Tolerances, said: str) -> str:
 
 def _set_rules(watch: JobWatch, on: bool) -> str:
     watch.steering.automatic = on
+    if on and not watch.job.steer:
+        watch.job.steer = True
+        watch.logbook.write(watch.job)
     return "The rules may act" if on else "The rules only advise"
 
 

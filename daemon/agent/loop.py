@@ -1,5 +1,6 @@
 """The agent's sockets and clock."""
 
+import contextlib
 import gc
 import logging
 import math
@@ -12,56 +13,91 @@ import zmq
 from ...actuators.pinning import recover
 from ...core import clock
 from ...probe.page import Porter
-from .. import sockets
-from .agent import Agent, AgentSpec
+from .. import doors, sockets
+from ..service import Notifier, only_hung_up
+from .agent import Agent
+from .spec import AgentSpec
 
 log = logging.getLogger(__name__)
 
+# libzmq gives up for good on a peer that has turned its key away, so an unanswered link is made anew.
+RECONNECT_SECONDS = 10.0
 
-def run_agent(spec: AgentSpec, stops: Sequence[int], probes: socket.socket | None, *, service: bool) -> None:
-    """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone.
 
-    A service does not stop for SIGHUP, but reads its rules again.
-    """
-    control = sockets.listen(spec.control)
-    link = sockets.connect(spec.aggregator, queue=False)
+class _Link:
+    def __init__(self, spec: AgentSpec, agent: Agent, poller: zmq.Poller) -> None:
+        self._spec, self._agent, self._poller, self._warned = spec, agent, poller, False
+        self._connect(clock.now())
+
+    def _connect(self, now: float) -> None:
+        self.socket, self._joined_at = sockets.connect(self._spec.aggregator, self._spec.secret, queue=False), now
+        self._poller.register(self.socket, zmq.POLLIN)
+
+    def receive(self) -> None:
+        for _, message in sockets.drain(self.socket):
+            if reply := self._agent.from_aggregator(clock.now(), message):
+                sockets.send(self.socket, reply)
+
+    def send(self, now: float) -> None:
+        agent, sender = self._agent, self._agent.uplink.current
+        if sender.joined:
+            if self._warned:
+                log.info("the aggregator answers again")
+            self._joined_at, self._warned = now, False
+        elif now - self._joined_at > RECONNECT_SECONDS:
+            if not self._warned and not sender.refusal:
+                log.warning("%s does not answer, or does not allow this key; holding the data", self._spec.aggregator)
+            self._warned = True
+            self._poller.unregister(self.socket)
+            self.socket.close(linger=0)
+            self._connect(now)
+        while (data := sender.outgoing(now)) and sockets.send(self.socket, data):
+            sender.sent(now)
+        if agent.counters:
+            sockets.send(self.socket, agent.counters)
+            agent.counters = None
+        self._poller.modify(self.socket, zmq.POLLIN | zmq.POLLOUT if data else zmq.POLLIN)
+
+
+def run_agent(spec: AgentSpec, stops: Sequence[int], control: socket.socket, probes: socket.socket | None) -> None:
+    """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
     if undone := recover(Path(spec.runtime)):
         log.warning("undid %d leases that a dead agent had left", len(undone))
-    agent = Agent(spec, probes and Porter(probes))
-    gc.freeze()  # the libraries' objects live for ever, and need not be searched for garbage
-    poller = zmq.Poller()
-    for source in (control, link, *stops):
-        poller.register(source, zmq.POLLIN)
-    stopping = False
-    try:
-        while not stopping or agent.closing:
-            ready = dict(poller.poll(math.ceil(1000 * max(agent.next_due - clock.now(), 0))))
-            if control in ready:
-                for owner, message in sockets.drain(control):
-                    if answer := agent.from_owner(clock.now(), owner, message):
-                        sockets.send(control, answer, owner)
-            if link in ready:
-                for _, message in sockets.drain(link):
-                    if reply := agent.from_aggregator(clock.now(), message):
-                        sockets.send(link, reply)
+    agent, poller, notifier = Agent(spec, probes and Porter(probes)), zmq.Poller(), Notifier(service=spec.service)
+    with contextlib.ExitStack() as stack:
+        door, link = doors.Door(control, agent.refuse), _Link(spec, agent, poller)
+        stack.callback(lambda: link.socket.close())
+        stack.callback(door.close)
+        relays = None
+        if spec.relayed:
+            from .relay import Relays
+
+            relays = Relays(Path(spec.runtime), spec.relayed, spec.secret, poller, agent.refuse, public=spec.public)
+            stack.callback(relays.close)
+        stack.callback(lambda: agent.stop(clock.now()))
+        for source in (door.fileno(), *stops):
+            poller.register(source, zmq.POLLIN)
+        gc.freeze()  # the libraries' objects live for ever, and need not be searched for garbage
+        notifier.say("READY=1")
+        while not agent.done(clock.now()):
+            due = min(agent.next_due, notifier.next_due)
+            ready = dict(poller.poll(math.ceil(1000 * max(due - clock.now(), 0))))
+            for caller, message in door.drain() if door.fileno() in ready else ():
+                if answer := agent.from_client(clock.now(), caller, message):
+                    door.send(caller, answer)
+            if link.socket in ready:
+                link.receive()
+            if relays:
+                relays.serve(ready)
             signalled = [stop for stop in stops if stop in ready]
-            if signalled and service and all(map(sockets.only_hung_up, signalled)):
-                if agent.reloader:
-                    agent.reloader.ask()
+            if signalled and agent.reloader and all(map(only_hung_up, signalled)):
+                agent.reloader.ask()
             elif signalled:
-                stopping = True
+                notifier.say("STOPPING=1")
                 for stop in stops:
                     poller.unregister(stop)
                 agent.stop(clock.now())
-            for owner, finished in agent.tick(now := clock.now()):
-                sockets.send(control, finished, owner)
-            while (data := agent.sender.outgoing(now)) and sockets.send(link, data):
-                agent.sender.sent(now)
-            if agent.counters:
-                sockets.send(link, agent.counters)
-                agent.counters = None
-            poller.modify(link, zmq.POLLIN | zmq.POLLOUT if data else zmq.POLLIN)
-    finally:
-        agent.stop(clock.now())
-        sockets.stop_listening(control, spec.control)
-        link.close()
+            for caller, finished in agent.tick(now := clock.now()):
+                door.send(caller, finished)
+            link.send(now)
+            notifier.tick(now)

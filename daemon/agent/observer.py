@@ -35,6 +35,10 @@ class Observer:
         self._cpuset_due = self._blocked_at = 0.0
         self.given = frozenset(job.cpus)
 
+    def reconsider(self) -> None:
+        """The job's CPUs have changed."""
+        self._cpuset_due, self.given = 0.0, frozenset(self._job.cpus)
+
     def note_blocked(self, now: float, keys: list[str], totals: Floats) -> None:
         """The kernel shows only whether a thread is blocked at this instant, so every sample counts."""
         weight = min(1 - exp((self._blocked_at - now) / BLOCKED_MEMORY_SECONDS), MAX_BLOCKED_WEIGHT)

@@ -29,7 +29,7 @@ class _Stretch(NamedTuple):
 
 class Phases:
     def __init__(self, activity: Activity, logbook: Logbook, recording: Recording, ledger: Ledger) -> None:
-        self.activity, self.timeline = activity, Timeline(logbook.write)
+        self.activity, self.timeline = activity, Timeline(logbook.write, logbook.new_key)
         self._logbook, self._recording, self._ledger = logbook, recording, ledger
         self._model, self._tracker = GENERAL, Tracker(GENERAL)
         self._latest: _Stretch | None = None

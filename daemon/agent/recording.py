@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ...core.catalogue import SENSORS
-from ...core.records import Bounds, Job, Totals, Volume
+from ...core.records import Bounds, Gap, Job, Totals, Volume
 from ...core.samples import Samples
 from ..logbook import Logbook
 from ..reduction.reducer import Flush, Reducer
@@ -13,9 +13,9 @@ from ..reduction.stream import PLANNED_SCOPES
 class Recording:
     def __init__(self, job: Job, logbook: Logbook) -> None:
         self.reducer = Reducer(job.number, job.tolerances)
-        self.dropped_samples = 0
         self._logbook = logbook
-        self._volume = Volume("", 0, 0, 0.0)
+        self._volume = Volume(logbook.new_key(), 0, 0, 0.0)
+        self._gap: Gap | None = None
         self._bounds: dict[str, dict[str, float]] = {}
         self._last: dict[str, Samples] = {}
 
@@ -29,7 +29,7 @@ class Recording:
 
     def account(self, now: float, flushes: Iterable[Flush]) -> None:
         """For the job's own frames and the node's, which its run holds too."""
-        volume = self._volume
+        volume, self._gap = self._volume, None
         for flush in flushes:
             volume.values += flush.values
             volume.bytes += sum(len(frame) for _, frame in flush.frames)
@@ -46,9 +46,14 @@ class Recording:
     def close(self) -> None:
         for last in self._last.values():
             self._write_totals(last, set())
-        if self.dropped_samples:
-            text = f"The agent dropped {self.dropped_samples} samples while nothing could be stored."
-            self._logbook.note("dropped", text)
+
+    def drop(self, now: float, of_node: int) -> int:
+        """In place of `account`, when nothing more can be held. Says how many of its own samples that lost."""
+        dropped = self.reducer.discard()
+        gap = self._gap = self._gap or Gap(self._logbook.new_key(), self._volume.through, 0.0, 0)
+        gap.end, gap.samples = self._logbook.at(now), gap.samples + dropped + of_node
+        self._logbook.write(gap)
+        return dropped
 
     def _write_totals(self, last: Samples, living: set[str]) -> None:
         metrics = SENSORS[last.sensor].metrics

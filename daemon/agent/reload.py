@@ -1,6 +1,6 @@
-"""Reads the service's rule file again when it changes, or on SIGHUP.
+"""Reads the service's settings and rules again when they change, or on SIGHUP.
 
-Another process parses it, so the agent neither waits nor loads the parsers.
+Another process parses them, so the agent neither waits nor loads the parsers.
 """
 
 import logging
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...rules.model import RuleBase
+from .spec import AgentSpec
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,9 @@ def stamp_of(path: Path) -> tuple[int, ...]:
 
 
 class Reloader:
-    def __init__(self, path: Path, stamp: tuple[int, ...]) -> None:
-        """`stamp` is from just before the rules in force were read."""
+    def __init__(self, spec: AgentSpec) -> None:
         self.next_due = 0.0
-        self._path, self._stamp = path, stamp
+        self._command, self._stamps = spec.reread, spec.files
         self._asked = False
         self._parser: tuple[subprocess.Popen[bytes], int, float] | None = None
         """With the descriptor that it writes to, and its deadline."""
@@ -40,30 +39,30 @@ class Reloader:
     def ask(self) -> None:
         self._asked, self.next_due = True, 0.0
 
-    def poll(self, now: float) -> RuleBase | None:
+    def poll(self, now: float) -> AgentSpec | None:
         if now < self.next_due:
             return None
-        base = self._collect(now, *self._parser) if self._parser else None
-        if not self._parser and ((stamp := stamp_of(self._path)) != self._stamp or self._asked):
-            self._stamp, self._asked = stamp, False
+        spec = self._collect(now, *self._parser) if self._parser else None
+        stamps = {name: stamp_of(Path(name)) for name in self._stamps}
+        if not self._parser and (stamps != self._stamps or self._asked):
+            self._stamps, self._asked = stamps, False
             self._start(now)
         self.next_due = now + POLL_SECONDS if self._parser else int(now) + CHECK_SECONDS
-        return base
+        return spec
 
     def _start(self, now: float) -> None:
         output = os.memfd_create("trimtab-rules")
-        command = [sys.executable, "-P", "-m", "trimtab.rules", self._path]
         try:
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output)
+            process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=output)
         except OSError as error:
             os.close(output)
-            log.error("the old rules stay in force: cannot read the new ones (%s)", error.strerror)
+            log.error("the old rules and settings stay in force: cannot read the new ones (%s)", error.strerror)
         else:
             self._parser = process, output, now + MAX_PARSE_SECONDS
 
     def _collect(
         self, now: float, process: subprocess.Popen[bytes], output: int, deadline: float
-    ) -> RuleBase | None:
+    ) -> AgentSpec | None:
         if process.poll() is None:
             if now > deadline:
                 process.kill()
@@ -71,11 +70,12 @@ class Reloader:
         self._parser, data = None, os.pread(output, os.fstat(output).st_size, 0)
         os.close(output)
         try:
-            answer = msgspec.msgpack.decode(data, type=RuleBase | str)
+            answer = msgspec.msgpack.decode(data, type=AgentSpec | str)
         except msgspec.DecodeError:
-            answer = f"reading {self._path} failed"
+            answer = "reading them failed"
         if isinstance(answer, str):
-            log.error("the old rules stay in force: %s", answer)
+            log.error("the old rules and settings stay in force: %s", answer)
             return None
-        log.info("reloaded %d rules from %s", len(answer.rules), self._path)
+        self._stamps = answer.files
+        log.info("reloaded its settings, and %d rules", len(answer.rules.rules))
         return answer

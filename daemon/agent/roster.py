@@ -4,6 +4,8 @@ from collections import deque
 from functools import partial
 
 from ...core.cpulist import format_cpulist
+from ...core.identity import TaskId
+from ...sensors.batch import Place
 from ...core.records import Task
 from ...core.text import decode
 from ...sensors.handles import Process, Thread
@@ -25,6 +27,8 @@ class Roster:
         self._programs: dict[Process, tuple[bytes, bytes]] = {}
         self._names: dict[Thread, bytes] = {}
         self._gpu_due = 0.0
+        self.places: dict[TaskId, Place] = {}
+        """Of processes in a scheduler's job."""
 
     def update(self, now: float) -> None:
         processes = self._tree.processes.values()
@@ -35,6 +39,8 @@ class Roster:
                     self._write(process)
                     self._reader.submit(partial(self._read_labels, process))
             self._programs = programs
+            living = {process.id for process in processes}
+            self.places = {key: place for key, place in self.places.items() if key in living}
         names = {thread: thread.stat.name for thread in self._tree.threads}
         if names != self._names:
             for thread, name in names.items():
@@ -59,11 +65,18 @@ class Roster:
     def close(self) -> None:
         self._reader.close()
 
+    def place(self, process: Process, place: Place) -> None:
+        self.places[process.id] = place
+        self._write(process)
+
     def _write(self, process: Process) -> None:
-        name = decode(process.stat.name)
-        self._logbook.write(
-            Task(process.key, process.pid, None, name, process.rank, environment=process.environment)
-        )
+        name, environment, place = decode(process.stat.name), process.environment, self.places.get(process.id)
+        step = place.step if place else environment.get("SLURM_STEP_ID")
+        if step in ("batch", "extern", "interactive") and rank_of(environment | {"SLURM_PROCID": ""}) is None:
+            process.rank = None  # Slurm calls the script its task 0
+        elif place and process.rank is None:
+            process.rank = place.task
+        self._logbook.write(Task(process.key, process.pid, None, name, process.rank, "", environment, step))
 
     def _read_labels(self, process: Process) -> None:
         if (environment := read_environment(process.pid)) and process.id.alive():

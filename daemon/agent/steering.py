@@ -39,16 +39,17 @@ class Steering:
         host: Host,
         probes: Probes,
         shrinkable: Callable[[Site], bool],
+        uid: int | None,
     ) -> None:
         self.automatic = job.steer
         self._job, self._probes = job, probes
         ledger = self.ledger = Ledger(logbook, job.started_clock, job.key)
-        self.pins = Pins(job, controller, ledger, host)
+        self.pins = Pins(job, controller, ledger, host, uid)
         self.spin = StopSpin(ledger, host)
         self.teams = ShrinkTeams(ledger, shrinkable)
-        self.blas = LimitBlas(ledger, allowed=not job.exact)
+        self.blas = LimitBlas(ledger, job)
         self.tuning = Tuning(ledger, probes)
-        slicing = Slice(ledger, host.shared_runtime, job.key, allowed="slice" in job.allow)
+        slicing = Slice(ledger, host.shared_runtime, job)
         self._remedies: dict[str, Remedy] = {r.name: r for r in (self.spin, self.teams, self.blas, slicing)}
         self.obey(controller)
         self.could_act = False

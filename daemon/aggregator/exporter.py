@@ -5,7 +5,7 @@ import struct
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
@@ -14,6 +14,9 @@ from ...core.catalogue import Metric as Spec
 from ...core.errors import UserError
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
+from ...core.phases import PHASES
+from ...core.users import user_name
+from ..agent.dispatch import SERVED_SCOPES
 from ..reduction.stream import PLANNED_SCOPES
 from .live import Live, LiveJob, LiveNode
 
@@ -22,6 +25,9 @@ _ROW_LABELS = {"disk": "device", "interface": "interface", "numa": "numa_node"}
 
 _JOB_FAMILIES = {
     "info": ("gauge", "A live job"),
+    "phase": ("gauge", "1 for the phase that the job is in"),
+    "allocated_cpus": ("gauge", "CPUs that the scheduler gave it, over all nodes"),
+    "allocated_memory_bytes": ("gauge", "Memory that the scheduler gave it, over all nodes"),
     "cpus": ("gauge", "CPUs that the job was given"),
     "finding_degree": ("gauge", "How strongly the rules found a trouble"),
     "actions": ("counter", "Actions taken"),
@@ -33,19 +39,42 @@ _JOB_FAMILIES = {
     "sent_bytes": ("counter", "What their frames took"),
     "saved_bytes": ("gauge", "The raw bytes less those sent"),
 }
+_AGENT_FAMILIES = {
+    "cpu_seconds": ("counter", "The agent's own CPU time"),
+    "peak_resident_bytes": ("gauge", "The most memory that the agent has held"),
+    "spool_bytes": ("gauge", "What the agent holds that is not yet stored"),
+    "dropped_samples": ("counter", "Samples dropped because the spool was full"),
+    "lost_endings": ("counter", "Jobs whose last records were dropped because the spool was full"),
+    "failing_sensors": ("gauge", "Sensors whose last reading failed"),
+    "actions_in_force": ("gauge", "Actions that have not been undone"),
+}
+REFUSALS = ("key", "permission", "forgery", "job", "setting", "version", "malformed", "oversized", "flood")
+# Users name their findings and knobs, so each job's series of one family are bounded.
+MAX_JOB_SERIES = 32
+MAX_LABEL = 64
+MAX_ROWS = 16
 Series = tuple[str, dict[str, str], float]
 
 
 def _job_series(live: LiveJob) -> Iterator[Series]:
     """Each list() is one step for the interpreter, so ingest may go on meanwhile."""
     job = live.job
-    program = printable("".join(job.argv[:1]).rpartition("/")[2][:64])
-    yield "info", {"program": program, "slurm_job": job.slurm_job_id or ""}, 1
+    about = {
+        "program": job.program or "".join(job.argv[:1]).rpartition("/")[2], "user": user_name(job.uid),
+        "scheduler": job.scheduler or "", "batch_job": job.batch_job_id or "",
+    }  # fmt: skip
+    yield "info", about, 1
     yield "cpus", {}, len(job.cpus)
+    if live.phase in PHASES:
+        yield "phase", {"phase": live.phase}, 1
+    if usages := {usage.host: usage for usage in list(live.usages.values())}.values():
+        yield "allocated_cpus", {}, sum(usage.cpus for usage in usages)
+        if all(usage.memory_bytes for usage in usages):
+            yield "allocated_memory_bytes", {}, sum(usage.memory_bytes or 0 for usage in usages)
     findings = sorted(list(live.findings.values()), key=lambda finding: finding.degree)  # noqa: C414
     for kind, degree in {finding.kind: finding.degree for finding in findings}.items():
         yield "finding_degree", {"kind": kind}, degree
-    taken = Counter(action.actuator for action in list(live.actions.values()) if not action.error)
+    taken = Counter(a.actuator.partition(".")[0] for a in list(live.actions.values()) if not a.error)
     for actuator in {"pin", *taken}:
         yield "actions", {"actuator": actuator}, taken[actuator]
     for scope, grouping in list(live.groupings.items()):
@@ -72,9 +101,9 @@ def _readings(
     }
     for (job, sensor), (rows, data) in latest.items():
         spec = SENSORS.get(sensor)
-        if spec and len(data) == 8 * len(rows) * len(spec.metrics) and (job is None or job in jobs):
+        if spec and spec.scope in SERVED_SCOPES and len(data) == 8 * len(rows) * len(spec.metrics) and (job is None or job in jobs):
             labels = {"node": host} if job is None else {"node": host, "jobid": job}
-            for row, totals in zip(rows, struct.iter_unpack(f"<{len(spec.metrics)}d", data), strict=True):
+            for row, totals in zip(rows[:MAX_ROWS], struct.iter_unpack(f"<{len(spec.metrics)}d", data), strict=False):
                 part = {_ROW_LABELS[spec.scope]: row.partition(":")[2]} if spec.scope in _ROW_LABELS else {}
                 for metric, value in zip(spec.metrics, totals, strict=True):
                     if not math.isnan(value):
@@ -105,8 +134,22 @@ class Exporter(Collector):
                     labels,
                     value,
                 )
+            health = {name: v for counters in list(node.counters.values()) for name, v in counters.health.items()}
+            for name in _AGENT_FAMILIES.keys() & health.keys():
+                add(f"agent_{name}", *_AGENT_FAMILIES[name], {"node": host}, health[name])
+        own = self._live
+        add("aggregator_batches", "counter", "Batches taken from agents", {}, own.batches)
+        add("aggregator_expired_runs", "counter", "Runs removed by retention", {}, own.expired)
+        add("aggregator_store_failing", "gauge", "1 while the store cannot be written", {}, own.failing)
+        for kind in REFUSALS:
+            add("refusals", "counter", "What the services refused", {"kind": kind}, own.refusals[kind])
         for job_id, live in jobs.items():
+            counts: Counter[str] = Counter()
             for name, labels, value in _job_series(live):
+                counts[name] += 1
+                if counts[name] > MAX_JOB_SERIES:
+                    continue
+                labels = {key: printable(text[:MAX_LABEL]) for key, text in labels.items()}
                 add(
                     f"job_{name}",
                     *_JOB_FAMILIES[name],
@@ -116,16 +159,21 @@ class Exporter(Collector):
         yield from families.values()
 
 
-def serve_metrics(address: str, live: Live) -> str:
-    """Starts the server's thread, and gives its URL. With no host, it listens on loopback."""
+def parse_address(address: str) -> tuple[str, int]:
+    """With no host, it is on loopback."""
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise UserError(f"'{address}' is not an address for metrics; write it like 127.0.0.1:9775")
-    registry = CollectorRegistry()
+    return host or "127.0.0.1", int(port)
+
+
+def serve_metrics(address: str, live: Live) -> str:
+    """Starts the server's thread, and gives its URL."""
+    (host, port), registry = parse_address(address), CollectorRegistry()
     registry.register(Exporter(live))
-    host = host or "127.0.0.1"
+    ProcessCollector("trimtab_aggregator", registry=registry)
     try:
-        server, _ = start_http_server(int(port), host.strip("[]"), registry)
+        server, _ = start_http_server(port, host.strip("[]"), registry)
     except OSError as error:
         raise UserError(
             f"cannot serve metrics on {address} ({error.strerror}); choose another with --metrics"

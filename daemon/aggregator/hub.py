@@ -1,35 +1,23 @@
-"""The aggregator without its sockets: messages and the time go in, and messages to send come out."""
+"""The aggregator's side of its agents, without sockets: messages and the time go in, and messages come out."""
 
 import logging
 import math
-import re
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from ...core.messages import (
-    AnyMessage,
-    Batch,
-    Command,
-    Counters,
-    Hello,
-    JobList,
-    ListJobs,
-    Message,
-    Rejoin,
-    Reply,
-)
-from ...core.records import AnyRecord, Job
+from ...core.errors import UserError
+from ...core.keys import Key
+from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin
+from ...core.records import Action, AnyRecord, Event, Job
+from ...core.users import user_name
 from ...store.writer import STORE_ERRORS
 from ..link import Receiver, check_version
+from .audit import Audit
 from .live import Live
-from .open_run import Member, OpenRun, Outcome, ends
+from .open_run import Member, OpenRun, Outcome, ends, open_run
 from .tutor import Submit, Tutor
 
 log = logging.getLogger(__name__)
@@ -40,9 +28,7 @@ Outgoing = list[tuple[bytes, Message]]
 MAX_COMMIT_SECONDS = 10.0
 # A live agent sends something every few seconds.
 FORGET_SECONDS = 60.0
-MAX_OPEN_COMMANDS = 1000
-_JOB_ID = re.compile(r"[0-9a-z]{1,32}")
-_YEAR_3000 = 32503680000
+MAX_SESSION_JOBS = 4096
 
 
 def at_once(work: Callable[[], Any]) -> Future[Any]:
@@ -51,18 +37,12 @@ def at_once(work: Callable[[], Any]) -> Future[Any]:
     return future
 
 
-@lru_cache(16)
-def _shared(rules: bytes) -> dict[str, Any] | None:
-    """Most jobs have the same rules, and a thousand copies would take over 100 MiB."""
-    return msgspec.msgpack.decode(rules)
-
-
 class Session:
     """One agent, from its start to its stop."""
 
-    def __init__(self, hello: Hello, peer: bytes, now: float) -> None:
-        self.id, self.host, self.peer = hello.session, hello.host, peer
-        self.receiver = Receiver(hello)
+    def __init__(self, name: str, host: str, agent: str, key: Key | None, receiver: Receiver, now: float) -> None:
+        self.id, self.host, self.agent, self.key, self.receiver = name, host, agent, key, receiver
+        self.peer, self.late = b"", 0
         self.members: dict[str, Member] = {}
         self.ended: list[OpenRun] = []
         self.heard_at = self.job_began_at = now
@@ -78,132 +58,170 @@ class Hub:
         quick: Submit = at_once,
         slow: Submit = at_once,
         thorough_after: float = 0.0,
+        audit: Audit | None = None,
     ) -> None:
         """Heavy libraries may be loaded for a job once it has run for `thorough_after` seconds."""
         self._folder, self._live, self._submit, self._thorough_after = runs, live, quick, thorough_after
-        self._tutor = Tutor(runs, quick, slow, thorough_after)
+        self._tutor, self._audit = Tutor(runs, quick, slow, thorough_after), audit or Audit(None, live)
         self._briefs: list[tuple[OpenRun, str]] = []
         """The nodes that are owed their run's, by prefix."""
-        self._sessions: dict[str, Session] = {}
+        self.sessions: dict[str, Session] = {}
         self._by_peer: dict[bytes, Session] = {}
-        self._runs: dict[str, OpenRun] = {}
+        self.runs: dict[str, OpenRun] = {}
+        self._unstored: dict[str, OpenRun] = {}
+        """Those that every node has left, until they are on disk."""
         self._reviews: deque[tuple[OpenRun, Future[Outcome]]] = deque()
-        self._tickets = count(1)
-        self._clients: dict[int, bytes] = {}
         self.next_due = math.inf
         self.failure: str | None = None
         """Why the last commit that failed did."""
 
-    def receive(self, now: float, peer: bytes, message: AnyMessage) -> Outgoing:
-        session = self._by_peer.get(peer)
+    def session_of(self, peer: bytes, key: Key | None) -> Session | None:
+        return session if (session := self._by_peer.get(peer)) and session.key == key else None
+
+    def key_of(self, peer: bytes) -> Key | None:
+        return session.key if (session := self._by_peer.get(peer)) else None
+
+    def receive(self, now: float, peer: bytes, message: AnyMessage, key: Key | None = None) -> Outgoing:
+        """A peer with no key has come through the local socket."""
+        session = self.session_of(peer, key)
         match message:
             case Hello():
-                return self._greet(now, peer, message)
-            case Batch():
-                verdict = session.receiver.admit(message) if session else Rejoin()
-                if isinstance(verdict, Rejoin):
+                return self._greet(now, peer, message, key)
+            case Batch() if session:
+                if isinstance(verdict := session.receiver.admit(message), Rejoin):
                     return [(peer, verdict)]
-                if session and verdict:
+                if verdict:
                     self._ingest(now, session, message)
-            case Counters():
-                if not session:
-                    return [(peer, Rejoin())]
+                return []
+            case Counters() if session:
                 self._live.hear(session.host, session.id, message)
-            case ListJobs():
-                return [(peer, JobList([run.job for run in self._runs.values()]))]
-            case Command():
-                return self._route(peer, message)
-            case Reply() if session and message.ticket in self._clients:
-                return [(self._clients.pop(message.ticket), message)]
-        return []
+                return []
+            case Batch() | Counters():
+                return [(peer, Rejoin())]
+        return self._refuse(now, peer, key, "permission", "an agent may only report on its own node")
 
-    def _greet(self, now: float, peer: bytes, hello: Hello) -> Outgoing:
+    def _refuse(self, now: float, peer: bytes, key: Key | None, kind: str, reason: str) -> Outgoing:
+        self._audit.refuse(now, f"node {key.name}" if key else "a local agent", kind, reason)
+        return [(peer, Refused(reason))]
+
+    def _greet(self, now: float, peer: bytes, hello: Hello, key: Key | None) -> Outgoing:
         if refusal := check_version(hello.version):
-            return [(peer, refusal)]
-        if session := self._sessions.get(hello.session):
-            self._by_peer.pop(session.peer, None)
-            session.peer, session.heard_at = peer, now
-            for member in session.members.values():
-                member.run.rejoin(member)
-                self._briefs.append((member.run, member.source.prefix))
-        else:
-            session = self._sessions[hello.session] = Session(hello, peer, now)
+            return self._refuse(now, peer, key, "version", refusal.reason)
+        if key and key.name.lower() not in (hello.host.lower(), hello.host.lower().partition(".")[0]):
+            reason = f"the key of {key.name} cannot speak for {hello.host}; use that node's own, or set `node:`"
+            return self._refuse(now, peer, key, "permission", reason)
+        host, agent = (key.name, key.public) if key else (hello.host, hello.agent)
+        session = self.sessions.get(name := f"{host} {hello.session}")
+        if session is None or session.key != key or hello.first > session.receiver.expected:
+            # An agent has one session at a time, so any other of its own is over.
+            for old in [s for s in self.sessions.values() if s.id == name or (agent and (s.host, s.agent) == (host, agent))]:
+                if not self._commit(now, old):
+                    return []
+                self._forget(old)
+            session = self.sessions[name] = Session(name, host, agent, key, Receiver(hello), now)
             for job in hello.jobs:
                 self._join(now, session, job)
-        self._by_peer[peer] = session
+        for member in session.members.values():
+            member.run.rejoin(member)
+            self._briefs.append((member.run, member.source.prefix))
+        if self._by_peer.get(session.peer) is session:
+            del self._by_peer[session.peer]
+        session.peer, session.heard_at, session.late, self._by_peer[peer] = peer, now, hello.late, session
         self.next_due = min(self.next_due, now + FORGET_SECONDS)
         return [(peer, message) for message in session.receiver.welcome(self._live.served)]
 
     def _join(self, now: float, session: Session, job: Job) -> None:
-        # The id and the start time become a file's name.
-        if (
-            job.key not in session.members
-            and _JOB_ID.fullmatch(job.key)
-            and 0 <= job.started_unix < _YEAR_3000
-        ):
-            if (run := self._runs.get(job.key)) is None:
-                job.rules = _shared(msgspec.msgpack.encode(job.rules))
-                job.thorough_after = self._thorough_after
-                run = self._runs[job.key] = OpenRun(self._folder, job)
-                self._live.jobs[job.key] = run.live
-                self._tutor.welcome(run)
-            member = session.members[job.key] = run.join(session.id, session.host, job)
-            self._briefs.append((run, member.source.prefix))
-            session.job_began_at = now
+        job.host, job.thorough_after = session.host, self._thorough_after
+        if member := session.members.get(job.key):
+            if member.run.amend(member, job):
+                self._tutor.welcome(member.run)
+            return
+        try:
+            if len(session.members) >= MAX_SESSION_JOBS:
+                raise UserError(f"a node may have {MAX_SESSION_JOBS} jobs")
+            known = self.runs.get(job.key) or self._unstored.get(job.key)
+            run = known or open_run(self._folder, job)
+            if run.job.uid != job.uid:
+                raise UserError(f"job {job.key} is another user's")
+        except UserError as error:
+            self._audit.refuse(now, f"node {session.host}", "job", str(error))
+            return
+        self.runs[job.key], self._live.jobs[job.key] = run, run.live
+        if not known:
+            self._tutor.welcome(run)
+        member = session.members[job.key] = run.join(session.id, job)
+        self._briefs.append((run, member.source.prefix))
+        session.job_began_at = now
 
     def _leave(self, session: Session, job_id: str) -> OpenRun:
         member = session.members.pop(job_id)
         member.run.leave(member)
         if not member.run.sessions:
-            del self._runs[job_id], self._live.jobs[job_id]
+            self._unstored[job_id] = self.runs.pop(job_id)
+            del self._live.jobs[job_id]
         return member.run
 
     def _ingest(self, now: float, session: Session, batch: Batch) -> None:
         session.heard_at = now
+        # First, so that whatever goes wrong below, the batch is answered.
+        age = now - session.job_began_at
+        due = math.ceil(now + (0 if batch.frames else min(age / 10, MAX_COMMIT_SECONDS - 1)))
+        self._commit_by(session, due)
         self._live.hear(session.host, session.id)
+        self._live.batches += 1
         records: dict[str, list[AnyRecord]] = {}
         for job_id, record in batch.records:
             if isinstance(record, Job):
                 self._join(now, session, record)
+                self._commit_by(session, math.ceil(now))
+            self._log(session, job_id, record)
             records.setdefault(job_id, []).append(record)
-        age = now - session.job_began_at
-        due = math.ceil(now + (0 if batch.frames else min(age / 10, MAX_COMMIT_SECONDS - 1)))
+        # What comes from a spool is only stored: no rule may fire on it.
+        fresh = batch.sequence > session.late
         for job_id, member in list(session.members.items()):
             run = member.run
-            run.add(member, batch.sequence, batch.frames, records.get(job_id, []))
+            if damage := run.add(member, batch.sequence, batch.frames, records.get(job_id, []), fresh=fresh):
+                self._audit.refuse(now, f"node {session.host}", "malformed", f"job {job_id}: {damage}")
             if ends(records.get(job_id, [])):
                 session.ended.append(self._leave(session, job_id))
-                due = now
-            elif batch.frames and (work := run.due_review(thorough=age >= self._thorough_after)):
+                self._commit_by(session, now)
+            elif batch.frames and fresh and (work := run.due_review(thorough=age >= self._thorough_after)):
                 self._reviews.append((run, self._submit(work)))
-        session.commit_at = min(session.commit_at, due)
-        self.next_due = min(self.next_due, session.commit_at)
 
-    def _route(self, client: bytes, command: Command) -> Outgoing:
-        if (run := self._runs.get(command.job)) is None:
-            return [
-                (client, Reply(False, f"job {command.job} has ended; `trimtab jobs` lists the live ones"))
-            ]
-        command.ticket = next(self._tickets)
-        self._clients[command.ticket] = client
-        self._clients.pop(command.ticket - MAX_OPEN_COMMANDS, None)
-        return [(self._sessions[session].peer, command) for session in run.sessions.values()]
+    def _commit_by(self, session: Session, due: float) -> None:
+        session.commit_at = min(session.commit_at, due)
+        self.next_due = min(self.next_due, due)
+
+    def _log(self, session: Session, job_id: str, record: AnyRecord) -> None:
+        if isinstance(record, Event):
+            if record.event == "refusal":
+                self._live.refusals[record.kind] += 1 + record.unlogged
+            fields = {"node": session.host, "job": record.job, "kind": record.kind, "unlogged": record.unlogged}
+            self._audit.write(record.event, record.who, record.text, unix=record.unix, **fields)
+        elif isinstance(record, Action) and (member := session.members.get(job_id)):
+            job, known = member.run.job, member.run.live.actions.get(member.source.prefix + record.key)
+            fields = {"node": session.host, "job": job_id, "owner": user_name(job.uid), "kind": record.actuator}
+            began = job.started_unix + member.offset
+            if not known:
+                self._audit.write("action", record.by, record.text, unix=began + record.at, **fields)
+            if record.undone_at is not None and (not known or known.undone_at is None):
+                text = f"{record.text}: {record.undone_because}"
+                self._audit.write("undo", record.by, text, unix=began + record.undone_at, **fields)
 
     def tick(self, now: float, *, everything: bool = False) -> Outgoing:
         """Sends the plans that are ready, commits and acknowledges what is due, and forgets silent agents."""
         outgoing = self._reviewed() + self._taught(now)
         if now < self.next_due and not everything:
             return outgoing
-        for session in list(self._sessions.values()):
+        for session in list(self.sessions.values()):
             if everything or session.commit_at <= now:
                 outgoing += self._commit(now, session)
             if now - session.heard_at >= FORGET_SECONDS and not session.failure:
                 self._forget(session)
-        dues = (
-            s.commit_at if s.failure else min(s.commit_at, s.heard_at + FORGET_SECONDS)
-            for s in self._sessions.values()
-        )
+        sessions = self.sessions.values()
+        dues = (s.commit_at if s.failure else min(s.commit_at, s.heard_at + FORGET_SECONDS) for s in sessions)
         self.next_due = min(dues, default=math.inf)
+        self._live.failing = any(session.failure for session in sessions)
         return outgoing
 
     def _reviewed(self) -> Outgoing:
@@ -213,19 +231,19 @@ class Hub:
             run.conclude(outcome := future.result())
             for prefix, message in outcome.messages:
                 if prefix in run.sessions:
-                    outgoing.append((self._sessions[run.sessions[prefix]].peer, message))
+                    outgoing.append((self.sessions[run.sessions[prefix]].peer, message))
             if not run.sessions:
                 self._store(run)
         return outgoing
 
     def _taught(self, now: float) -> Outgoing:
-        for run in self._tutor.collect(now, self._runs.values()):
+        for run in self._tutor.collect(now, self.runs.values()):
             self._briefs += [(run, prefix) for prefix in run.sessions]
             if not run.sessions and not self._store(run) and run.learned and not run.learned.problem:
                 self._tutor.consider(now, run)
         owed, self._briefs = dict.fromkeys(self._briefs), []
         return [
-            (self._sessions[run.sessions[prefix]].peer, brief)
+            (self.sessions[run.sessions[prefix]].peer, brief)
             for run, prefix in owed
             if prefix in run.sessions and (brief := run.brief_for(prefix))
         ]
@@ -242,26 +260,30 @@ class Hub:
         except STORE_ERRORS as error:
             self.failure = f"cannot write to {self._folder} ({getattr(error, 'strerror', error)})"
             return self.failure
+        if self._unstored.get(run.job.key) is run:
+            del self._unstored[run.job.key]
         return None
 
     def _commit(self, now: float, session: Session) -> Outgoing:
+        """Gives nothing if it failed."""
         runs = (*session.ended, *(member.run for member in session.members.values()))
         failure = next(filter(None, [self._store(run) for run in runs]), None)
         if failure and not session.failure:
             log.error("%s", failure)
-        session.failure = failure
+        session.failure, session.commit_at = failure, math.inf
         if failure:
-            # Nothing is acknowledged, so the agent's own bound limits what piles up here.
-            session.commit_at = now + 1
+            # Nothing is acknowledged, so the agent's window limits what piles up here.
+            self._commit_by(session, math.floor(now) + 1)
             return []
         for run in runs:
             self._tutor.consider(now, run)
-        session.ended, session.commit_at = [], math.inf
+        session.ended = []
         return [(session.peer, session.receiver.stored())]
 
     def _forget(self, session: Session) -> None:
         for job_id in list(session.members):
             self._store(self._leave(session, job_id))
-        del self._sessions[session.id]
-        self._by_peer.pop(session.peer, None)
+        del self.sessions[session.id]
+        if self._by_peer.get(session.peer) is session:
+            del self._by_peer[session.peer]
         self._live.forget(session.host, session.id)

@@ -1,11 +1,12 @@
 """The latest that the aggregator knows of each node and job. Scrapes read it from another thread."""
 
 import time
+from collections import Counter
 
 import msgspec
 
 from ...core.messages import Counters
-from ...core.records import Action, AnyRecord, Bounds, Finding, Grouping, Job, Volume
+from ...core.records import Action, AnyRecord, Bounds, Finding, Grouping, Job, Phase, Usage, Volume
 
 
 class LiveNode(msgspec.Struct):
@@ -22,6 +23,8 @@ class LiveJob(msgspec.Struct):
     volumes: dict[str, Volume] = {}
     bounds: dict[str, float] = {}
     """The widest so far, by metric."""
+    usages: dict[str, Usage] = {}
+    phase: str | None = None
 
     def note(self, record: AnyRecord) -> None:
         match record:
@@ -31,6 +34,10 @@ class LiveJob(msgspec.Struct):
                 self.actions[record.key] = record
             case Grouping():
                 self.groupings[record.key] = record
+            case Usage():
+                self.usages[record.key] = record
+            case Phase(end=None) if "/" not in record.key:
+                self.phase = record.name
             case Volume():
                 self.volumes[record.key] = record
             case Bounds(widest=widest):
@@ -43,6 +50,10 @@ class Live:
         """Whether anything reads the nodes' counters, and so whether agents need send them."""
         self.nodes: dict[str, LiveNode] = {}
         self.jobs: dict[str, LiveJob] = {}
+        self.refusals: Counter[str] = Counter()
+        self.batches = self.expired = 0
+        self.failing = False
+        """Whether the store cannot be written."""
 
     def hear(self, host: str, session: str, counters: Counters | None = None) -> None:
         node = self.nodes.get(host) or self.nodes.setdefault(host, LiveNode())

@@ -1,64 +1,171 @@
-"""The aggregator's socket and clock."""
+"""The aggregator's sockets and clock."""
 
+import contextlib
+import logging
 import math
 import os
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import zmq
 
-from ...core import clock
-from ...core.messages import Command, Reply
-from .. import sockets
-from .hub import Hub, Outgoing
+from ...core import clock, messages
+from ...core.errors import UserError
+from ...core.keys import Key
+from ...core.messages import AnyMessage, Command, Message, Relay, Relayed, Reply
+from ...core.users import user_name
+from ...store.retention import expire
+from .. import doors, sockets
+from ..service import Notifier, only_hung_up
+from .archive import Archive
+from .audit import Audit
+from .desk import Desk, Route, Via
+from .hub import Hub
 from .live import Live
+
+if TYPE_CHECKING:
+    from .gate import Gate
+
+log = logging.getLogger(__name__)
 
 # Loading scikit-learn takes a second of CPU time, which a private aggregator would take from its job.
 PRIVATE_THOROUGH_SECONDS = 120.0
+EXPIRY_SECONDS = 60.0
 
 
-def run_aggregator(
-    endpoints: Sequence[str], runs: Path, live: Live, stop: int, *, private: bool, ready: Callable[[], None]
-) -> None:
-    """Runs until the descriptor `stop` is readable. A private aggregator also stops if it cannot store."""
-    reviewer, learner, reviewed = ThreadPoolExecutor(1), ThreadPoolExecutor(1), os.eventfd(0, os.EFD_CLOEXEC)
+class AggregatorSpec(NamedTuple):
+    local: Sequence[str]
+    """The ipc:// endpoints for agents."""
+    door: Path
+    runs: Path
+    private: bool = False
+    public: bool = False
+    """Whether other users may come to its door."""
+    tcp: str | None = None
+    keys: Path | None = None
+    audit: Path | None = None
+    admins: Sequence[str] = ()
+    keep_seconds: float | None = None
+    keep_bytes: float | None = None
 
-    def submit(executor: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
+
+class Aggregator:
+    """A peer's name here is the place of its socket, in one byte, and then its routing id."""
+
+    def __init__(self, spec: AggregatorSpec, live: Live, stack: contextlib.ExitStack) -> None:
+        self.spec, self._live, self._expiry_due = spec, live, 0.0
+        self._audit = Audit(spec.audit, live)
+        self._done = os.eventfd(0, os.EFD_CLOEXEC)
+        stack.callback(os.close, self._done)
+        reviewer, self._slow, reader = (partial(self._submit, self._executor(stack)) for _ in range(3))
+        thorough_after = PRIVATE_THOROUGH_SECONDS if spec.private else 0.0
+        self._hub = Hub(spec.runs, live, reviewer, self._slow, thorough_after, self._audit)
+        self._desk = Desk(self._hub, Archive(spec.runs), self._audit, reader, spec.admins)
+        self._routers: list[sockets.Socket] = []
+        for endpoint in spec.local:
+            self._routers.append(router := sockets.listen(endpoint))
+            stack.callback(sockets.stop_listening, router, endpoint)
+        self._gate: Gate | None = None
+        if spec.tcp and spec.keys:
+            from .gate import Gate as TcpGate
+
+            self._gate = stack.enter_context(contextlib.closing(TcpGate(spec.tcp, spec.keys, self._audit)))
+            self._routers.append(self._gate.router)
+        door = doors.Door(doors.listen(spec.door, public=spec.public), self._refuse_user)
+        self._door = stack.enter_context(contextlib.closing(door))
+
+    def _executor(self, stack: contextlib.ExitStack) -> ThreadPoolExecutor:
+        stack.callback((executor := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
+        return executor
+
+    def _submit(self, executor: ThreadPoolExecutor, work: Callable[[], Any]) -> Future[Any]:
         future = executor.submit(work)
-        future.add_done_callback(lambda _: os.eventfd_write(reviewed, 1))
+        future.add_done_callback(lambda _: os.eventfd_write(self._done, 1))
         return future
 
-    thorough_after = PRIVATE_THOROUGH_SECONDS if private else 0.0
-    hub = Hub(runs, live, partial(submit, reviewer), partial(submit, learner), thorough_after)
-    router = sockets.listen(*endpoints)
+    def _refuse_user(self, uid: int, kind: str, reason: str) -> None:
+        self._audit.refuse(clock.now(), f"user {user_name(uid)}", kind, reason)
 
-    def deliver(outgoing: Outgoing, sender: bytes | None = None) -> None:
-        for peer, message in outgoing:
-            if not sockets.send(router, message, peer) and isinstance(message, Command):
-                sockets.send(router, Reply(False, "the job's agent is not connected; start it again"), sender)
-
-    poller = zmq.Poller()
-    for source in (router, stop, reviewed):
-        poller.register(source, zmq.POLLIN)
-    try:
-        ready()
-        stopping = False
-        while not stopping and not (private and hub.failure):
-            wait_ms = math.ceil(1000 * min(max(hub.next_due - clock.now(), 0), 60))
-            readable = dict(poller.poll(wait_ms))
-            # The rules come with each job, so a service has nothing to reload.
-            stopping = stop in readable and (private or not sockets.only_hung_up(stop))
-            if reviewed in readable:
-                os.eventfd_read(reviewed)
-            for peer, message in sockets.drain(router):
-                deliver(hub.receive(clock.now(), peer, message), peer)
-            deliver(hub.tick(clock.now(), everything=stopping))
+    def run(self, stop: int, reread: Callable[[], AggregatorSpec] | None) -> None:
+        """Until the descriptor `stop` is readable. A private aggregator also stops if it cannot store."""
+        hub, gate, poller = self._hub, self._gate, zmq.Poller()
+        for source in (*self._routers, *(gate.sockets if gate else ()), self._door.fileno(), stop, self._done):
+            poller.register(source, zmq.POLLIN)
+        notifier, stopping = Notifier(service=not self.spec.private), False
+        notifier.say("READY=1")
+        while not stopping and not (self.spec.private and hub.failure):
+            due = min(hub.next_due, notifier.next_due, self._expiry_due, gate.next_due if gate else math.inf)
+            readable = dict(poller.poll(math.ceil(1000 * max(due - clock.now(), 0))))
+            if stop in readable and reread and only_hung_up(stop):
+                self._reload(reread)
+            else:
+                stopping = stop in readable
+            if self._done in readable:
+                os.eventfd_read(self._done)
+            for peer, key, message in self._from_agents(readable):
+                self._take(peer, key, message)
+            for caller, question in self._door.drain() if self._door.fileno() in readable else ():
+                self._deliver(self._desk.ask(clock.now(), caller, caller.uid, question))
+            self._deliver([*hub.tick(now := clock.now(), everything=stopping), *self._desk.collect(now)])
+            self._expire(now)
+            notifier.tick(now)
+        notifier.say("STOPPING=1")
         hub.finish(clock.now())
-    finally:
-        reviewer.shutdown(cancel_futures=True)
-        learner.shutdown(cancel_futures=True)
-        os.close(reviewed)
-        sockets.stop_listening(router, *endpoints)
+
+    def _from_agents(self, readable: dict[Any, int]) -> Iterator[tuple[bytes, Key | None, AnyMessage]]:
+        for place, router in enumerate(self._routers):
+            if self._gate and router is self._gate.router:
+                yield from ((bytes([place]) + peer, key, message) for peer, key, message in self._gate.drain())
+            elif router in readable:
+                yield from ((bytes([place]) + peer, None, message) for peer, message in sockets.drain(router))
+
+    def _take(self, peer: bytes, key: Key | None, message: AnyMessage) -> None:
+        try:
+            if isinstance(message, Relay):
+                self._deliver(self._desk.relayed(clock.now(), peer, key, message))
+            elif isinstance(message, Reply):
+                self._deliver(self._desk.reply(peer, message, key))
+            else:
+                self._deliver(self._hub.receive(clock.now(), peer, message, key))
+        except Exception as error:
+            if key is None:
+                raise
+            self._audit.refuse(clock.now(), f"node {key.name}", "malformed", f"its message failed: {error!r}")
+
+    def _deliver(self, outgoing: Sequence[tuple[Route, Message]]) -> None:
+        for route, message in outgoing:
+            if isinstance(route, doors.Caller):
+                self._door.send(route, message)
+                continue
+            if isinstance(route, Via):
+                route, message = route.peer, Relayed(route.ticket, messages.encode(message))
+            if not sockets.send(self._routers[route[0]], message, route[1:]) and isinstance(message, Command):
+                absent = Reply(False, "the job's agent is not connected; try again once it is", message.ticket)
+                self._deliver(self._desk.reply(route, absent, self._hub.key_of(route)))
+
+    def _expire(self, now: float) -> None:
+        if now >= self._expiry_due:
+            self._expiry_due, spec = now + EXPIRY_SECONDS, self.spec
+            if spec.keep_seconds or spec.keep_bytes:
+                spare = {run.writer.path for run in self._hub.runs.values()}
+                work = partial(expire, spec.runs, time.time(), spec.keep_seconds, spec.keep_bytes, spare)
+                self._slow(work).add_done_callback(self._count_expired)
+
+    def _count_expired(self, future: Future[int]) -> None:
+        if not future.cancelled():
+            self._live.expired += future.result()
+
+    def _reload(self, reread: Callable[[], AggregatorSpec]) -> None:
+        try:
+            new = reread()
+        except (UserError, OSError) as error:
+            log.error("the old settings stay in force: %s", error)
+        else:
+            self.spec = self.spec._replace(keep_seconds=new.keep_seconds, keep_bytes=new.keep_bytes)
+            self._desk.admins, self._expiry_due = new.admins, 0.0
+        if self._gate:
+            self._gate.read_keys(clock.now(), surely=True)

@@ -2,10 +2,14 @@
 
 import contextlib
 import logging
+import math
+import re
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from msgspec.structs import replace
 
@@ -13,7 +17,9 @@ from ...core.errors import UserError
 from ...core.frames.playback import Frames
 from ...core.messages import STREAMS_PER_JOB, Brief, Found, Message
 from ...core.records import Action, AnyRecord, Bounds, Ending, Finding, Job, Learned, Rules, Task, Volume
-from ...store.format import Source
+from ...store.format import SUFFIX, Source
+from ...store.nodes import qualified
+from ...core.records import Event, Grouping, Note, Phase, Usage, Gap
 from ...store.reader import Run
 from ...store.writer import RunWriter
 from ..reduction.planner import Due, Planner
@@ -21,6 +27,14 @@ from .live import LiveJob
 from .overseer import Overseer
 
 log = logging.getLogger(__name__)
+
+# Slurm waits two minutes before it starts a requeued job again.
+RESTART_SECONDS = 100.0
+# Several times what an agent ever puts in one batch.
+MAX_BATCH_VALUES = 2**23
+_JOB_ID = re.compile(r"[0-9a-z]{1,32}")
+_YEAR_3000 = 32503680000
+_OPTIONS = ("cpus", "steer", "exact", "allow", "probe", "counters", "tags", "tolerances", "interval_seconds")
 
 
 class Outcome(NamedTuple):
@@ -37,6 +51,8 @@ class Member(NamedTuple):
     run: "OpenRun"
     source: Source
     number: int
+    offset: float
+    """From the run's start to that of the job on its node."""
 
 
 class OpenRun:
@@ -44,6 +60,7 @@ class OpenRun:
         self.job, self.writer, self.live = job, RunWriter(folder, job), LiveJob(job)
         self.sessions: dict[str, str] = {}
         """By prefix, for the nodes on which it still runs."""
+        self.hosts: set[str] = set()
         self.reviewing = self._reviewed = False
         self.brief: Brief | None = None
         self.learned: Learned | None = None
@@ -52,7 +69,7 @@ class OpenRun:
         self._planner, self._overseer = Planner(job.key), Overseer(job)
         if self.writer.path.exists():  # the aggregator has been restarted
             with contextlib.suppress(UserError), Run(self.writer.path) as stored:
-                for kind in (Task, Rules, Finding, Action, Bounds):
+                for kind in (Task, Rules, Finding, Action, Bounds, Usage, Gap, Phase):
                     self._note(stored.records(kind))
 
     def _note(self, records: Iterable[AnyRecord]) -> None:
@@ -74,12 +91,27 @@ class OpenRun:
         """A signature is of the job's first node."""
         return replace(self.brief, signature=None) if self.brief and prefix else self.brief
 
-    def join(self, session: str, host: str, job: Job) -> Member:
-        prefix = "" if host == self.job.host else f"{host}/"
+    def join(self, session: str, job: Job) -> Member:
+        first = self.job
+        prefix = "" if job.host == first.host else f"{job.host}/"
         if prefix in self.sessions:
-            prefix = f"{host}+{session}/"
+            prefix = f"{job.host}+{len(self.sessions)}/"
         self.sessions[prefix] = session
-        return Member(self, Source(session, prefix, job.started_clock), job.number)
+        self.hosts.add(job.host)
+        # One node's own clock never steps. Between nodes, only the time of day can be compared.
+        same_clock = (job.host, job.boot_id) == (first.host, first.boot_id)
+        offset = job.started_clock - first.started_clock if same_clock else job.started_unix - first.started_unix
+        return Member(self, Source(session, prefix, job.started_clock - offset), job.number, offset)
+
+    def amend(self, member: Member, job: Job) -> bool:
+        """Takes the options of a `trimtab run` inside the job. Says whether that has named its program."""
+        if member.source.prefix:
+            return False
+        named = bool(job.program) and not self.job.program
+        fields = [*_OPTIONS, *(("argv", "program") if named else ())]
+        self.job = self.live.job = replace(self.job, **{field: getattr(job, field) for field in fields})
+        self.writer.refile(self.job)
+        return named
 
     def rejoin(self, member: Member) -> None:
         self._planner.rejoin(member.source.prefix)
@@ -91,19 +123,23 @@ class OpenRun:
             self.conclude(self._review(self._planner.take(final=True), thorough=False, final=True))
         self._planner.remove(member.source.prefix)
 
-    def add(self, member: Member, sequence: int, frames: Frames, records: Iterable[AnyRecord]) -> None:
-        """Takes what is the run's from one batch: the job's frames, and the node's."""
-        source = member.source
+    def add(
+        self, member: Member, sequence: int, frames: Frames, records: Iterable[AnyRecord], *, fresh: bool
+    ) -> str | None:
+        """Takes what is the run's from one batch: the job's frames, and the node's. Gives any damage."""
+        source, damage, room = member.source, None, MAX_BATCH_VALUES
         frames = [pair for pair in frames if pair[0] // STREAMS_PER_JOB in (0, member.number)]
-        records = [_qualified(record, source.prefix) for record in records if not isinstance(record, Job)]
+        records = [qualified(r, source.prefix, member.offset) for r in records if _may_send(r)]
+        for stream, frame in frames if fresh else ():
+            try:
+                if stream >= STREAMS_PER_JOB and (room := room - self._planner.add(source.prefix, source.zero, stream, frame)) < 0:
+                    raise ValueError("its frames expand past the limit")
+            except ValueError as error:
+                frames, damage = [], str(error)
+                break
         self._note(records)
         self.writer.add(source, sequence, frames, records)
-        for stream, frame in frames:
-            if stream >= STREAMS_PER_JOB:
-                try:
-                    self._planner.add(source.prefix, source.zero, stream, frame)
-                except ValueError as error:
-                    log.warning("a frame of job %s is damaged: %s", self.job.key, error)
+        return damage
 
     def due_review(self, *, thorough: bool) -> Callable[[], Outcome] | None:
         """Work for another thread, if a new window is complete. Give its outcome to `conclude`."""
@@ -134,15 +170,31 @@ class OpenRun:
         return outcome
 
 
-def _qualified(record: AnyRecord, prefix: str) -> AnyRecord:
-    """With its own key, and those that it names, made unique over the job's nodes."""
-    if not prefix:
-        return record
-    named = {field: getattr(record, field, None) for field in ("key", "task", "decision")}
-    changes: dict[str, object] = {field: prefix + key for field, key in named.items() if key is not None}
-    if tasks := getattr(record, "tasks", None):
-        changes["tasks"] = [prefix + task for task in tasks]
-    return replace(record, **changes)
+def _may_send(record: AnyRecord) -> bool:
+    """A key with a slash would be another node's."""
+    return not isinstance(record, Learned | Grouping | Event) and (isinstance(record, Note) or "/" not in record.key)
+
+
+def open_run(folder: Path, job: Job) -> OpenRun:
+    """A scheduler's job goes on in the run that it already has, unless it has been started anew since."""
+    # The id and the start time become a file's name.
+    if not (_JOB_ID.fullmatch(job.key) and 0 <= job.started_unix < _YEAR_3000 and abs(job.started_clock) < 1e12):
+        raise UserError("its id or its start is malformed")
+    for path in sorted(folder.glob(f"*-{job.key}{SUFFIX}"))[::-1] if job.mode == "batch" else ():
+        with contextlib.suppress(UserError, OSError), Run(path) as stored:
+            began, known = job.started_unix - stored.job.started_unix, stored.job
+            lasted = stored.summary().wall_seconds if stored.ending else math.inf
+            if known.uid == job.uid and -RESTART_SECONDS < began < lasted + RESTART_SECONDS:
+                job = known
+                break
+    job.rules = _shared(msgspec.msgpack.encode(job.rules))
+    return OpenRun(folder, job)
+
+
+@lru_cache(16)
+def _shared(rules: bytes) -> dict[str, Any] | None:
+    """Most jobs have the same rules, and a thousand copies would take over 100 MiB."""
+    return msgspec.msgpack.decode(rules)
 
 
 def ends(records: Iterable[AnyRecord]) -> bool:

@@ -134,8 +134,8 @@ class Planner:
         self._recent: dict[str, Recent] = defaultdict(Recent)
         self._scopes: dict[str, _Scope] = {}
 
-    def add(self, node: str, zero: float, stream: int, frame: bytes) -> None:
-        """Raises ValueError for a damaged frame."""
+    def add(self, node: str, zero: float, stream: int, frame: bytes) -> int:
+        """Gives how many values that decoded. Raises ValueError for a damaged frame."""
         decoders = self._decoders[node]
         decoder = decoders[stream] if stream in decoders else decoders.setdefault(stream, Decoder())
         if decoder and not is_replay(frame) and (block := decoder.decode(frame)):
@@ -143,6 +143,8 @@ class Planner:
                 self._recent[block.layout.scope].add(node, block, zero)
             else:
                 decoders[stream] = None
+            return block.values.size
+        return 0
 
     def rejoin(self, node: str) -> None:
         """Its last plan may never have reached it."""

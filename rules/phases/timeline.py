@@ -9,15 +9,17 @@ from .tracker import Seen
 
 # Anything shorter, such as the tick in which one phase turns into the next, joins a neighbour.
 MIN_PHASE_SECONDS = 0.35
+# The first phase is dated to the job's start, unless nothing was seen for this long.
+MAX_LEAD_SECONDS = 5.0
 MAX_PHASES = 100_000
 
 
 class Timeline:
-    def __init__(self, write: Callable[[Phase], None]) -> None:
+    def __init__(self, write: Callable[[Phase], None], new_key: Callable[[], str]) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         """In each activity, over the phases that have ended."""
         self.count = 0
-        self._write = write
+        self._write, self._new_key = write, new_key
         self._current: Phase | None = None
         self._left_at = 0.0
         self._rivals: defaultdict[str, float] = defaultdict(float)
@@ -26,6 +28,8 @@ class Timeline:
     def add(self, start: float, end: float, seen: Seen, *, own: bool) -> None:
         """Times count from the job's start. `own` says whether the program's own model saw it."""
         name, self._own = PHASES[seen.phase], own
+        if not self._current and not self._rivals and start > MAX_LEAD_SECONDS:
+            self._left_at = start
         if self._current and name == self._current.name:
             self._rivals.clear()
             if seen.looks_like == seen.phase:
@@ -44,7 +48,7 @@ class Timeline:
     def _begin(self, name: str) -> None:
         self._end(self._left_at)
         self.count += 1
-        self._current = Phase(str(self.count), name, self._left_at, None, self._own)
+        self._current = Phase(self._new_key(), name, self._left_at, None, self._own)
         self._rivals.clear()
         self._tell(self._current)
 

@@ -122,7 +122,7 @@ def test_a_damaged_model_is_refused(change):
 
 def test_a_change_is_dated_to_when_it_happened_and_a_blip_is_left_out():
     written = {}
-    timeline = Timeline(lambda phase: written.update({phase.key: phase}))
+    timeline = Timeline(lambda phase: written.update({phase.key: phase}), iter("abc").__next__)
     # What the filter says, and what each tick looks like alone.
     for tick, (says, looks) in enumerate(zip("ccwccccciiii", "ccwccciiiiii", strict=True)):
         phase, alone = (PHASES.index({"c": "compute", "w": "waiting", "i": "io"}[x]) for x in (says, looks))

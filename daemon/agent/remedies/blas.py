@@ -1,5 +1,6 @@
 """Limits the BLAS pools of Python processes."""
 
+from ....core.records import Job
 from ....core.text import counted
 from ....probe.page import State
 from ....sensors.probed import Probed
@@ -17,14 +18,14 @@ class LimitBlas(Remedy):
     name = "blas"
     linger_seconds = 0.5
 
-    def __init__(self, ledger: Ledger, *, allowed: bool) -> None:
+    def __init__(self, ledger: Ledger, job: Job) -> None:
         super().__init__(ledger)
-        self._allowed = allowed
+        self._job = job
         self.shares = Shares()
 
     def ability(self, crowd: Crowd) -> float:
         return float(
-            self._allowed and any(_pooled(m) and crowd.share(m) < m.asked - 0.25 for m in crowd.members)
+            not self._job.exact and any(_pooled(m) and crowd.share(m) < m.asked - 0.25 for m in crowd.members)
         )
 
     def plan(self, crowd: Crowd) -> None:

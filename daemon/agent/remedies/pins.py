@@ -32,8 +32,8 @@ def _pin(action: str, thread: Thread, mask: frozenset[int], via: int | None = No
 
 
 class Pins:
-    def __init__(self, job: Job, controller: Controller, ledger: Ledger, host: Host) -> None:
-        self.pinner = Pinner(Journal(host.runtime, job.key), job.cpus)
+    def __init__(self, job: Job, controller: Controller, ledger: Ledger, host: Host, uid: int | None) -> None:
+        self.pinner = Pinner(Journal(host.runtime, job.key), job.cpus, uid)
         self.controller, self._ledger, self._logbook = controller, ledger, ledger.logbook
         self._shared = host.shared_runtime
         self._refused: set[str] = set()

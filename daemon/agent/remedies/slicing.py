@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ....actuators.slices import SLICE_SECONDS, Slicer
 from ....core.identity import TaskId
+from ....core.records import Job
 from ....core.text import counted
 from ..crowd import Crowd
 from ..ledger import Ledger
@@ -29,19 +30,19 @@ class Slice(Remedy):
     linger_seconds = 5.0
     tried = False  # a job that is stopped half the time has no steady progress to judge by
 
-    def __init__(self, ledger: Ledger, folder: Path, job: str, *, allowed: bool) -> None:
+    def __init__(self, ledger: Ledger, folder: Path, job: Job) -> None:
         super().__init__(ledger)
-        self._folder, self._job, self._allowed = folder, job, allowed
+        self._folder, self._job = folder, job
         self._slicers: dict[str, tuple[Slicer, list[TaskId]]] = {}
         self._rivals, self._rivalled_at = 0, 0.0
 
     def ability(self, crowd: Crowd) -> float:
-        return float(self._allowed and bool(_groups(crowd)))
+        return float("slice" in self._job.allow and bool(_groups(crowd)))
 
     def plan(self, crowd: Crowd) -> None:
         for name, processes in _groups(crowd).items():
             if name not in self._slicers:
-                self._slicers[name] = Slicer(self._folder, self._job, name, crowd.reach), []
+                self._slicers[name] = Slicer(self._folder, self._job.key, name, crowd.reach), []
             known = self._slicers[name][1]
             known += [process for process in processes if process not in known]
 

@@ -1,0 +1,78 @@
+"""Stored runs: the user's own, and those that the cluster's aggregators keep."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+
+from ..core import paths
+from ..core.errors import UserError
+from ..core.messages import Fetch, ListRuns, Rows, RunList
+from ..core.records import Summary
+from ..store.folder import choose_path, find_run, no_match, open_each, run_paths, siblings
+from ..store.format import SUFFIX, TABLES
+from ..store.nodes import merged, scratch_database
+from ..store.reader import Run
+from .output import say
+from .remote import ask, ask_each
+
+FIND_SECONDS = 5
+READ_SECONDS = 30
+
+
+def _doors() -> list[Path]:
+    """A personal aggregator stores in the user's own folder, so only its agent's relays lead elsewhere."""
+    system = paths.system_runtime_folder()
+    return [*paths.relay_doors(paths.runtime_folder()), *(paths.aggregator_doors(system) if system else ())]
+
+
+def list_runs() -> list[Summary]:
+    """Oldest first."""
+    stored = open_each(run_paths(paths.runs_folder()), lambda error: say(f"trimtab: {error}"))
+    found = [run.summary() for run in stored]
+    for door, page in ask_each(_doors(), ListRuns(), FIND_SECONDS):
+        while isinstance(page, RunList):
+            found += page.runs
+            pages = ask_each([door], ListRuns(after=page.more), READ_SECONDS) if page.more else []
+            page = pages[0][1] if pages else None
+    # A step's private agents each store a file, and two doors may lead to one aggregator.
+    distinct = {(s.job.key, s.job.mode == "batch" and s.job.started_unix): s for s in reversed(found)}
+    return sorted(distinct.values(), key=lambda summary: summary.job.started_unix)
+
+
+def open_run(name: str, *, samples: bool = True) -> Run:
+    """Of several that match, the latest. Without `samples`, one from an aggregator has only its records."""
+    folder = paths.runs_folder()
+    if "/" in name or name.endswith(SUFFIX):
+        return find_run(folder, name)
+    own, path = run_paths(folder), None
+    with contextlib.suppress(LookupError):
+        path = choose_path(own, name)
+    answers = ask_each(_doors(), ListRuns(name), FIND_SECONDS)
+    remote = [(summary, door) for door, page in answers if isinstance(page, RunList) for summary in page.runs]
+    summary, door = max(remote, key=lambda pair: pair[0].job.started_unix, default=(None, None))
+    if summary and door and (path is None or Path(summary.path).name > path.name):
+        return _fetched(summary, door, samples)
+    if path is None:
+        raise no_match(name, "run", some=bool(own or answers))
+    if len(files := siblings(own, path)) == 1:
+        return Run(path)
+    with contextlib.ExitStack() as stack:
+        by_host = {run.job.host: run for run in (stack.enter_context(Run(file)) for file in files)}
+        return merged(sorted(by_host.values(), key=lambda run: run.job.started_unix))
+
+
+def _fetched(summary: Summary, door: Path, samples: bool) -> Run:
+    db, path = scratch_database(), Path(summary.path)
+    try:
+        # Batches first: every source and task that they name is then among the rest.
+        for table in TABLES[::-1]:
+            after = 0 if samples or table != "batches" else None
+            while after is not None:
+                if not isinstance(page := ask(door, Fetch(path.name, table, after), READ_SECONDS), Rows):
+                    raise TimeoutError
+                for row in page.rows:
+                    db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+                after = page.last if page.rows else None
+    except (TimeoutError, sqlite3.Error):
+        raise UserError(f"the aggregator stopped sending run {summary.job.key}; try again") from None
+    return Run(path, db, summary.state)

@@ -1,0 +1,119 @@
+"""CURVE keys. A folder holds the aggregator's secret, and in `allowed/` each node's public key and role."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from .errors import UserError
+
+Role = Literal["agent", "login"]
+AGGREGATOR = "aggregator"
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+MAX_FILE_BYTES = 4096
+_Z85 = re.compile(r"[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}")
+
+
+class Secret(msgspec.Struct, frozen=True):
+    """All that its holder needs to connect."""
+
+    name: str
+    public: str
+    secret: str
+    aggregator: str
+    """The aggregator's public key."""
+
+
+class Key(msgspec.Struct, frozen=True):
+    name: str
+    """Its node's."""
+    role: Role
+    public: str
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_BYTES)
+
+
+def read_secret(path: Path) -> Secret:
+    try:
+        secret, mode = msgspec.json.decode(_read(path), type=Secret), path.stat().st_mode
+    except OSError as error:
+        raise UserError(f"cannot read the key {path} ({error.strerror}); `trimtab keys make` makes one") from None
+    except msgspec.DecodeError:
+        secret, mode = None, 0
+    if secret is None or not all(map(_Z85.fullmatch, (secret.public, secret.secret, secret.aggregator))):
+        raise UserError(f"{path} is not a secret key; give a .secret file from `trimtab keys make`")
+    if mode & 0o027:
+        raise UserError(f"others can read or change the key {path}; run chmod 600 on it")
+    return secret
+
+
+def allowed_keys(folder: Path) -> tuple[list[Key], list[str]]:
+    """And what is wrong with any file that is passed over. A file that others can write allows nothing."""
+    keys, problems = [], []
+    for path in sorted((folder / "allowed").glob("*.key")):
+        try:
+            key = msgspec.json.decode(_read(path), type=Key)
+            if any(part.stat().st_mode & 0o022 for part in (path, path.parent)):
+                problems.append(f"others can write {path} or its folder; run chmod go-w on them")
+            else:
+                keys.append(key)
+        except (OSError, msgspec.DecodeError) as error:
+            problems.append(f"{path} cannot be read as a key ({error})")
+    return keys, problems
+
+
+def _create(path: Path, value: Secret | Key, mode: int) -> None:
+    """Whole or not at all, and owned as its folder is, so that root can make keys for the service's user."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+        _own_alike(draft)
+        path.hardlink_to(draft)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _own_alike(path: Path) -> None:
+    if os.geteuid() == 0:
+        os.chown(path, (folder := path.parent.stat()).st_uid, folder.st_gid, follow_symlinks=False)
+
+
+def make_keys(folder: Path, names: list[str], role: Role) -> list[Path]:
+    """Gives the secret files made. The aggregator's own key is made first, if there is none."""
+    import zmq
+
+    for name in names:
+        if not re.fullmatch(NAME_PATTERN, name) or name == AGGREGATOR:
+            raise UserError(f"'{name}' cannot name a key; give the node's host name")
+        if (folder / "allowed" / f"{name}.key").exists() or (folder / f"{name}.secret").exists():
+            raise UserError(f"{name} already has a key; revoke it first")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    (folder / "allowed").mkdir(0o700, exist_ok=True)
+    _own_alike(folder / "allowed")
+    made = []
+    if not (own := folder / f"{AGGREGATOR}.secret").exists():
+        public, secret = map(bytes.decode, zmq.curve_keypair())
+        _create(own, Secret(AGGREGATOR, public, secret, public), 0o600)
+        made.append(own)
+    aggregator = read_secret(own).public
+    for name in dict.fromkeys(names):
+        public, secret = map(bytes.decode, zmq.curve_keypair())
+        _create(path := folder / f"{name}.secret", Secret(name, public, secret, aggregator), 0o600)
+        _create(folder / "allowed" / f"{name}.key", Key(name, role, public), 0o600)
+        made.append(path)
+    return made
+
+
+def revoke_keys(folder: Path, names: list[str]) -> None:
+    for name in names:
+        if not re.fullmatch(NAME_PATTERN, name) or not (folder / "allowed" / f"{name}.key").exists():
+            raise UserError(f"there is no key for '{name}' in {folder}; `trimtab keys list` shows them")
+    for name in dict.fromkeys(names):
+        (folder / "allowed" / f"{name}.key").unlink()
+        (folder / f"{name}.secret").unlink(missing_ok=True)

@@ -1,0 +1,40 @@
+"""Users by number and by name, and who among them is an admin."""
+
+import grp
+import os
+import pwd
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+
+@lru_cache(4096)
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return str(uid)
+
+
+def owner_of(pid: int) -> int | None:
+    """A process's effective uid; None if it is gone or hidden."""
+    try:
+        return Path(f"/proc/{pid}").stat().st_uid
+    except OSError:
+        return None
+
+
+def is_admin(uid: int, admins: Iterable[str]) -> bool:
+    """Root and the service's own user always are. `admins` has names, uids and @groups."""
+    return uid in (0, os.geteuid()) or any(
+        _in_group(uid, entry[1:]) if entry.startswith("@") else entry in (str(uid), user_name(uid))
+        for entry in admins
+    )
+
+
+def _in_group(uid: int, name: str) -> bool:
+    try:
+        group, user = grp.getgrnam(name), pwd.getpwuid(uid)
+    except (KeyError, OverflowError):
+        return False
+    return user.pw_gid == group.gr_gid or user.pw_name in group.gr_mem
