@@ -1,14 +1,12 @@
 """The agent at 1 Hz on a node with 64 processes of 4 threads, beside its peers, all in the same seconds."""
 
 import contextlib
-import socket
 import sys
 import time
-import urllib.request
 from pathlib import Path
 
 import psutil
-from harness import TRIMTAB, result, scratch, started
+from harness import TRIMTAB, free_address, result, scrape, scratch, started
 
 SECONDS = 50  # one whole cycle of the slowest sensors
 # Every thread wakes twice a second, so that no reader can skip it as unchanged.
@@ -31,22 +29,9 @@ process()
 COLLECTORS = ("cpu", "meminfo", "vmstat", "stat", "diskstats", "netdev", "loadavg", "pressure")
 
 
-def free_address() -> str:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
-
-
 def cpu_ms(process: psutil.Process) -> float:
     files = Path(f"/proc/{process.pid}/task").glob("*/schedstat")
     return sum(int(file.read_text().split()[0]) for file in files) / 1e6
-
-
-def scrape(address: str) -> None:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://{address}/metrics"
-    ) as reply:
-        reply.read()
 
 
 with scratch(), contextlib.ExitStack() as stack:

@@ -1,7 +1,10 @@
 """One aggregator, and many simulated agents of 64 tasks by 50 metrics at 1 Hz, over real sockets.
 
 Encoding for them all would take more CPU time than there is, so they share frames that were encoded
-beforehand, under a plan like the aggregator's. Usage: fan_in.py [AGENTS...]
+beforehand, under a plan like the aggregator's. Usage: fan_in.py [AGENTS... | scrape]
+
+For the scrape, they connect over TCP with keys, and also send the counters of a node with two disks, two
+interfaces and two NUMA nodes, and of its own job.
 """
 
 import os
@@ -10,18 +13,23 @@ import runpy
 import sqlite3
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import psutil
 import zmq
-from harness import CPUS, TRIMTAB, result, scratch, started
+from harness import CPUS, TRIMTAB, free_address, result, scrape, scratch, spread, started
 
 from trimtab.core import messages
+from trimtab.core.catalogue import SENSORS
 from trimtab.core.identity import identify
+from trimtab.core.keys import Secret, make_keys, read_secret
 from trimtab.core.records import Job, Task, Volume
 from trimtab.core.samples import Samples
 from trimtab.daemon import sockets
+from trimtab.daemon.agent.dispatch import SERVED_SCOPES
 from trimtab.daemon.link import Sender
 from trimtab.daemon.reduction.stream import Stream
 from trimtab.rules.loader import load_rules
@@ -51,11 +59,10 @@ def encoded(frames: int, variants: int = 8) -> list[list[list[bytes]]]:
 
 
 class Agent:
-    def __init__(self, number: int, job_nodes: int, endpoint: str, context: zmq.Context) -> None:
+    def __init__(self, number: int, job_nodes: int, endpoint: str, secret: Secret | None) -> None:
         self.sender, self.plans = Sender(f"node{number}", f"s{number}"), 0
-        self.socket = context.socket(zmq.DEALER)
+        self.socket = sockets.connect(endpoint, secret, queue=True)
         self.socket.linger = 0
-        self.socket.connect(endpoint)
         me, first = identify(os.getpid()), number - number % job_nodes
         self.job = Job(
             f"a{first}", argv=["app"], mode="run", host=f"node{first}", boot_id="", started_unix=1e9,
@@ -68,6 +75,18 @@ class Agent:
         volume = Volume("", count * FRAME_TICKS * TASKS * METRICS, 0, count * FRAME_TICKS)
         self.last = self.sender.put(time.monotonic(), [(64, f) for f in frames], [(self.job.key, volume)])
 
+    def count(self) -> None:
+        readings = []
+        for name, spec in SENSORS.items():
+            if spec.scope in SERVED_SCOPES and name != "counters":
+                rows = (
+                    [spec.scope] if spec.scope in ("node", "job") else [f"{spec.scope}:{i}" for i in (0, 1)]
+                )
+                values = np.random.default_rng().random((len(rows), len(spec.metrics))) * 1e9
+                readings.append((self.job.key if spec.of_job else None, name, rows, values.tobytes()))
+        health = dict.fromkeys(("cpu_seconds", "spool_bytes", "dropped_samples", "actions_in_force"), 1.0)
+        sockets.send(self.socket, messages.Counters(readings, health))
+
     def exchange(self) -> None:
         for _, message in sockets.drain(self.socket):
             if isinstance(message, messages.Welcome | messages.Ack | messages.Rejoin):
@@ -77,15 +96,21 @@ class Agent:
             self.sender.sent(time.monotonic())
 
 
-def measure(count: int, job_nodes: int, frames: list[list[list[bytes]]]) -> tuple[float, float]:
+def measure(
+    count: int, job_nodes: int, frames: list[list[list[bytes]]], *, scraped: bool = False
+) -> tuple[float, float]:
     """The aggregator's cores and MiB."""
     rounds = len(frames[0])
-    with scratch() as folder, zmq.Context() as context:
-        endpoint = f"ipc://{folder}/in.sock"
-        with started([TRIMTAB, "aggregator", "--listen", endpoint, "--metrics", "off"]) as aggregator:
-            context.max_sockets = count + 8
+    with scratch() as folder, ThreadPoolExecutor(1) as prometheus:
+        endpoint, address, scrapes = f"ipc://{folder}/in.sock", "off", []
+        secrets: list[Secret | None] = [None] * count
+        if scraped:
+            endpoint, address = f"tcp://{free_address()}", free_address()
+            made = make_keys(folder / "keys", [f"node{i}" for i in range(count)], "agent")
+            secrets = [*map(read_secret, made[1:])]
+        with started([TRIMTAB, "aggregator", "--listen", endpoint, "--metrics", address]) as aggregator:
             time.sleep(1.5)
-            agents = [Agent(number, job_nodes, endpoint, context) for number in range(count)]
+            agents = [Agent(number, job_nodes, endpoint, secret) for number, secret in enumerate(secrets)]
             for _ in range(6):
                 for agent in agents:
                     agent.exchange()
@@ -96,6 +121,10 @@ def measure(count: int, job_nodes: int, frames: list[list[list[bytes]]]) -> tupl
                     time.sleep(max(begun + FRAME_TICKS * (turn + i / count) - time.monotonic(), 0))
                     agent.put(frames[i % len(frames)][turn], turn + 1)
                     agent.exchange()
+                    for counting in (agent, agents[i - count // 2]) if scraped else ():
+                        counting.count()
+                if scraped and WARM_FRAMES <= turn + 1 < rounds:
+                    scrapes.append(prometheus.submit(_timed_scrape, address))
                 marks.append(_usage(aggregator))
             time.sleep(3)
             for agent in agents:
@@ -116,7 +145,15 @@ def measure(count: int, job_nodes: int, frames: list[list[list[bytes]]]) -> tupl
     )
     late = sum(agent.sender.durable < agent.last for agent in agents)
     result("  frames lost, or unacknowledged after 3 s", count * rounds - stored + late, 0)
+    if scraped:
+        times, series = zip(*(done.result() for done in scrapes), strict=True)
+        result("  seconds for the slowest scrape", max(times), 2, f"{spread(times)}; {max(series):,} series")
     return cores, peak
+
+
+def _timed_scrape(address: str) -> tuple[float, int]:
+    begun, text = time.perf_counter(), scrape(address)
+    return time.perf_counter() - begun, text.count(b"\ntrimtab_")
 
 
 def _usage(process: psutil.Process) -> tuple[float, float, float]:
@@ -126,7 +163,10 @@ def _usage(process: psutil.Process) -> tuple[float, float, float]:
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 shared = encoded(FRAMES)
 print(f"On CPUs {CPUS}, with frames of {len(shared[1][-1][0])} B")
-if sizes := [int(word) for word in sys.argv[1:]]:
+zmq.Context.instance().max_sockets = 20000
+if sys.argv[1:] == ["scrape"]:
+    measure(1000, 1, shared, scraped=True)
+elif sizes := [int(word) for word in sys.argv[1:]]:
     for size in sizes:
         measure(size, size, shared)
 else:
@@ -134,4 +174,4 @@ else:
     result("cores at 1,000 agents", large, 1)
     result("MiB at 1,000 agents", memory, 1024)
     result("cost of an agent at 1,000 / at 100", large / small / 10, 1.25)
-    measure(1000, 1, shared)
+    measure(1000, 1, shared, scraped=True)

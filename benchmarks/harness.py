@@ -1,13 +1,16 @@
 """What the benchmarks share: running commands in a scratch world, and printing results beside targets."""
 
 import contextlib
+import gzip
 import math
 import os
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -100,6 +103,19 @@ while True:
             except psutil.TimeoutExpired:
                 return math.inf
         return time.perf_counter() - begun
+
+
+def free_address() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def scrape(address: str) -> bytes:
+    """Compressed, as Prometheus asks for it."""
+    request = urllib.request.Request(f"http://{address}/metrics", headers={"Accept-Encoding": "gzip"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return gzip.decompress(reply.read()) if reply.headers["Content-Encoding"] else reply.read()
 
 
 def spread(values: Sequence[float]) -> str:

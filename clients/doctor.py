@@ -54,13 +54,25 @@ def _sensing() -> Iterator[Check]:
         why = sampler.failure or _ABSENT.get(name, "the kernel gives no data for it")
         yield Check("sense", name, bool(sampler.latest), "" if sampler.latest else why)
     kept = has_schedstat()
-    yield Check("sense", "contention", kept, "" if kept else "the kernel lacks CONFIG_SCHED_INFO, so nothing is repaired")
+    yield Check(
+        "sense",
+        "contention",
+        kept,
+        "" if kept else "the kernel lacks CONFIG_SCHED_INFO, so nothing is repaired",
+    )
     mounts = read_once("/proc/self/mountinfo") or b""
     found = locate(read_once("/proc/self/cgroup") or b"", mounts)
     versions = series(sorted({f"v{hierarchy.version}" for hierarchy in found.values()}))
-    yield Check("sense", "cgroups", bool(found), versions or "none is mounted, so quotas and batch jobs go unseen")
+    yield Check(
+        "sense", "cgroups", bool(found), versions or "none is mounted, so quotas and batch jobs go unseen"
+    )
     hidden = b"hidepid=" in mounts and not Path("/proc/1/stat").exists()
-    yield Check("sense", "other users' processes", not hidden, "/proc has hidepid; join the group in its gid= option" * hidden)
+    yield Check(
+        "sense",
+        "other users' processes",
+        not hidden,
+        "/proc has hidepid; join the group in its gid= option" * hidden,
+    )
     counters = Counters(tree := ProcessTree(identify(os.getpid()), None, ()))
     tree.read_details(None)
     counters.counters()
@@ -69,7 +81,9 @@ def _sensing() -> Iterator[Check]:
     counters.close()
     tree.close()
     named = bool(shutil.which("addr2line"))
-    yield Check("sense", "regions' source lines", named, "" if named else "there is no addr2line; install binutils")
+    yield Check(
+        "sense", "regions' source lines", named, "" if named else "there is no addr2line; install binutils"
+    )
 
 
 def _agent_pid() -> int | None:
@@ -81,7 +95,9 @@ def _steering() -> Iterator[Check]:
     several = len(os.sched_getaffinity(0)) > 1
     yield Check("steer", "pinning", several, "" if several else "this process may use only one CPU")
     built = preload.library() is not None
-    yield Check("steer", "threads, by the probe", built, "" if built else "install a C compiler, and trimtab again")
+    yield Check(
+        "steer", "threads, by the probe", built, "" if built else "install a C compiler, and trimtab again"
+    )
     pid = _agent_pid()
     status = read_once(f"/proc/{pid or 'self'}/status") or b""
     held = int(status.partition(b"CapEff:")[2].partition(b"\n")[0] or b"0", 16)
@@ -91,23 +107,38 @@ def _steering() -> Iterator[Check]:
         ("sense", "other users' I/O and ranks", ["CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH"]),
     ):
         lacking = [need for need in needs if not held >> _CAPABILITIES[need] & 1]
-        yield Check(area, name, not lacking, f"{'the agent' if pid else 'this user'} lacks {series(lacking)}" * bool(lacking))
+        yield Check(
+            area,
+            name,
+            not lacking,
+            f"{'the agent' if pid else 'this user'} lacks {series(lacking)}" * bool(lacking),
+        )
 
 
 def _services() -> Iterator[Check]:
     folder = service_folder()
-    yield Check("service", "agent", bool(folder), f"in {folder}" if folder else "none is up, so `run` starts its own")
+    yield Check(
+        "service", "agent", bool(folder), f"in {folder}" if folder else "none is up, so `run` starts its own"
+    )
     for door in paths.aggregator_doors(folder) if folder else ():
         try:
             ok, why = bool(ask(door, ListJobs(), LIST_SECONDS)), f"through {door}"
         except (TimeoutError, UserError) as error:
-            ok, why = False, str(error) or f"no answer through {door}; check the address, and that the key is allowed"
+            ok, why = (
+                False,
+                str(error) or f"no answer through {door}; check the address, and that the key is allowed",
+            )
         yield Check("service", "aggregator", ok, why)
     pids = psutil.pids()
     if places := {p.scheduler for pid in pids if (p := parse_place(read_once(f"/proc/{pid}/cgroup") or b""))}:
         yield Check("service", "batch jobs", True, f"the cgroups of {series(sorted(places))} are in use")
     else:
-        yield Check("service", "batch jobs", False, "none has a cgroup now; Slurm needs ProctrackType=proctrack/cgroup")
+        yield Check(
+            "service",
+            "batch jobs",
+            False,
+            "none has a cgroup now; Slurm needs ProctrackType=proctrack/cgroup",
+        )
 
 
 def _settings(config: Path | None) -> Iterator[Check]:

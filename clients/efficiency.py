@@ -48,7 +48,8 @@ def _settings(nodes: Sequence[Usage], peak_bytes: float) -> list[str]:
     memory = f"{mib}M" if mib < 4096 else f"{ceil(mib / 1024)}G"
     return [
         f"#SBATCH --nodes={len(busy)} --ntasks={tasks} --cpus-per-task={per_task} --mem={memory}",
-        f"export OMP_NUM_THREADS={team}" + (" OMP_PLACES=cores OMP_PROC_BIND=close" if team == per_task > 1 else ""),
+        f"export OMP_NUM_THREADS={team}"
+        + (" OMP_PLACES=cores OMP_PROC_BIND=close" if team == per_task > 1 else ""),
         f"srun --cpus-per-task={per_task} --cpu-bind=cores ...",
     ]
 
@@ -59,9 +60,12 @@ def efficiency_lines(job: Job, found: dict[str, Any] | None) -> list[str]:
     name, peak = SCHEDULERS.get(job.scheduler or "", "Batch"), f"{found['peak_memory_bytes'] / MIB:,.0f} MiB"
     memory = f"{peak} at its peak; the allocation is unknown."
     if found["allocated_memory_bytes"]:
-        memory = f"{found['memory_efficiency']:.0%} ({peak} of {found['allocated_memory_bytes'] / MIB:,.0f} MiB)."
+        memory = (
+            f"{found['memory_efficiency']:.0%} ({peak} of {found['allocated_memory_bytes'] / MIB:,.0f} MiB)."
+        )
     return [
-        f"{name} job {job.batch_job_id} had {counted(found['cpus'], 'CPU')} on {counted(len(found['nodes']), 'node')}.",
+        f"{name} job {job.batch_job_id} had {counted(found['cpus'], 'CPU')} on"
+        f" {counted(len(found['nodes']), 'node')}.",
         f"CPU used: {found['cpu_efficiency']:.0%} ({found['cpu_seconds']:,.1f} of"
         f" {found['allocated_cpu_seconds']:,.1f} s).",
         f"Memory used: {memory}",

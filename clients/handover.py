@@ -10,16 +10,15 @@ from ..actuators.pinning import recover
 from ..actuators.slices import resume_job
 from ..core import clock, paths
 from ..core.errors import UserError
-from ..core.identity import TaskId
 from ..core.messages import PROTOCOL_VERSION, Adopt, Adopted, Finish, Finished, Ping, Refused
 from ..core.records import Action, AnyRecord, Ending, Finding, Job, Note
 from ..daemon.doors import Line
-from .probing import Probing, service_folder
 from ..daemon.private import PrivatePair, step_door
 from ..rules.model import RuleBase
 from ..rules.shipped import shipped_rules
 from ..store.reader import Run
 from ..store.writer import STORE_ERRORS, RunWriter
+from .probing import Probing, service_folder
 
 # Silence is counted in checks, not timed, so that a suspended laptop does not look like a hung agent.
 CHECK_SECONDS = 1.0
@@ -46,8 +45,14 @@ class Handover:
             door = step_door(self._runtime, step)
         else:
             shared = paths.user_runtime_folder()
-            pair = PrivatePair(self._runtime, shared, self._runs, rules or shipped_rules(shared), probes, step)
-            door, self.helpers, self._pair = pair.door, [pair.agent.id, pair.aggregator.id], None if step else pair
+            pair = PrivatePair(
+                self._runtime, shared, self._runs, rules or shipped_rules(shared), probes, step
+            )
+            door, self.helpers, self._pair = (
+                pair.door,
+                [pair.agent.id, pair.aggregator.id],
+                None if step else pair,
+            )
         if probes:
             probes.close()
         self._door, self._line, self._patience = door, Line(door), STEP_SECONDS if step else 0.0

@@ -44,6 +44,8 @@ class Launch:
         self.ended_clock: float | None = None
         self.helpers: list[int] = []
         """Children that are trimtab's own."""
+        self.spared: list[int] = []
+        """Those of them that others still need when this process exits."""
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         forwarded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
@@ -140,7 +142,7 @@ class Launch:
 
     def exit_alike(self) -> NoReturn:
         """Ends as the command did. A shell stops a script only if its child really died of SIGINT."""
-        for pid in self.helpers:
+        for pid in set(self.helpers).difference(self.spared):
             with contextlib.suppress(ChildProcessError):  # reaped elsewhere
                 if os.waitpid(pid, os.WNOHANG)[0] == 0:
                     os.kill(pid, signal.SIGKILL)

@@ -40,7 +40,11 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, cut:
         *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows),
     ]
     widths = [max(cell_len(row[i]) for row in cells) for i in range(len(headers) - 1)]
-    room = max(Console().width - sum(widths) - 2 * len(widths), 20) if cut and sys.stdout.isatty() else sys.maxsize
+    room = (
+        max(Console().width - sum(widths) - 2 * len(widths), 20)
+        if cut and sys.stdout.isatty()
+        else sys.maxsize
+    )
     for *first, last in cells:
         last = last if cell_len(last) <= room else set_cell_size(last, room - 3) + "..."
         print("  ".join([*map(set_cell_size, first, widths), last]))

@@ -20,7 +20,9 @@ def service_folder() -> Path | None:
 
 def _step() -> str | None:
     """The id for the run of a Slurm step with several tasks, if this process is one of them."""
-    job, step, tasks = (os.environ.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "STEP_NUM_TASKS"))
+    job, step, tasks = (
+        os.environ.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "STEP_NUM_TASKS")
+    )
     sound = all(text.isascii() and text.isdecimal() and len(text) < 11 for text in (job, step, tasks))
     return f"s{job}x{step}" if sound and int(tasks) > 1 else None
 

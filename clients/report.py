@@ -9,10 +9,22 @@ import msgspec
 
 from ..core.cpulist import format_cpulist
 from ..core.phases import phase_label
-from ..core.records import Action, Decision, Finding, Job, Note, Record, Region, Task, Totals
-from ..store.reader import Run
-from ..core.records import Gap, Summary, Usage
+from ..core.records import (
+    Action,
+    Decision,
+    Finding,
+    Gap,
+    Job,
+    Note,
+    Record,
+    Region,
+    Summary,
+    Task,
+    Totals,
+    Usage,
+)
 from ..core.users import user_name
+from ..store.reader import Run
 from .efficiency import describe_efficiency
 from .phases import describe_model, describe_phases
 from .savings import describe_reduction

@@ -45,11 +45,17 @@ def read_settings(path: Path | None) -> Settings:
 
 
 def _listed(value: str | list[str]) -> list[str]:
-    return [word for text in ([value] if isinstance(value, str) else value) for word in text.replace(",", " ").split()]
+    return [
+        word
+        for text in ([value] if isinstance(value, str) else value)
+        for word in text.replace(",", " ").split()
+    ]
 
 
 def service_runtime(*, system: bool) -> Path:
-    return Path(os.environ.get("TRIMTAB_SERVICE") or paths.SYSTEM_RUNTIME) if system else paths.runtime_folder()
+    return (
+        Path(os.environ.get("TRIMTAB_SERVICE") or paths.SYSTEM_RUNTIME) if system else paths.runtime_folder()
+    )
 
 
 def agent_spec(
@@ -71,13 +77,24 @@ def agent_spec(
     # On its own machine, clients go straight to the aggregator's door.
     relayed = [aggregator] * is_tcp(aggregator) + others
     return AgentSpec(
-        aggregator, str(runtime), str(runtime if system else paths.user_runtime_folder()), load_live_rules(rules),
-        interval or own.interval, own.sensors,
+        aggregator,
+        str(runtime),
+        str(runtime if system else paths.user_runtime_folder()),
+        load_live_rules(rules),
+        interval or own.interval,
+        own.sensors,
         parse_tolerances([f"{metric}={share}" for metric, share in asked.items()], METRICS),
-        service=True, public=system, node=node, secret=secret, relayed=relayed,
-        spool=str(paths.state_folder(system=system) / "spool" / node), spool_bytes=int(own.spool_mib * 2**20),
-        act=act or own.act, admins=_listed(settings.admins), files=files,
-    )  # fmt: skip
+        service=True,
+        public=system,
+        node=node,
+        secret=secret,
+        relayed=relayed,
+        spool=str(paths.state_folder(system=system) / "spool" / node),
+        spool_bytes=int(own.spool_mib * 2**20),
+        act=act or own.act,
+        admins=_listed(settings.admins),
+        files=files,
+    )
 
 
 def aggregator_spec(
@@ -98,8 +115,15 @@ def aggregator_spec(
     if address != "off":
         parse_address(address)
     spec = AggregatorSpec(
-        [local if tcp else endpoint], runtime / f"aggregator-{os.getpid()}.sock", state / "runs", public=system,
-        tcp=endpoint if tcp else None, keys=keys, audit=state / "audit.log", admins=_listed(settings.admins),
-        keep_seconds=own.keep_days and own.keep_days * 86400, keep_bytes=own.keep_gib and own.keep_gib * 2**30,
-    )  # fmt: skip
+        [local if tcp else endpoint],
+        runtime / f"aggregator-{os.getpid()}.sock",
+        state / "runs",
+        public=system,
+        tcp=endpoint if tcp else None,
+        keys=keys,
+        audit=state / "audit.log",
+        admins=_listed(settings.admins),
+        keep_seconds=own.keep_days and own.keep_days * 86400,
+        keep_bytes=own.keep_gib and own.keep_gib * 2**30,
+    )
     return spec, address

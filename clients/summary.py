@@ -45,10 +45,15 @@ def gap_line(gap: Gap) -> str:
     node = f" on {gap.key.rpartition('/')[0]}" if "/" in gap.key else ""
     if not gap.samples:
         return f"No agent was running{node} for some time before {gap.end:.0f} s."
-    return f"From {gap.start:.0f} to {gap.end:.0f} s, {gap.samples:,} samples were dropped{node}: the spool was full."
+    return (
+        f"From {gap.start:.0f} to {gap.end:.0f} s, {gap.samples:,} samples were dropped{node}: the"
+        f" spool was full."
+    )
 
 
-def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None, running: bool = False) -> list[str]:
+def summarise(
+    job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None, running: bool = False
+) -> list[str]:
     """`stored` is given for the summary at a job's end, and left out for a report."""
     findings = sorted((record for record in records if isinstance(record, Finding)), key=lambda f: f.at)
     actions = [record for record in records if isinstance(record, Action)]
@@ -85,7 +90,11 @@ def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = N
     if not findings and not actions and not notes:
         lines.append("Found nothing wrong, and changed nothing.")
     elif findings and not actions:
-        why = "since the service only advises until it is told to act" if job.mode == "batch" else "as --observe asks"
+        why = (
+            "since the service only advises until it is told to act"
+            if job.mode == "batch"
+            else "as --observe asks"
+        )
         lines.append("Changed nothing" + ("." if job.steer else f", {why}."))
     if any(action.actuator in ("threads", "blas") for action in actions):
         lines.append("A changed thread count can move the rounding of sums; --exact rules that out.")

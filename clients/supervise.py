@@ -97,6 +97,7 @@ def supervise_run(
     """Returns when the command has ended."""
     handover = Handover(options.rules, probing)
     launch.helpers += handover.helpers
+    launch.spared = handover.helpers if probing.step else []
     job = _new_job(
         "run", argv, identify(launch.pid), cpus, options,
         started_unix=launch.started_unix, started_clock=launch.started_clock, helpers=list(launch.helpers),

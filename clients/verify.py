@@ -69,7 +69,7 @@ class _Runner(NamedTuple):
                 with path.open("rb") as file:
                     outputs[str(path)] = read_output(file, self.ignore)
         team, shrunk, libraries = 0, 0, set[str]()
-        for _, _, page in self.porter.collect():
+        for page in (arrival.page for arrival in self.porter.collect()):
             team, shrunk = max(team, page.header().team), shrunk + int(page.slots["shrunk"].sum())
             libraries |= {decode(bytes(name)) for name in page.names[page.slots["shrunk"] > 0]}
         return _Run(status, seconds, outputs, team, shrunk, libraries)

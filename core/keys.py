@@ -42,7 +42,9 @@ def read_secret(path: Path) -> Secret:
     try:
         secret, mode = msgspec.json.decode(_read(path), type=Secret), path.stat().st_mode
     except OSError as error:
-        raise UserError(f"cannot read the key {path} ({error.strerror}); `trimtab keys make` makes one") from None
+        raise UserError(
+            f"cannot read the key {path} ({error.strerror}); `trimtab keys make` makes one"
+        ) from None
     except msgspec.DecodeError:
         secret, mode = None, 0
     if secret is None or not all(map(_Z85.fullmatch, (secret.public, secret.secret, secret.aggregator))):

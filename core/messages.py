@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 import msgspec
 
-from .identity import TaskId
 from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, Signature, Summary
 
 PROTOCOL_VERSION = 1

@@ -1,13 +1,16 @@
 """Where runs, sockets and lease journals live."""
 
+import contextlib
+import errno
 import os
+import socket
 import stat
+import time
 import zlib
 from pathlib import Path
 
 from .errors import UserError
 from .text import decode
-
 
 SYSTEM_RUNTIME = Path("/run/trimtab")
 SYSTEM_STATE = Path("/var/lib/trimtab")
@@ -57,10 +60,18 @@ def aggregator_doors(runtime: Path) -> list[Path]:
 
 
 def sweep(runtime: Path) -> None:
-    """Removes the sockets that bear the PID of a process that was killed."""
+    """Removes the sockets of processes that were killed. Each bears a PID, or the id of a Slurm step."""
     for path in runtime.glob("*-*.sock"):
         if not Path("/proc", path.stem.rpartition("-")[2]).exists():
             path.unlink(missing_ok=True)
+    for path in runtime.glob("*.s*x*.sock"):
+        with (
+            contextlib.suppress(OSError),
+            socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as line,
+        ):
+            # One that has only just been bound refuses too.
+            if time.time() - path.stat().st_mtime > 60 and line.connect_ex(str(path)) == errno.ECONNREFUSED:
+                path.unlink()
 
 
 def user_runtime_folder() -> Path:

@@ -102,7 +102,7 @@ class _Visit:
 class Door:
     """The serving end. It never blocks. Poll its `fileno`, and then call `drain`."""
 
-    def __init__(self, listener: socket.socket, refuse: Callable[[int, str, str], None]) -> None:
+    def __init__(self, listener: socket.socket, refuse: Callable[[int, str, str], object]) -> None:
         """`refuse` is told the uid, the kind and the reason."""
         self._listener, self._refuse, self._path = listener, refuse, Path(listener.getsockname())
         self._poll = select.epoll()

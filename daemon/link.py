@@ -82,7 +82,9 @@ class Sender:
                 self._heard_at = now
             data = encode(Batch(sequence := self.last + 1, frames, records))
             shelved = self._shelf is not None and self._shelf.put(sequence, data)
-            self._held.append(_Held(sequence, now, len(data), None if shelved else data, _boundaries(records)))
+            self._held.append(
+                _Held(sequence, now, len(data), None if shelved else data, _boundaries(records))
+            )
             self.memory_bytes += 0 if shelved else len(data)
         return self.last
 
@@ -125,7 +127,9 @@ class Sender:
             case Refused(reason=reason):
                 self.joined, self.refusal = False, reason
         self._next = max(self._next, self.durable + 1)
-        self._flying_bytes = sum(self._held[i].size for i in range(min(self._next, self.last + 1) - self.durable - 1))
+        self._flying_bytes = sum(
+            self._held[i].size for i in range(min(self._next, self.last + 1) - self.durable - 1)
+        )
 
     def _settle(self, batch: _Held) -> None:
         self.durable = batch.sequence
@@ -150,7 +154,9 @@ class Sender:
 class Uplink:
     """An agent's own session, behind those that earlier agents left in its spool."""
 
-    def __init__(self, host: str, session: str, spool: Spool | None = None, hold_bytes: int = HOLD_BYTES) -> None:
+    def __init__(
+        self, host: str, session: str, spool: Spool | None = None, hold_bytes: int = HOLD_BYTES
+    ) -> None:
         agent = str(spool.folder) if spool else ""
         earlier = [Sender(host, shelf.session, shelf, agent) for shelf in spool.earlier] if spool else []
         self.own = Sender(host, session, spool and spool.shelf(session), agent)

@@ -20,11 +20,11 @@ import zmq
 from ..core.identity import TaskId, identify
 from ..rules.model import RuleBase
 from . import doors
-from .service import stop_descriptor
-from .agent.spec import AgentSpec
 from .agent.loop import run_agent
+from .agent.spec import AgentSpec
 from .aggregator.live import Live
 from .aggregator.loop import Aggregator, AggregatorSpec
+from .service import stop_descriptor
 
 
 def step_door(runtime: Path, step: str) -> Path:
@@ -63,7 +63,9 @@ class PrivatePair:
         try:
             self.aggregator = _fork(aggregate, errors, keep={aggregator_stop})
             self.agent = _fork(
-                act, errors, keep={agent_stop, agent_alive, control.fileno(), *([probes.fileno()] if probes else [])}
+                act,
+                errors,
+                keep={agent_stop, agent_alive, control.fileno(), *([probes.fileno()] if probes else [])},
             )
         except OSError:
             os.close(self._lifeline)

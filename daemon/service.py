@@ -33,7 +33,9 @@ class Notifier:
         if self._address:
             kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
             with socket.socket(socket.AF_UNIX, kind) as line, contextlib.suppress(OSError):
-                line.sendto(state.encode(), "\0" + self._address[1:] if self._address[0] == "@" else self._address)
+                line.sendto(
+                    state.encode(), "\0" + self._address[1:] if self._address[0] == "@" else self._address
+                )
 
     def tick(self, now: float) -> None:
         """Call from the main loop, so that the watchdog notices when that hangs."""

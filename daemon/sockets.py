@@ -1,5 +1,6 @@
 """ZeroMQ sockets as trimtab uses them, between agents and aggregators."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator
@@ -28,7 +29,9 @@ def is_tcp(endpoint: str) -> bool:
     ):
         return True
     if not endpoint.startswith("ipc://") or endpoint[6:7] in ("", "@", "*"):
-        raise UserError(f"'{endpoint}' is no endpoint; write it like tcp://head:9776 or ipc:///tmp/trimtab.sock")
+        raise UserError(
+            f"'{endpoint}' is no endpoint; write it like tcp://head:9776 or ipc:///tmp/trimtab.sock"
+        )
     if len(os.fsencode(endpoint[6:])) > MAX_PATH_BYTES:
         raise UserError(f"{endpoint[6:]} is too long for a socket; keep it to {MAX_PATH_BYTES} bytes")
     return False
@@ -40,7 +43,11 @@ def _open(kind: int, endpoint: str) -> Socket:
     opened.maxmsgsize = messages.MAX_MESSAGE_BYTES
     if is_tcp(endpoint):
         # ZeroMQ's own heartbeats abort a process whose queue is full.
-        opened.tcp_keepalive, opened.tcp_keepalive_idle, opened.tcp_maxrt = 1, DEAD_SECONDS, 1000 * DEAD_SECONDS
+        opened.tcp_keepalive, opened.tcp_keepalive_idle, opened.tcp_maxrt = (
+            1,
+            DEAD_SECONDS,
+            1000 * DEAD_SECONDS,
+        )
         opened.ipv6 = "[" in endpoint
     return opened
 
@@ -62,7 +69,11 @@ def listen(endpoint: str, secret: Secret | None = None) -> Socket:
     try:
         router.bind(endpoint)
     except zmq.ZMQError as error:
-        reason = "its host is no address of this machine" if error.errno == zmq.ENODEV else os.strerror(error.errno or 0)
+        reason = (
+            "its host is no address of this machine"
+            if error.errno == errno.ENODEV
+            else os.strerror(error.errno or 0)
+        )
         raise UserError(f"cannot listen on {endpoint} ({reason}); choose another") from None
     finally:
         os.umask(umask)

@@ -46,9 +46,7 @@ def locate(cgroup: bytes, mountinfo: bytes, controllers: Iterable[str] = CONTROL
                 folders = [str(point.lstrip("/") / folder) for folder in (own, *own.parents)]
                 found[name] = Hierarchy(1 if name else 2, folders)
     return {
-        name: hierarchy
-        for name in controllers
-        if (hierarchy := found.get(name if name in paths else ""))
+        name: hierarchy for name in controllers if (hierarchy := found.get(name if name in paths else ""))
     }
 
 
@@ -87,7 +85,9 @@ class Cgroup:
         if folders[0].rpartition("/")[2] != self.job:
             return False
         # Under v2 a cgroup has only the controllers that its parent hands down, besides CPU time.
-        handed = (self._files.read(f"{folders[0]}/cgroup.controllers") or b"").split() if version == 2 else None
+        handed = (
+            (self._files.read(f"{folders[0]}/cgroup.controllers") or b"").split() if version == 2 else None
+        )
         return handed is None or controller == "cpuacct" or controller.encode() in handed
 
     def _number(self, name: str) -> float:

@@ -56,7 +56,11 @@ def batch_labels(environment: dict[str, str]) -> dict[str, str | None]:
     """A Job's fields, as the environment has them."""
     for scheduler, name in (("slurm", "SLURM_JOB_ID"), ("pbs", "PBS_JOBID"), ("lsf", "LSB_JOBID")):
         if job := environment.get(name, "").partition(".")[0]:
-            return {"scheduler": scheduler, "batch_job_id": job, "slurm_job_id": environment.get("SLURM_JOB_ID")}
+            return {
+                "scheduler": scheduler,
+                "batch_job_id": job,
+                "slurm_job_id": environment.get("SLURM_JOB_ID"),
+            }
     return {}
 
 

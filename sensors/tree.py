@@ -20,7 +20,12 @@ class ProcessTree:
     """Each tick, call `read_times`. Then call `discover` to follow births, or `read_details` for all."""
 
     def __init__(
-        self, root: TaskId, reaper: int | None, excluded: Collection[int], max_threads: int = MAX_THREADS, uid: int | None = None
+        self,
+        root: TaskId,
+        reaper: int | None,
+        excluded: Collection[int],
+        max_threads: int = MAX_THREADS,
+        uid: int | None = None,
     ) -> None:
         """`reaper` inherits the job's orphans, so its children belong to the job unless `excluded`.
 

@@ -13,7 +13,6 @@ from ..core.records import Job
 from .format import SUFFIX
 from .reader import Run
 
-
 # A scheduler's id that is only a label is looked for in this many of the latest runs.
 MAX_OPENED = 10000
 

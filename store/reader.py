@@ -63,7 +63,9 @@ class Run:
             max(endings, key=lambda ending: ending.exit_code or 0),
             key="",
             wall_seconds=max(ending.wall_seconds for ending in endings),
-            cpu_seconds=round(sum(part.cpu_seconds for part in (usages if self.job.mode == "batch" else endings)), 6),
+            cpu_seconds=round(
+                sum(part.cpu_seconds for part in (usages if self.job.mode == "batch" else endings)), 6
+            ),
         )
 
     def __enter__(self) -> Self:
@@ -103,7 +105,9 @@ class Run:
             raise UserError(f"a run has no table '{table}'")
         found, size = [], 0
         with self._reading(), contextlib.closing(self._db.cursor()) as cursor:
-            for row in cursor.execute(f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid", [after]):
+            for row in cursor.execute(
+                f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid", [after]
+            ):
                 after, size = row[0], size + 100 + (len(row[-1]) if isinstance(row[-1], str | bytes) else 0)
                 found.append(row[1:])
                 if size > PAGE_BYTES:
@@ -118,7 +122,9 @@ class Run:
 
     def summary(self) -> Summary:
         state, ending = self.state, self.ending
-        seconds = max(ending.wall_seconds if ending else 0, 0 if state == "finished" else self.recorded_seconds())
+        seconds = max(
+            ending.wall_seconds if ending else 0, 0 if state == "finished" else self.recorded_seconds()
+        )
         return Summary(msgspec.structs.replace(self.job, rules=None), state, seconds, ending, str(self.path))
 
     def sources(self) -> list[Source]:

@@ -7,7 +7,9 @@ from pathlib import Path
 from .folder import run_paths
 
 
-def expire(folder: Path, now_unix: float, seconds: float | None, size: float | None, spare: Collection[Path]) -> int:
+def expire(
+    folder: Path, now_unix: float, seconds: float | None, size: float | None, spare: Collection[Path]
+) -> int:
     """Those last written longer ago than `seconds`, and then the oldest until all fit in `size` bytes."""
     files = []
     for path in run_paths(folder):

@@ -1,8 +1,10 @@
 """What the tests share: prerequisites, reference data, waiting, and the command line."""
 
+import contextlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -11,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from trimtab.core.errors import UserError
 from trimtab.core.topology import Cpu, Topology
 from trimtab.store.folder import run_paths
 from trimtab.store.reader import Run
@@ -97,11 +100,11 @@ def refusal(*arguments):
     return done.stderr
 
 
-def recorded(kind):
+def recorded(kind, home="home"):
     """The records of the stored runs so far, read at little cost to the jobs."""
     found = []
-    for path in run_paths(Path("home/runs")):
-        with Run(path) as run:
+    for path in run_paths(Path(home, "runs")):
+        with contextlib.suppress(UserError), Run(path) as run:  # it may just have been renamed
             found += run.records(kind)
     return found
 
@@ -121,3 +124,9 @@ def build(source, *flags, compiler="gcc", name=None):
 
 def actions():
     return trimtab_json("report", "last")["actions"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

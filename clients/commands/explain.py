@@ -5,7 +5,6 @@ import time
 
 import click
 
-from ...core import paths
 from ...core.errors import UserError
 from ..output import seconds_bar, show, show_json
 from . import options
@@ -17,8 +16,8 @@ CATCH_UP_SECONDS = 2.5
 def _caught_up(job: str) -> str:
     """If the job is live, waits until all that its agent holds is stored, and gives its id."""
     from ...core import clock
-    from ..runs import open_run
     from ..remote import command
+    from ..runs import open_run
 
     try:
         live, _ = command(job, {})
@@ -46,8 +45,8 @@ def explain(job: str, rule: str | None, at: float | None, as_json: bool) -> None
       trimtab explain last
       trimtab explain last --rule spinning --at 12
     """
-    from ..runs import open_run
     from ..explanation import explain, explanation_lines
+    from ..runs import open_run
 
     with (
         open_run(_caught_up(job)) as run,

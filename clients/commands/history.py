@@ -4,7 +4,6 @@ import sys
 
 import click
 
-from ...core import paths
 from ..output import say, show, show_json, show_table
 from . import options
 
@@ -25,7 +24,9 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
     from ..runs import list_runs
 
     wanted = options.pairs(tags, "tag", "size=large").items()
-    found = [describe_run(run) for run in list_runs() if run.state != "running" and wanted <= run.job.tags.items()]
+    found = [
+        describe_run(run) for run in list_runs() if run.state != "running" and wanted <= run.job.tags.items()
+    ]
     if as_json:
         show_json(found)
     elif found:
@@ -56,9 +57,9 @@ def report(run: str, brief: bool, as_json: bool) -> None:
     """
     from ...core.records import Action, Finding, Gap, Note, Region, Task, Usage
     from ..efficiency import describe_efficiency, efficiency_lines
-    from ..runs import open_run
     from ..phases import phase_lines
     from ..report import REGION_HEADERS, describe_run, full_report, region_rows, task_names
+    from ..runs import open_run
     from ..savings import grouping_lines, groupings, run_sizes, sizes_line
     from ..summary import summarise
 
@@ -70,7 +71,10 @@ def report(run: str, brief: bool, as_json: bool) -> None:
         records = [*found.records(Finding), *found.records(Action), *found.records(Note), *found.records(Gap)]
         ended = [found.ending] if found.ending and about["state"] != "running" else []
         used = describe_efficiency(found.job, found.records(Usage), about["wall_seconds"])
-        account = [*summarise(found.job, [*records, *ended], running=about["state"] == "running"), *efficiency_lines(found.job, used)]
+        account = [
+            *summarise(found.job, [*records, *ended], running=about["state"] == "running"),
+            *efficiency_lines(found.job, used),
+        ]
         if brief:
             show(*account)
             return
@@ -111,9 +115,9 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool) -> None:
       trimtab export last --scope thread > threads.csv
     """
     from ...core.records import Task
-    from ..runs import open_run
     from ..export import write_csv
     from ..report import task_names
+    from ..runs import open_run
     from ..savings import run_sizes, sizes_line
 
     with open_run(run) as found:

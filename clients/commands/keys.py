@@ -48,7 +48,10 @@ def make(nodes: tuple[str, ...], login: bool, folder: Path | None, system: bool,
     if as_json:
         show_json([str(path) for path in made])
     else:
-        show(*(f"Made {path}" for path in made), "Move each node's file to that node. The aggregator's stays here.")
+        show(
+            *(f"Made {path}" for path in made),
+            "Move each node's file to that node. The aggregator's stays here.",
+        )
 
 
 @keys.command("list")

@@ -24,7 +24,16 @@ def jobs(as_json: bool) -> None:
         show_json(found)
     elif found:
         rows = (
-            [j["id"], j["started"][:19].replace("T", " "), j["user"], j["host"], j["pid"], j["cpus"], j["command"]] for j in found
+            [
+                j["id"],
+                j["started"][:19].replace("T", " "),
+                j["user"],
+                j["host"],
+                j["pid"],
+                j["cpus"],
+                j["command"],
+            ]
+            for j in found
         )
         show_table(["ID", "STARTED", "USER", "HOST", "PID", "CPUS", "COMMAND"], rows)
     else:

@@ -22,7 +22,8 @@ def _service_options(function: Callable[..., None]) -> Callable[..., None]:
         click.option("--check", is_flag=True, help="Only check the settings, rules and keys."),
         click.option(
             "--system", is_flag=True,
-            help=f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in {paths.SYSTEM_SETTINGS}.",
+            help=(f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in"
+            f" {paths.SYSTEM_SETTINGS}."),
         ),
         click.option("--config", type=options.FILE, help="A YAML file of settings; options override it."),
     ):  # fmt: skip
@@ -70,7 +71,10 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
         sys.stdout.buffer.write(msgspec.msgpack.encode(spec))
         return
     if check:
-        show(f"The agent's settings are sound: it reports to {spec.aggregator}, with {len(spec.rules.rules)} rules.")
+        show(
+            f"The agent's settings are sound: it reports to {spec.aggregator}, with"
+            f" {len(spec.rules.rules)} rules."
+        )
         return
     Path(spec.runtime).mkdir(exist_ok=True)
     if answers(Path(spec.runtime, paths.AGENT_DOOR)):
@@ -83,7 +87,9 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
 
 
 @click.command()
-@click.option("--listen", metavar="ENDPOINT", help="Where else agents connect: tcp://ADDRESS:PORT or ipc://PATH.")
+@click.option(
+    "--listen", metavar="ENDPOINT", help="Where else agents connect: tcp://ADDRESS:PORT or ipc://PATH."
+)
 @click.option("--keys", type=click.Path(path_type=Path), help="The folder from `trimtab keys`, for tcp://.")
 @click.option(
     "--metrics", metavar="HOST:PORT", help="Where to serve Prometheus, or off. [default: 127.0.0.1:9775]"
@@ -118,7 +124,8 @@ def aggregator(check: bool, **given: Any) -> None:
         return
     spec.door.parent.mkdir(exist_ok=True)
     paths.sweep(spec.door.parent)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     live, stop = Live(served=address != "off"), stop_descriptor(service=True)
     with contextlib.ExitStack() as stack:
         service = Aggregator(spec, live, stack)

@@ -1,4 +1,4 @@
-"""What a caller may hand to the agent. The kernel says who is calling; the job's own claims count for nothing."""
+"""What a caller may hand to the agent. The kernel says who is calling, whatever the job claims."""
 
 import os
 import re

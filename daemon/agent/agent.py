@@ -9,10 +9,26 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...core.errors import UserError
-from ...core.identity import identify
 from ...core.messages import (
-    Ack, Adopt, Adopted, AnyMessage, Brief, Command, Counters, Finish, Finished, Found, JobList, ListJobs,
-    Message, Ping, Plan, Refused, Rejoin, Reply, Welcome,
+    Ack,
+    Adopt,
+    Adopted,
+    AnyMessage,
+    Brief,
+    Command,
+    Counters,
+    Finish,
+    Finished,
+    Found,
+    JobList,
+    ListJobs,
+    Message,
+    Ping,
+    Plan,
+    Refused,
+    Rejoin,
+    Reply,
+    Welcome,
 )  # fmt: skip
 from ...core.topology import read_topology
 from ...core.users import is_admin, user_name
@@ -85,7 +101,9 @@ class Agent:
                         raise UserError("its agent is stopping")
                     return Adopted(custody.adopt(now, caller, job, admin=admin))
                 except (UserError, PermissionError) as error:
-                    return self.refuse(caller.uid, "job" if isinstance(error, UserError) else "permission", str(error))
+                    return self.refuse(
+                        caller.uid, "job" if isinstance(error, UserError) else "permission", str(error)
+                    )
             case Finish():
                 custody.finish(now, caller, message)
                 return None
@@ -121,12 +139,20 @@ class Agent:
 
     def _command(self, now: float, command: Command) -> Reply:
         if (watch := self._custody.jobs.get(command.job)) is None:
-            return Reply(False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket)
-        asked = "undo" if command.undo else " ".join(f"{knob}={value}" for knob, value in command.knobs.items())
+            return Reply(
+                False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket
+            )
+        asked = (
+            "undo" if command.undo else " ".join(f"{knob}={value}" for knob, value in command.knobs.items())
+        )
         try:
             if not command.admin and command.uid != watch.job.uid:
                 raise PermissionError(f"job {command.job} is another user's")
-            text = knobs.undo(watch, now) if command.undo else knobs.set_knobs(watch, now, command.knobs, admin=command.admin)
+            text = (
+                knobs.undo(watch, now)
+                if command.undo
+                else knobs.set_knobs(watch, now, command.knobs, admin=command.admin)
+            )
         except (UserError, PermissionError) as error:
             kind = "setting" if isinstance(error, UserError) else "permission"
             self._events.refuse(command.uid, kind, f"{asked}: {error}", command.job)

@@ -54,7 +54,9 @@ class Allocations:
         key = key_of(member)
         if (allocation := self.live.get(key)) is None:
             # The extern step holds root's `sleep`, which would be taken for the job's owner.
-            if (member.place.step == "extern" and member.uid == 0) or not (self._everyones or member.uid == os.geteuid()):
+            if (member.place.step == "extern" and member.uid == 0) or not (
+                self._everyones or member.uid == os.geteuid()
+            ):
                 return None
             allocation = self.live[key] = Allocation(member, busy_at=now)
         if member.uid != allocation.first.uid:
@@ -68,11 +70,23 @@ class Allocations:
         started = min(first.process.start_ticks / TICKS_PER_SECOND, now)
         scheduler = first.place.scheduler
         return Job(
-            key, argv=[decode(first.stat.name)], mode="batch", host=self._host, boot_id=boot_id(), uid=first.uid,
-            started_unix=time.time() - (now - started), started_clock=started, root=first.process,
-            owner=identify(os.getpid()), cpus=sorted(allocation.cpus), steer=steer, exact=True,
-            scheduler=scheduler, batch_job_id=first.job, slurm_job_id=first.job if scheduler == "slurm" else None,
-        )  # fmt: skip
+            key,
+            argv=[decode(first.stat.name)],
+            mode="batch",
+            host=self._host,
+            boot_id=boot_id(),
+            uid=first.uid,
+            started_unix=time.time() - (now - started),
+            started_clock=started,
+            root=first.process,
+            owner=identify(os.getpid()),
+            cpus=sorted(allocation.cpus),
+            steer=steer,
+            exact=True,
+            scheduler=scheduler,
+            batch_job_id=first.job,
+            slurm_job_id=first.job if scheduler == "slurm" else None,
+        )
 
     def has_ended(self, now: float, key: str, *, empty: bool) -> bool:
         allocation = self.live[key]
@@ -82,7 +96,8 @@ class Allocations:
 
 
 def _given(member: Member, *, first: bool) -> frozenset[int]:
-    """The job's cpuset. With none, all that marks out the allocation is where the scheduler bound its tasks."""
+    """The job's cpuset. With none, all that marks out the allocation is where the scheduler bound its
+    tasks."""
     if not first and member_of(member.stat.ppid):
         return frozenset()
     cgroup = Cgroup(member.process.id, job=member.folder.name)
@@ -91,5 +106,7 @@ def _given(member: Member, *, first: bool) -> frozenset[int]:
     cgroup.close()
     with contextlib.suppress(OSError):
         # What the extern step adopts, such as an ssh login, has not been bound.
-        return own or frozenset(os.sched_getaffinity(member.process.id) if member.place.step != "extern" else ())
+        return own or frozenset(
+            os.sched_getaffinity(member.process.id) if member.place.step != "extern" else ()
+        )
     return frozenset()

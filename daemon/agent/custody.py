@@ -1,7 +1,7 @@
 """The jobs in an agent's care, from when they are handed over or found until their ends are stored.
 
-Each `trimtab run` or `trimtab watch` is a tenant of one job. That is its own, unless it is inside a scheduler's
-job that the service has found, or is one rank of a step whose ranks share a private agent.
+Each `trimtab run` or `trimtab watch` is a tenant of one job. That is its own, unless it is inside a
+scheduler's job that the service has found, or is one rank of a step whose ranks share a private agent.
 """
 
 import logging
@@ -14,7 +14,6 @@ import msgspec
 from ...core.errors import UserError
 from ...core.messages import Finish, Finished
 from ...core.records import AnyRecord, Ending, Job, Note
-from ...core.users import owner_of
 from ...probe.page import Arrival, Porter
 from ...rules.model import RuleBase
 from ...sensors.batch import Member
@@ -52,7 +51,9 @@ class _Closing(NamedTuple):
 
 
 class Custody:
-    def __init__(self, spec: AgentSpec, host: Host, uplink: Uplink, events: Events, porter: Porter | None) -> None:
+    def __init__(
+        self, spec: AgentSpec, host: Host, uplink: Uplink, events: Events, porter: Porter | None
+    ) -> None:
         self.spec, self._host, self._uplink, self._events, self._porter = spec, host, uplink, events, porter
         self.jobs: dict[str, JobWatch] = {}
         self.closing: list[_Closing] = []
@@ -77,7 +78,9 @@ class Custody:
 
     def adopt(self, now: float, caller: Caller, job: Job, *, admin: bool) -> str:
         """Gives the id of the job that it has become part of. Raises UserError or PermissionError."""
-        rules = admit(job, caller, admin=admin, others=sum(t.caller.uid == caller.uid for t in self._tenants.values()))
+        rules = admit(
+            job, caller, admin=admin, others=sum(t.caller.uid == caller.uid for t in self._tenants.values())
+        )
         for other in (tenant.job for tenant in self._tenants.values()):
             if other.key == job.key or (job.steer and other.steer and other.root == job.root):
                 raise UserError(f"job {other.key} already steers this process; use `trimtab set` on it")
@@ -87,7 +90,9 @@ class Custody:
             if found and self._enrol(now, *found):
                 key = found[0]
             if job.batch_job_id and job.batch_job_id != (found and found[1].job):
-                forged = f"the environment names job {job.batch_job_id[:32]}, but the process is not in its cgroup"
+                forged = (
+                    f"the environment names job {job.batch_job_id[:32]}, but the process is not in its cgroup"
+                )
                 self._events.refuse(caller.uid, "forgery", forged, key)
             job.scheduler = job.batch_job_id = job.slurm_job_id = None
         if watch := self.jobs.get(key):
@@ -108,7 +113,9 @@ class Custody:
             job.rules, job.host = msgspec.to_builtins(rules or self.spec.rules), self._host.name
             self._host.follow_topology()
             job.tolerances, job.number = job.tolerances or self.spec.tolerances, self.dispatch.make_room(now)
-            self.jobs[job.key] = JobWatch(now, job, rules or self.spec.rules, self._host, guarded=self.spec.public)
+            self.jobs[job.key] = JobWatch(
+                now, job, rules or self.spec.rules, self._host, guarded=self.spec.public
+            )
         except Exception:
             log.exception("cannot adopt job %r", job.key)
             return None
@@ -119,7 +126,9 @@ class Custody:
     def _enrol(self, now: float, key: str, member: Member) -> bool:
         """A process of a scheduler's job."""
         assert self._allocations
-        watch = self.jobs.get(key) or self._begin(now, self._allocations.describe(now, key, steer=self.spec.act), None)
+        watch = self.jobs.get(key) or self._begin(
+            now, self._allocations.describe(now, key, steer=self.spec.act), None
+        )
         if watch:
             watch.enrol(member)
             if not self._tenants_of(key):
@@ -158,7 +167,9 @@ class Custody:
             self._followers.add(tenant.of)
             watch.obey(now, self.spec.rules)
         records = [*watch.logbook.summary(), *filter(None, [ending])]
-        self.closing.append(_Closing([tenant.caller], records, self.dispatch.send(now, flush=True), now + STORE_SECONDS))
+        self.closing.append(
+            _Closing([tenant.caller], records, self.dispatch.send(now, flush=True), now + STORE_SECONDS)
+        )
 
     def take_arrivals(self, now: float) -> None:
         if self._allocations:
@@ -187,9 +198,11 @@ class Custody:
                 self._end(now, key, f"the agent failed ({error!r})", None)
                 continue
             empty = not watch.tree.processes
-            if watch.job.mode == "watch" and empty:
-                self._end(now, key, JOB_ENDED, None)
-            elif self._allocations and watch.job.mode == "batch" and self._allocations.has_ended(now, key, empty=empty):
+            if (watch.job.mode == "watch" and empty) or (
+                self._allocations
+                and watch.job.mode == "batch"
+                and self._allocations.has_ended(now, key, empty=empty)
+            ):
                 self._end(now, key, JOB_ENDED, None)
         for tenant, because in list(self._departed()) if now >= self.dispatch.send_due else ():
             self._leave(now, tenant, because, None)
@@ -204,7 +217,9 @@ class Custody:
     def follow(self, now: float, new: AgentSpec) -> None:
         """Takes the settings that can change while it runs."""
         old = self.spec
-        self.spec = msgspec.structs.replace(old, rules=new.rules, act=new.act, admins=new.admins, tolerances=new.tolerances)
+        self.spec = msgspec.structs.replace(
+            old, rules=new.rules, act=new.act, admins=new.admins, tolerances=new.tolerances
+        )
         for key, watch in self.jobs.items():
             if key in self._followers and new.rules != old.rules:
                 watch.obey(now, new.rules)
@@ -239,8 +254,14 @@ class Custody:
         for entry in [entry for entry in self.closing if entry.sequence <= durable or entry.deadline <= now]:
             self.closing.remove(entry)
             stored = entry.sequence <= durable
-            held = [Note("spooled", SPOOLED)] if self.spec.spool and entry.sequence <= self._uplink.own.last and not stored else []
-            answers += [(caller, Finished([*entry.records, *held], stored or bool(held))) for caller in entry.callers]
+            held = (
+                [Note("spooled", SPOOLED)]
+                if self.spec.spool and entry.sequence <= self._uplink.own.last and not stored
+                else []
+            )
+            answers += [
+                (caller, Finished([*entry.records, *held], stored or bool(held))) for caller in entry.callers
+            ]
         return answers
 
 

@@ -16,8 +16,8 @@ from ...core.samples import Samples
 from ...core.tolerances import tolerance_of
 from ...sensors.sampler import Samplers
 from ..link import FRAMES_SHARE, Uplink
-from .events import Events
 from ..reduction.reducer import Reducer
+from .events import Events
 from .job import JobWatch
 
 SEND_SECONDS = 1.0
@@ -120,7 +120,12 @@ class Dispatch:
         self._counters_due = now if young or not self._watches else next_tick(now, COUNTERS_SECONDS)
         samplers = [(None, node), *((watch.job.key, watch.samplers) for watch in self._watches)]
         readings = [
-            (job, name, latest.rows[:MAX_SERVED_ROWS], np.asarray(latest.totals, "<f8")[:MAX_SERVED_ROWS].tobytes())
+            (
+                job,
+                name,
+                latest.rows[:MAX_SERVED_ROWS],
+                np.asarray(latest.totals, "<f8")[:MAX_SERVED_ROWS].tobytes(),
+            )
             for job, own in samplers
             for name, sampler in own.by_name.items()
             if (latest := sampler.latest) and SENSORS[name].scope in SERVED_SCOPES

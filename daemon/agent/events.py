@@ -24,7 +24,9 @@ class Events:
     def refuse(self, uid: int, kind: str, reason: str, job: str = "") -> None:
         if self._throttle.take(clock.now(), (uid, kind)):
             who, unlogged = f"user {user_name(uid)}", self._unlogged.pop((uid, kind), 0)
-            self._held.append(Event("", time.time(), "refusal", who, reason[:MAX_TEXT], job[:32], kind, unlogged))
+            self._held.append(
+                Event("", time.time(), "refusal", who, reason[:MAX_TEXT], job[:32], kind, unlogged)
+            )
         else:
             self._unlogged[uid, kind] += 1
 

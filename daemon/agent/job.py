@@ -18,6 +18,7 @@ from ...core.text import decode, series
 from ...probe.page import Page
 from ...rules.model import RuleBase
 from ...sensors.activity import Activity
+from ...sensors.batch import Member
 from ...sensors.cgroup import Cgroup
 from ...sensors.counters import Counters
 from ...sensors.handles import Thread, has_schedstat
@@ -39,7 +40,6 @@ from .roster import Roster
 from .steering import Steering
 from .trail import trail, unusual
 from .usage import Meter
-from ...sensors.batch import Member
 from .wording import text_fields
 
 WATCH_SECONDS = 0.1
@@ -110,7 +110,7 @@ class JobWatch:
         self.busy: list[Thread] = []
         self._cpu_before: float | None = 0.0 if launched else None
         self._peak_resident = 0.0
-        self._attached_when_judged = 0
+        self._attached_when_judged = self._named_at_ticks = 0
         self._waits: dict[Thread, float] = {}
         self._watched_at = self._judge_due = self._watch_due = 0.0
 
@@ -179,6 +179,15 @@ class JobWatch:
 
     def account(self) -> None:
         """Call as its frames are sent."""
+        job, processes = self.job, self.tree.processes.values()
+        if job.mode == "batch" and not job.program:
+            # Every batch job is a `slurm_script`, so it goes by the name of what does its work.
+            busiest = max(processes, key=lambda process: process.stat.user_ticks, default=None)
+            if busiest and busiest.stat.user_ticks > self._named_at_ticks:
+                self._named_at_ticks = 2 * busiest.stat.user_ticks
+                if job.argv != (argv := [decode(busiest.stat.name)]):
+                    job.argv = argv
+                    self.logbook.write(job)
         if self._meter:
             self.logbook.write(self._meter.usage(len(self.job.cpus), self.cpu_seconds, self._peak_resident))
 

@@ -68,8 +68,14 @@ def set_knobs(watch: JobWatch, now: float, knobs: Mapping[str, str], *, admin: b
             # First, since it is the one step that can still be refused.
             steps.insert(0, partial(watch.steering.pins.pin, now, text, plan))
         elif knob == "interval":
-            if (seconds := _parse(knob, "interval", text)) and seconds < MIN_USER_INTERVAL_SECONDS and not admin:
-                raise PermissionError(f"only an admin may set an interval under {MIN_USER_INTERVAL_SECONDS:g} s")
+            if (
+                (seconds := _parse(knob, "interval", text))
+                and seconds < MIN_USER_INTERVAL_SECONDS
+                and not admin
+            ):
+                raise PermissionError(
+                    f"only an admin may set an interval under {MIN_USER_INTERVAL_SECONDS:g} s"
+                )
             steps.append(partial(_set_interval, watch, now, seconds))
         elif knob == "rules":
             steps.append(partial(_set_rules, watch, _parse(knob, "enabled", text)))

@@ -30,7 +30,10 @@ class _Link:
         self._connect(clock.now())
 
     def _connect(self, now: float) -> None:
-        self.socket, self._joined_at = sockets.connect(self._spec.aggregator, self._spec.secret, queue=False), now
+        self.socket, self._joined_at = (
+            sockets.connect(self._spec.aggregator, self._spec.secret, queue=False),
+            now,
+        )
         self._poller.register(self.socket, zmq.POLLIN)
 
     def receive(self) -> None:
@@ -46,7 +49,9 @@ class _Link:
             self._joined_at, self._warned = now, False
         elif now - self._joined_at > RECONNECT_SECONDS:
             if not self._warned and not sender.refusal:
-                log.warning("%s does not answer, or does not allow this key; holding the data", self._spec.aggregator)
+                log.warning(
+                    "%s does not answer, or does not allow this key; holding the data", self._spec.aggregator
+                )
             self._warned = True
             self._poller.unregister(self.socket)
             self.socket.close(linger=0)
@@ -59,11 +64,17 @@ class _Link:
         self._poller.modify(self.socket, zmq.POLLIN | zmq.POLLOUT if data else zmq.POLLIN)
 
 
-def run_agent(spec: AgentSpec, stops: Sequence[int], control: socket.socket, probes: socket.socket | None) -> None:
+def run_agent(
+    spec: AgentSpec, stops: Sequence[int], control: socket.socket, probes: socket.socket | None
+) -> None:
     """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
     if undone := recover(Path(spec.runtime)):
         log.warning("undid %d leases that a dead agent had left", len(undone))
-    agent, poller, notifier = Agent(spec, probes and Porter(probes)), zmq.Poller(), Notifier(service=spec.service)
+    agent, poller, notifier = (
+        Agent(spec, probes and Porter(probes)),
+        zmq.Poller(),
+        Notifier(service=spec.service),
+    )
     with contextlib.ExitStack() as stack:
         door, link = doors.Door(control, agent.refuse), _Link(spec, agent, poller)
         stack.callback(lambda: link.socket.close())
@@ -72,7 +83,9 @@ def run_agent(spec: AgentSpec, stops: Sequence[int], control: socket.socket, pro
         if spec.relayed:
             from .relay import Relays
 
-            relays = Relays(Path(spec.runtime), spec.relayed, spec.secret, poller, agent.refuse, public=spec.public)
+            relays = Relays(
+                Path(spec.runtime), spec.relayed, spec.secret, poller, agent.refuse, public=spec.public
+            )
             stack.callback(relays.close)
         stack.callback(lambda: agent.stop(clock.now()))
         for source in (door.fileno(), *stops):

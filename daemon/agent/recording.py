@@ -48,7 +48,8 @@ class Recording:
             self._write_totals(last, set())
 
     def drop(self, now: float, of_node: int) -> int:
-        """In place of `account`, when nothing more can be held. Says how many of its own samples that lost."""
+        """In place of `account`, when nothing more can be held. Says how many of its own samples that
+        lost."""
         dropped = self.reducer.discard()
         gap = self._gap = self._gap or Gap(self._logbook.new_key(), self._volume.through, 0.0, 0)
         gap.end, gap.samples = self._logbook.at(now), gap.samples + dropped + of_node

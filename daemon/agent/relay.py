@@ -29,7 +29,7 @@ class _Route:
 class Relays:
     def __init__(
         self, runtime: Path, endpoints: Sequence[str], secret: Secret | None, poller: zmq.Poller,
-        refuse: Callable[[int, str, str], None], *, public: bool,
+        refuse: Callable[[int, str, str], object], *, public: bool,
     ) -> None:  # fmt: skip
         self._secret, self._poller, self._tickets = secret, poller, count(1)
         self._routes = [
@@ -52,7 +52,10 @@ class Relays:
 
     def _ask(self, route: _Route, caller: doors.Caller, question: bytes) -> None:
         now, ticket = clock.now(), next(self._tickets)
-        if route.socket is None or now - (route.silent_since or now) > STALE_SECONDS + len(route.callers) / 10:
+        if (
+            route.socket is None
+            or now - (route.silent_since or now) > STALE_SECONDS + len(route.callers) / 10
+        ):
             self._disconnect(route)
             route.socket = sockets.connect(route.endpoint, self._secret, queue=True)
             self._poller.register(route.socket, zmq.POLLIN)

@@ -6,7 +6,6 @@ Another process parses them, so the agent neither waits nor loads the parsers.
 import logging
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -56,7 +55,9 @@ class Reloader:
             process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=output)
         except OSError as error:
             os.close(output)
-            log.error("the old rules and settings stay in force: cannot read the new ones (%s)", error.strerror)
+            log.error(
+                "the old rules and settings stay in force: cannot read the new ones (%s)", error.strerror
+            )
         else:
             self._parser = process, output, now + MAX_PARSE_SECONDS
 

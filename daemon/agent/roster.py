@@ -5,9 +5,9 @@ from functools import partial
 
 from ...core.cpulist import format_cpulist
 from ...core.identity import TaskId
-from ...sensors.batch import Place
 from ...core.records import Task
 from ...core.text import decode
+from ...sensors.batch import Place
 from ...sensors.handles import Process, Thread
 from ...sensors.labels import SlowReader, holds_gpu, is_static, rank_of, read_environment
 from ...sensors.tree import ProcessTree

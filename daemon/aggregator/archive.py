@@ -38,7 +38,9 @@ class Archive:
             except LookupError:
                 paths = []
         page = paths[:RUNS_AT_ONCE]
-        runs = [run.summary() for run in open_each(page, lambda _: None) if reader.may_see(run.job, run.hosts())]
+        runs = [
+            run.summary() for run in open_each(page, lambda _: None) if reader.may_see(run.job, run.hosts())
+        ]
         return RunList(runs, page[-1].name if len(paths) > len(page) else "")
 
     def fetch(self, reader: Reader, asked: Fetch) -> Rows:

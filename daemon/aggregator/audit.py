@@ -31,7 +31,9 @@ class Audit:
         if self._file:
             when = datetime.fromtimestamp(unix if unix and 0 < unix < 1e11 else time.time(), UTC)
             line = {"time": when.isoformat(timespec="milliseconds"), "event": event, "who": who[:MAX_TEXT]}
-            self._file.handle(logging.makeLogRecord({"msg": json.dumps(line | fields | {"text": text[:MAX_TEXT]})}))
+            self._file.handle(
+                logging.makeLogRecord({"msg": json.dumps(line | fields | {"text": text[:MAX_TEXT]})})
+            )
 
     def refuse(self, now: float, who: str, kind: str, text: str) -> None:
         self._live.refusals[kind] += 1

@@ -13,7 +13,17 @@ from msgspec.structs import replace
 from ...core.errors import UserError
 from ...core.keys import Key
 from ...core.messages import (
-    AnyMessage, Command, Fetch, JobList, ListJobs, ListRuns, Message, Refused, Relay, Reply, decode,
+    AnyMessage,
+    Command,
+    Fetch,
+    JobList,
+    ListJobs,
+    ListRuns,
+    Message,
+    Refused,
+    Relay,
+    Reply,
+    decode,
 )  # fmt: skip
 from ...core.users import is_admin, user_name
 from ..doors import Caller
@@ -49,7 +59,9 @@ class _Open:
 
 
 class Desk:
-    def __init__(self, hub: Hub, archive: Archive, audit: Audit, submit: Submit, admins: Collection[str]) -> None:
+    def __init__(
+        self, hub: Hub, archive: Archive, audit: Audit, submit: Submit, admins: Collection[str]
+    ) -> None:
         self.admins = admins
         self._hub, self._archive, self._audit, self._submit = hub, archive, audit, submit
         self._tickets = count(1)
@@ -62,14 +74,21 @@ class Desk:
             return [(route, refusal)]
         return self.ask(now, route, relay.uid, decode(relay.question), key)
 
-    def ask(self, now: float, route: Route, uid: int, question: AnyMessage | None, key: Key | None = None) -> Answers:
+    def ask(
+        self, now: float, route: Route, uid: int, question: AnyMessage | None, key: Key | None = None
+    ) -> Answers:
         """`key` is that of the agent that vouches for the user."""
         admin, who = is_admin(uid, self.admins), f"user {user_name(uid)}" + (f" on {key.name}" if key else "")
         reader = Reader(None if admin else uid, key.name if key and key.role == "agent" else None)
         match question:
             case ListJobs():
                 runs = (run for run in self._hub.runs.values() if reader.may_see(run.job, run.hosts))
-                return [(route, JobList([replace(run.job, rules=None) for run in runs], steerable=not reader.node))]
+                return [
+                    (
+                        route,
+                        JobList([replace(run.job, rules=None) for run in runs], steerable=not reader.node),
+                    )
+                ]
             case Command():
                 return self._command(now, route, who, reader, replace(question, uid=uid, admin=admin))
             case ListRuns() | Fetch() if sum(uid == other for _, other, _ in self._reads) < MAX_USER_READS:
@@ -99,13 +118,17 @@ class Desk:
             if isinstance(error := future.exception(), PermissionError):
                 answers += self._refuse(now, route, f"user {user_name(uid)}", "permission", str(error))
             else:
-                answers.append((route, Refused(f"the aggregator failed ({error!r})") if error else future.result()))
+                answers.append(
+                    (route, Refused(f"the aggregator failed ({error!r})") if error else future.result())
+                )
         return answers
 
     def _command(self, now: float, route: Route, who: str, reader: Reader, command: Command) -> Answers:
         run = self._hub.runs.get(command.job)
         if reader.node:
-            return self._refuse(now, route, who, "permission", "an agent's key cannot steer; use a login node")
+            return self._refuse(
+                now, route, who, "permission", "an agent's key cannot steer; use a login node"
+            )
         if run is None:
             return [(route, Reply(False, f"job {command.job} has ended; `trimtab jobs` lists the live ones"))]
         if not reader.may_see(run.job, run.hosts):
@@ -125,6 +148,11 @@ class Desk:
         if asked.waiting:
             return []
         del self._commands[reply.ticket]
-        texts, ok = {reply.text for reply in asked.replies.values()}, all(r.ok for r in asked.replies.values())
-        each = ("\n" if ok else "; ").join(f"{host}: {reply.text}" for host, reply in sorted(asked.replies.items()))
+        texts, ok = (
+            {reply.text for reply in asked.replies.values()},
+            all(r.ok for r in asked.replies.values()),
+        )
+        each = ("\n" if ok else "; ").join(
+            f"{host}: {reply.text}" for host, reply in sorted(asked.replies.items())
+        )
         return [(asked.client, Reply(ok, texts.pop() if len(texts) == 1 else each))]

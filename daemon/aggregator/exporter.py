@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 from ...core.catalogue import METRICS, SENSORS
 from ...core.catalogue import Metric as Spec
 from ...core.errors import UserError
+from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
-from ...core.phases import PHASES
 from ...core.users import user_name
 from ..agent.dispatch import SERVED_SCOPES
 from ..reduction.stream import PLANNED_SCOPES
@@ -101,9 +101,16 @@ def _readings(
     }
     for (job, sensor), (rows, data) in latest.items():
         spec = SENSORS.get(sensor)
-        if spec and spec.scope in SERVED_SCOPES and len(data) == 8 * len(rows) * len(spec.metrics) and (job is None or job in jobs):
+        if (
+            spec
+            and spec.scope in SERVED_SCOPES
+            and len(data) == 8 * len(rows) * len(spec.metrics)
+            and (job is None or job in jobs)
+        ):
             labels = {"node": host} if job is None else {"node": host, "jobid": job}
-            for row, totals in zip(rows[:MAX_ROWS], struct.iter_unpack(f"<{len(spec.metrics)}d", data), strict=False):
+            for row, totals in zip(
+                rows[:MAX_ROWS], struct.iter_unpack(f"<{len(spec.metrics)}d", data), strict=False
+            ):
                 part = {_ROW_LABELS[spec.scope]: row.partition(":")[2]} if spec.scope in _ROW_LABELS else {}
                 for metric, value in zip(spec.metrics, totals, strict=True):
                     if not math.isnan(value):
@@ -134,7 +141,9 @@ class Exporter(Collector):
                     labels,
                     value,
                 )
-            health = {name: v for counters in list(node.counters.values()) for name, v in counters.health.items()}
+            health = {
+                name: v for counters in list(node.counters.values()) for name, v in counters.health.items()
+            }
             for name in _AGENT_FAMILIES.keys() & health.keys():
                 add(f"agent_{name}", *_AGENT_FAMILIES[name], {"node": host}, health[name])
         own = self._live

@@ -77,7 +77,8 @@ class Gate:
                 log.error("%s", problem)
 
     def drain(self) -> Iterator[tuple[bytes, Key, AnyMessage]]:
-        """Call on every turn of the loop. The time that each message takes to handle is charged to its key."""
+        """Call on every turn of the loop. The time that each message takes to handle is charged to its
+        key."""
         if (now := clock.now()) >= self._keys_due:
             self.read_keys(now)
         self._follow_connections(now)
@@ -115,7 +116,9 @@ class Gate:
             sound = (domain, mechanism, [*map(len, credentials)]) == (sockets.ZAP_DOMAIN, b"CURVE", [32])
             public = z85.encode(credentials[0]) if sound else b""
             if not (allowed := public.decode() in self._keys):
-                self._audit.refuse(now, address.decode(errors="replace"), "key", f"unknown key {public.decode()}")
+                self._audit.refuse(
+                    now, address.decode(errors="replace"), "key", f"unknown key {public.decode()}"
+                )
             self._zap.send_multipart([version, request, b"200" if allowed else b"400", b"", public, b""])
 
     def _follow_connections(self, now: float) -> None:
@@ -126,7 +129,9 @@ class Gate:
             elif event["event"] == zmq.EVENT_DISCONNECTED:
                 self._delivered.pop(int(event["value"]), None)
             else:
-                self._audit.refuse(now, "a stranger", "key", "it has no key, or the wrong one for this aggregator")
+                self._audit.refuse(
+                    now, "a stranger", "key", "it has no key, or the wrong one for this aggregator"
+                )
 
     def _guard(self, now: float) -> None:
         self.next_due, resident = now + GUARD_SECONDS, self._process.memory_info().rss
@@ -137,8 +142,12 @@ class Gate:
         for descriptor, delivered in list(self._delivered.items()):
             with contextlib.suppress(OSError, struct.error), _borrowed(descriptor) as line:
                 info = line.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
-                if _BYTES_RECEIVED.unpack(info)[0] - delivered > (MAX_UNDELIVERED_BYTES if delivered else MAX_FIRST_BYTES):
-                    self._audit.refuse(now, str(line.getpeername()[0]), "oversized", "its message does not end")
+                if _BYTES_RECEIVED.unpack(info)[0] - delivered > (
+                    MAX_UNDELIVERED_BYTES if delivered else MAX_FIRST_BYTES
+                ):
+                    self._audit.refuse(
+                        now, str(line.getpeername()[0]), "oversized", "its message does not end"
+                    )
                     self._cut(descriptor)
 
     def _cut(self, descriptor: int) -> None:

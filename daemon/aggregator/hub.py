@@ -1,4 +1,4 @@
-"""The aggregator's side of its agents, without sockets: messages and the time go in, and messages come out."""
+"""The aggregator's side of its agents, without sockets: messages and the time go in; messages come out."""
 
 import logging
 import math
@@ -40,7 +40,9 @@ def at_once(work: Callable[[], Any]) -> Future[Any]:
 class Session:
     """One agent, from its start to its stop."""
 
-    def __init__(self, name: str, host: str, agent: str, key: Key | None, receiver: Receiver, now: float) -> None:
+    def __init__(
+        self, name: str, host: str, agent: str, key: Key | None, receiver: Receiver, now: float
+    ) -> None:
         self.id, self.host, self.agent, self.key, self.receiver = name, host, agent, key, receiver
         self.peer, self.late = b"", 0
         self.members: dict[str, Member] = {}
@@ -108,13 +110,19 @@ class Hub:
         if refusal := check_version(hello.version):
             return self._refuse(now, peer, key, "version", refusal.reason)
         if key and key.name.lower() not in (hello.host.lower(), hello.host.lower().partition(".")[0]):
-            reason = f"the key of {key.name} cannot speak for {hello.host}; use that node's own, or set `node:`"
+            reason = (
+                f"the key of {key.name} cannot speak for {hello.host}; use that node's own, or set `node:`"
+            )
             return self._refuse(now, peer, key, "permission", reason)
         host, agent = (key.name, key.public) if key else (hello.host, hello.agent)
         session = self.sessions.get(name := f"{host} {hello.session}")
         if session is None or session.key != key or hello.first > session.receiver.expected:
             # An agent has one session at a time, so any other of its own is over.
-            for old in [s for s in self.sessions.values() if s.id == name or (agent and (s.host, s.agent) == (host, agent))]:
+            for old in [
+                s
+                for s in self.sessions.values()
+                if s.id == name or (agent and (s.host, s.agent) == (host, agent))
+            ]:
                 if not self._commit(now, old):
                     return []
                 self._forget(old)
@@ -196,11 +204,21 @@ class Hub:
         if isinstance(record, Event):
             if record.event == "refusal":
                 self._live.refusals[record.kind] += 1 + record.unlogged
-            fields = {"node": session.host, "job": record.job, "kind": record.kind, "unlogged": record.unlogged}
+            fields = {
+                "node": session.host,
+                "job": record.job,
+                "kind": record.kind,
+                "unlogged": record.unlogged,
+            }
             self._audit.write(record.event, record.who, record.text, unix=record.unix, **fields)
         elif isinstance(record, Action) and (member := session.members.get(job_id)):
             job, known = member.run.job, member.run.live.actions.get(member.source.prefix + record.key)
-            fields = {"node": session.host, "job": job_id, "owner": user_name(job.uid), "kind": record.actuator}
+            fields = {
+                "node": session.host,
+                "job": job_id,
+                "owner": user_name(job.uid),
+                "kind": record.actuator,
+            }
             began = job.started_unix + member.offset
             if not known:
                 self._audit.write("action", record.by, record.text, unix=began + record.at, **fields)

@@ -93,7 +93,13 @@ class Aggregator:
     def run(self, stop: int, reread: Callable[[], AggregatorSpec] | None) -> None:
         """Until the descriptor `stop` is readable. A private aggregator also stops if it cannot store."""
         hub, gate, poller = self._hub, self._gate, zmq.Poller()
-        for source in (*self._routers, *(gate.sockets if gate else ()), self._door.fileno(), stop, self._done):
+        for source in (
+            *self._routers,
+            *(gate.sockets if gate else ()),
+            self._door.fileno(),
+            stop,
+            self._done,
+        ):
             poller.register(source, zmq.POLLIN)
         notifier, stopping = Notifier(service=not self.spec.private), False
         notifier.say("READY=1")
@@ -119,7 +125,9 @@ class Aggregator:
     def _from_agents(self, readable: dict[Any, int]) -> Iterator[tuple[bytes, Key | None, AnyMessage]]:
         for place, router in enumerate(self._routers):
             if self._gate and router is self._gate.router:
-                yield from ((bytes([place]) + peer, key, message) for peer, key, message in self._gate.drain())
+                yield from (
+                    (bytes([place]) + peer, key, message) for peer, key, message in self._gate.drain()
+                )
             elif router in readable:
                 yield from ((bytes([place]) + peer, None, message) for peer, message in sockets.drain(router))
 
@@ -144,7 +152,9 @@ class Aggregator:
             if isinstance(route, Via):
                 route, message = route.peer, Relayed(route.ticket, messages.encode(message))
             if not sockets.send(self._routers[route[0]], message, route[1:]) and isinstance(message, Command):
-                absent = Reply(False, "the job's agent is not connected; try again once it is", message.ticket)
+                absent = Reply(
+                    False, "the job's agent is not connected; try again once it is", message.ticket
+                )
                 self._deliver(self._desk.reply(route, absent, self._hub.key_of(route)))
 
     def _expire(self, now: float) -> None:

@@ -10,16 +10,31 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-
 from msgspec.structs import replace
 
 from ...core.errors import UserError
 from ...core.frames.playback import Frames
 from ...core.messages import STREAMS_PER_JOB, Brief, Found, Message
-from ...core.records import Action, AnyRecord, Bounds, Ending, Finding, Job, Learned, Rules, Task, Volume
+from ...core.records import (
+    Action,
+    AnyRecord,
+    Bounds,
+    Ending,
+    Event,
+    Finding,
+    Gap,
+    Grouping,
+    Job,
+    Learned,
+    Note,
+    Phase,
+    Rules,
+    Task,
+    Usage,
+    Volume,
+)
 from ...store.format import SUFFIX, Source
 from ...store.nodes import qualified
-from ...core.records import Event, Grouping, Note, Phase, Usage, Gap
 from ...store.reader import Run
 from ...store.writer import RunWriter
 from ..reduction.planner import Due, Planner
@@ -100,7 +115,9 @@ class OpenRun:
         self.hosts.add(job.host)
         # One node's own clock never steps. Between nodes, only the time of day can be compared.
         same_clock = (job.host, job.boot_id) == (first.host, first.boot_id)
-        offset = job.started_clock - first.started_clock if same_clock else job.started_unix - first.started_unix
+        offset = (
+            job.started_clock - first.started_clock if same_clock else job.started_unix - first.started_unix
+        )
         return Member(self, Source(session, prefix, job.started_clock - offset), job.number, offset)
 
     def amend(self, member: Member, job: Job) -> bool:
@@ -108,7 +125,7 @@ class OpenRun:
         if member.source.prefix:
             return False
         named = bool(job.program) and not self.job.program
-        fields = [*_OPTIONS, *(("argv", "program") if named else ())]
+        fields = [*_OPTIONS, *(() if self.job.program else ("argv", "program"))]
         self.job = self.live.job = replace(self.job, **{field: getattr(job, field) for field in fields})
         self.writer.refile(self.job)
         return named
@@ -132,7 +149,10 @@ class OpenRun:
         records = [qualified(r, source.prefix, member.offset) for r in records if _may_send(r)]
         for stream, frame in frames if fresh else ():
             try:
-                if stream >= STREAMS_PER_JOB and (room := room - self._planner.add(source.prefix, source.zero, stream, frame)) < 0:
+                if (
+                    stream >= STREAMS_PER_JOB
+                    and (room := room - self._planner.add(source.prefix, source.zero, stream, frame)) < 0
+                ):
                     raise ValueError("its frames expand past the limit")
             except ValueError as error:
                 frames, damage = [], str(error)
@@ -172,13 +192,17 @@ class OpenRun:
 
 def _may_send(record: AnyRecord) -> bool:
     """A key with a slash would be another node's."""
-    return not isinstance(record, Learned | Grouping | Event) and (isinstance(record, Note) or "/" not in record.key)
+    return not isinstance(record, Learned | Grouping | Event) and (
+        isinstance(record, Note) or "/" not in record.key
+    )
 
 
 def open_run(folder: Path, job: Job) -> OpenRun:
     """A scheduler's job goes on in the run that it already has, unless it has been started anew since."""
     # The id and the start time become a file's name.
-    if not (_JOB_ID.fullmatch(job.key) and 0 <= job.started_unix < _YEAR_3000 and abs(job.started_clock) < 1e12):
+    if not (
+        _JOB_ID.fullmatch(job.key) and 0 <= job.started_unix < _YEAR_3000 and abs(job.started_clock) < 1e12
+    ):
         raise UserError("its id or its start is malformed")
     for path in sorted(folder.glob(f"*-{job.key}{SUFFIX}"))[::-1] if job.mode == "batch" else ():
         with contextlib.suppress(UserError, OSError), Run(path) as stored:

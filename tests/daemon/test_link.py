@@ -8,13 +8,15 @@ import pytest
 from simulation import new_job
 
 from trimtab.core import messages
-from trimtab.core.records import Ending
+from trimtab.core.records import Ending, Usage
 from trimtab.core.samples import Samples
 from trimtab.daemon.aggregator.hub import Hub
 from trimtab.daemon.aggregator.live import Live
-from trimtab.daemon.link import Sender
+from trimtab.daemon.link import Sender, Uplink
 from trimtab.daemon.reduction.reducer import Reducer
-from trimtab.store.folder import find_run
+from trimtab.daemon.spool import Spool
+from trimtab.store.folder import find_run, run_paths
+from trimtab.store.reader import Run
 
 
 def frames(time, reducer=None):
@@ -71,18 +73,39 @@ def test_another_version_is_refused_by_name():
     assert "version 99" in answer.reason
 
 
-def test_the_hold_fills_but_keeps_records():
-    sender = Sender("node1", "s", hold_bytes=1000)
-    held = 0
-    while sender.has_room:
-        held = sender.put(held, frames(held), [])
-    assert 1 < held < 25
-    assert sender.put(100, [], [("a1", new_job("a1"))]) == held + 1
-
-
 def test_a_job_id_cannot_name_a_path(tmp_path):
     sender, hub = Sender("node1", "s"), Hub(Path("runs"), Live())
     sender.put(0, [], [("../x", new_job("../x"))])
     for now in range(3):
         exchange(now, sender, hub)
     assert (sender.durable, list(tmp_path.iterdir())) == (1, [])
+
+
+def test_one_job_on_two_nodes_is_one_run_and_another_user_cannot_join_it():
+    hub = Hub(Path("runs"), Live())
+    senders = {host: Sender(host, "s") for host in ("node1", "node2", "node3")}
+    for i, (host, sender) in enumerate(senders.items()):
+        job = new_job("s7", mode="batch", host=host, uid=1000 + (i == 2), started_unix=1e9 + i)
+        used = Usage("u", host, cpus=4, cpu_seconds=10.0)
+        sender.put(
+            0, frames(1), [("s7", record) for record in (job, used, Ending(wall_seconds=5, cpu_seconds=10))]
+        )
+        for now in range(3):
+            exchange(now, sender, hub)
+    with Run(run_paths(Path("runs"))[0]) as run:
+        assert (run.hosts(), run.state) == ({"node1", "node2"}, "finished")
+        assert (run.ending.wall_seconds, run.ending.cpu_seconds) == (6, 20)
+        assert [tick.time for tick in run.ticks()] == [1, 2]
+
+
+def test_a_damaged_file_in_the_spool_costs_only_itself():
+    first = Uplink("node1", "s1", Spool(Path("spool"), 2**20))
+    for time in range(4):
+        first.own.put(0, [(time, b"\0x")] * (time > 0), [("a1", new_job("a1", number=0))] * (time == 0))
+    next(Path("spool").glob("*/3")).write_bytes(b"torn")
+    second, live = Uplink("node1", "s2", Spool(Path("spool"), 2**20)), Live()
+    hub = Hub(Path("runs"), live)
+    for now in range(4):
+        exchange(now, second.current, hub)
+    with find_run(Path("runs"), "a1") as run:
+        assert [frames for _, frames, _ in run.arrivals()] == [[(1, b"\0x")], [(3, b"\0x")]]

@@ -9,7 +9,7 @@ import pytest
 from support import TRIMTAB, build, need, refusal, trimtab, trimtab_json, until
 
 from trimtab.core import paths
-from trimtab.daemon import sockets
+from trimtab.daemon import doors
 from trimtab.rules.shipped import SHIPPED
 
 
@@ -23,7 +23,7 @@ class Services:
 
     def start_agent(self, *options):
         self.agent = self._spawn([TRIMTAB, "agent", *options], stderr=subprocess.PIPE)
-        until(lambda: sockets.listening(sockets.service_endpoint(paths.runtime_folder(), "agent")))
+        until(lambda: doors.answers(paths.runtime_folder() / paths.AGENT_DOOR))
 
     def scrape(self):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url) as reply:
@@ -118,7 +118,7 @@ def test_settings_reach_the_sensors(spawn):
         ("agent: {interval: 0}", "agent.interval"),
         ("agent: {intervall: 1}", "intervall"),
         ("agent: {sensors: {disk: {window: 2}}}", "did you mean 'disks'"),
-        ("agent: {connect: 'tcp://127.0.0.1:1'}", "use a local socket"),
+        ("agent: {connect: 'tcp://127.0.0.1:1'}", "trimtab keys make"),
     ],
 )
 def test_bad_settings(text, message):
@@ -141,7 +141,7 @@ def test_rules_are_reloaded_and_a_bad_file_changes_nothing(spawn, stacked):
     stacked.run("--tolerance", 0)
     until(lambda: 'kind="stacked"' in started.scrape())
     rules.write_text("rules: [")
-    assert "old rules stay in force" in started.agent.stderr.readline()
+    assert "old rules and settings stay in force" in started.agent.stderr.readline()
     for service in (started.agent, started.aggregator):
         service.send_signal(signal.SIGHUP)
     assert "rules.yaml, line" in started.agent.stderr.readline()

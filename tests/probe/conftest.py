@@ -37,7 +37,9 @@ class Bench:
     def __init__(self, preloaded, spawn):
         address = Path(os.environ["XDG_RUNTIME_DIR"], "probe.sock")
         self._porter, self._spawn = Porter(preload.listen(address)), spawn
-        self.environment = os.environ | preload.variables(preload.library(), address, blas=True)
+        self.environment = os.environ | preload.variables(
+            preload.library(), address, address.parent, blas=True
+        )
         self.environment |= {"LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0"}
 
     def run(self, *command, **variables):
