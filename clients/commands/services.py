@@ -126,6 +126,8 @@ def aggregator(check: bool, **given: Any) -> None:
     paths.sweep(spec.door.parent)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Ingest lets go of the interpreter at each system call, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
     live, stop = Live(served=address != "off"), stop_descriptor(service=True)
     with contextlib.ExitStack() as stack:
         service = Aggregator(spec, live, stack)

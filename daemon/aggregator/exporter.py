@@ -1,16 +1,18 @@
 """Serves nodes and jobs to Prometheus. Never a PID or a single CPU: there would be too many series."""
 
-import math
+import contextlib
+import gzip
+import socket
 import struct
+import threading
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
-from prometheus_client.core import Metric
-from prometheus_client.registry import Collector
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from ...core.catalogue import METRICS, SENSORS
-from ...core.catalogue import Metric as Spec
 from ...core.errors import UserError
 from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
@@ -92,80 +94,89 @@ def _job_series(live: LiveJob) -> Iterator[Series]:
     yield from (("raw_bytes", {}, raw), ("sent_bytes", {}, sent), ("saved_bytes", {}, raw - sent))
 
 
-def _readings(
-    host: str, node: LiveNode, jobs: Collection[str]
-) -> Iterator[tuple[Spec, dict[str, str], float]]:
-    messages = list(node.counters.values())
-    latest = {
-        (job, sensor): (rows, data) for message in messages for job, sensor, rows, data in message.readings
+def _labels(labels: Mapping[str, str]) -> str:
+    escaped = (
+        (name, printable(text[:MAX_LABEL]).replace("\\", "\\\\").replace('"', '\\"'))
+        for name, text in sorted(labels.items())
+    )
+    return ",".join(f'{name}="{text}"' for name, text in escaped)
+
+
+class _Page:
+    """Prometheus's text format. prometheus-client takes several seconds over a thousand nodes."""
+
+    def __init__(self) -> None:
+        self._families: dict[str, list[str]] = {}
+
+    def family(self, name: str, kind: str, meaning: str) -> tuple[str, list[str]]:
+        """Its full name, and the list that takes its lines."""
+        name = f"trimtab_{name}{'_total' if kind == 'counter' else ''}"
+        if name not in self._families:
+            self._families[name] = [f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n"]
+        return name, self._families[name]
+
+    def add(self, name: str, kind: str, meaning: str, labels: str, value: float) -> None:
+        name, lines = self.family(name, kind, meaning)
+        lines.append(f"{name}{{{labels}}} {float(value)}\n")
+
+    def text(self) -> bytes:
+        return "".join("".join(lines) for lines in self._families.values() if len(lines) > 1).encode()
+
+
+def _add_nodes(page: _Page, nodes: Mapping[str, LiveNode], jobs: Collection[str]) -> None:
+    families = {
+        name: [page.family("_".join(filter(None, (m.name, m.unit))), m.kind, m.help) for m in spec.metrics]
+        for name, spec in SENSORS.items()
+        if spec.scope in SERVED_SCOPES
     }
-    for (job, sensor), (rows, data) in latest.items():
-        spec = SENSORS.get(sensor)
-        if (
-            spec
-            and spec.scope in SERVED_SCOPES
-            and len(data) == 8 * len(rows) * len(spec.metrics)
-            and (job is None or job in jobs)
-        ):
-            labels = {"node": host} if job is None else {"node": host, "jobid": job}
-            for row, totals in zip(
-                rows[:MAX_ROWS], struct.iter_unpack(f"<{len(spec.metrics)}d", data), strict=False
+    for host, node in nodes.items():
+        own, messages = _labels({"node": host}), list(node.counters.values())
+        page.add(
+            "node_last_seen_timestamp_seconds", "gauge", "When its agent last reported", own, node.seen_unix
+        )
+        health = {name: value for message in messages for name, value in message.health.items()}
+        for name in _AGENT_FAMILIES.keys() & health.keys():
+            page.add(f"agent_{name}", *_AGENT_FAMILIES[name], own, health[name])
+        latest = {reading[:2]: reading for message in messages for reading in message.readings}
+        for job, sensor, rows, data in latest.values():
+            metrics = families.get(sensor)
+            if (
+                not metrics
+                or len(data) != 8 * len(rows) * len(metrics)
+                or (job is not None and job not in jobs)
             ):
-                part = {_ROW_LABELS[spec.scope]: row.partition(":")[2]} if spec.scope in _ROW_LABELS else {}
-                for metric, value in zip(spec.metrics, totals, strict=True):
-                    if not math.isnan(value):
-                        yield metric, labels | part, value
+                continue
+            part, labels = (
+                _ROW_LABELS.get(SENSORS[sensor].scope),
+                own if job is None else f'jobid="{job}",{own}',
+            )
+            for row, totals in zip(
+                rows[:MAX_ROWS], struct.iter_unpack(f"<{len(metrics)}d", data), strict=False
+            ):
+                whole = f"{_labels({part: row.partition(':')[2]})},{labels}" if part else labels
+                for (name, lines), value in zip(metrics, totals, strict=True):
+                    if value == value:
+                        lines.append(f"{name}{{{whole}}} {value}\n")
 
 
-class Exporter(Collector):
-    def __init__(self, live: Live) -> None:
-        self._live = live
-
-    def collect(self) -> Iterator[Metric]:
-        families: dict[str, Metric] = {}
-
-        def add(name: str, kind: str, meaning: str, labels: dict[str, str], value: float) -> None:
-            if name not in families:
-                families[name] = Metric(f"trimtab_{name}", meaning, kind)
-            families[name].add_sample(f"trimtab_{name}{'_total' if kind == 'counter' else ''}", labels, value)
-
-        jobs = dict(self._live.jobs)
-        for host, node in list(self._live.nodes.items()):
-            meaning = "When the node's agent last reported"
-            add("node_last_seen_timestamp_seconds", "gauge", meaning, {"node": host}, node.seen_unix)
-            for metric, labels, value in _readings(host, node, jobs):
-                add(
-                    "_".join(filter(None, (metric.name, metric.unit))),
-                    metric.kind,
-                    metric.help,
-                    labels,
-                    value,
+def render(live: Live) -> bytes:
+    page, jobs = _Page(), dict(live.jobs)
+    _add_nodes(page, dict(live.nodes), jobs)
+    page.add("aggregator_batches", "counter", "Batches taken from agents", "", live.batches)
+    page.add("aggregator_expired_runs", "counter", "Runs removed by retention", "", live.expired)
+    page.add("aggregator_store_failing", "gauge", "1 while the store cannot be written", "", live.failing)
+    for kind in REFUSALS:
+        page.add("refusals", "counter", "What the services refused", f'kind="{kind}"', live.refusals[kind])
+    for job_id, job in jobs.items():
+        counts: Counter[str] = Counter()
+        own = _labels({"node": job.job.host, "jobid": job_id})
+        for name, labels, value in _job_series(job):
+            counts[name] += 1
+            if counts[name] <= MAX_JOB_SERIES:
+                page.add(
+                    f"job_{name}", *_JOB_FAMILIES[name], f"{_labels(labels)},{own}" if labels else own, value
                 )
-            health = {
-                name: v for counters in list(node.counters.values()) for name, v in counters.health.items()
-            }
-            for name in _AGENT_FAMILIES.keys() & health.keys():
-                add(f"agent_{name}", *_AGENT_FAMILIES[name], {"node": host}, health[name])
-        own = self._live
-        add("aggregator_batches", "counter", "Batches taken from agents", {}, own.batches)
-        add("aggregator_expired_runs", "counter", "Runs removed by retention", {}, own.expired)
-        add("aggregator_store_failing", "gauge", "1 while the store cannot be written", {}, own.failing)
-        for kind in REFUSALS:
-            add("refusals", "counter", "What the services refused", {"kind": kind}, own.refusals[kind])
-        for job_id, live in jobs.items():
-            counts: Counter[str] = Counter()
-            for name, labels, value in _job_series(live):
-                counts[name] += 1
-                if counts[name] > MAX_JOB_SERIES:
-                    continue
-                labels = {key: printable(text[:MAX_LABEL]) for key, text in labels.items()}
-                add(
-                    f"job_{name}",
-                    *_JOB_FAMILIES[name],
-                    {"node": live.job.host, "jobid": job_id, **labels},
-                    value,
-                )
-        yield from families.values()
+    return page.text()
 
 
 def parse_address(address: str) -> tuple[str, int]:
@@ -179,12 +190,39 @@ def parse_address(address: str) -> tuple[str, int]:
 def serve_metrics(address: str, live: Live) -> str:
     """Starts the server's thread, and gives its URL."""
     (host, port), registry = parse_address(address), CollectorRegistry()
-    registry.register(Exporter(live))
     ProcessCollector("trimtab_aggregator", registry=registry)
+    one_at_a_time = threading.Lock()
+
+    class Scrape(BaseHTTPRequestHandler):
+        timeout = 30
+
+        def do_GET(self) -> None:
+            with one_at_a_time:
+                body = render(live) + generate_latest(registry)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            if "gzip" in self.headers.get("Accept-Encoding", ""):
+                body = gzip.compress(body, 1)
+                self.send_header("Content-Encoding", "gzip")
+            self.send_header("Content-Length", str(len(body)))
+            with contextlib.suppress(OSError):
+                self.end_headers()
+                self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Scrapes are not logged."""
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def server_bind(self) -> None:
+            TCPServer.server_bind(self)  # HTTPServer's own looks the host's name up, which can hang
+
     try:
-        server, _ = start_http_server(port, host.strip("[]"), registry)
+        server = Server((host.strip("[]"), port), Scrape)
     except OSError as error:
         raise UserError(
             f"cannot serve metrics on {address} ({error.strerror}); choose another with --metrics"
         ) from None
-    return f"http://{host}:{server.server_port}/metrics"
+    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
+    return f"http://{host}:{server.server_address[1]}/metrics"

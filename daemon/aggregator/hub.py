@@ -1,9 +1,9 @@
 """The aggregator's side of its agents, without sockets: messages and the time go in; messages come out."""
 
+import contextlib
 import logging
 import math
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from ...core.keys import Key
 from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin
 from ...core.records import Action, AnyRecord, Event, Job
 from ...core.users import user_name
-from ...store.writer import STORE_ERRORS
+from ...store.writer import STORE_ERRORS, RunWriter
 from ..link import Receiver, check_version
+from ..throttle import Throttle
 from .audit import Audit
 from .live import Live
 from .open_run import Member, OpenRun, Outcome, ends, open_run
@@ -29,6 +30,10 @@ MAX_COMMIT_SECONDS = 10.0
 # A live agent sends something every few seconds.
 FORGET_SECONDS = 60.0
 MAX_SESSION_JOBS = 4096
+# Reviews share the interpreter with ingest, and a late one costs only bytes. So they get this share of the
+# time.
+REVIEW_SHARE = 0.2
+REVIEW_BURST_SECONDS = 4.0
 
 
 def at_once(work: Callable[[], Any]) -> Future[Any]:
@@ -51,6 +56,15 @@ class Session:
         self.commit_at = math.inf
         self.failure: str | None = None
 
+    @property
+    def runs(self) -> list[OpenRun]:
+        return [*self.ended, *(member.run for member in self.members.values())]
+
+
+def _try_commit(writer: RunWriter) -> None:
+    with contextlib.suppress(*STORE_ERRORS):
+        writer.commit()
+
 
 class Hub:
     def __init__(
@@ -61,8 +75,13 @@ class Hub:
         slow: Submit = at_once,
         thorough_after: float = 0.0,
         audit: Audit | None = None,
+        together: Callable[..., Iterable[Any]] = map,
     ) -> None:
-        """Heavy libraries may be loaded for a job once it has run for `thorough_after` seconds."""
+        """Heavy libraries may be loaded for a job once it has run for `thorough_after` seconds.
+
+        `together` is a `map` that may use several threads.
+        """
+        self._together = together
         self._folder, self._live, self._submit, self._thorough_after = runs, live, quick, thorough_after
         self._tutor, self._audit = Tutor(runs, quick, slow, thorough_after), audit or Audit(None, live)
         self._briefs: list[tuple[OpenRun, str]] = []
@@ -72,7 +91,10 @@ class Hub:
         self.runs: dict[str, OpenRun] = {}
         self._unstored: dict[str, OpenRun] = {}
         """Those that every node has left, until they are on disk."""
-        self._reviews: deque[tuple[OpenRun, Future[Outcome]]] = deque()
+        self._unreviewed: dict[OpenRun, bool] = {}
+        """Those with new frames, in turn, each with whether its review may be thorough."""
+        self._review: tuple[OpenRun, Future[Outcome], float] | None = None
+        self._pace = Throttle(REVIEW_SHARE, REVIEW_BURST_SECONDS)
         self.next_due = math.inf
         self.failure: str | None = None
         """Why the last commit that failed did."""
@@ -167,6 +189,7 @@ class Hub:
         if not member.run.sessions:
             self._unstored[job_id] = self.runs.pop(job_id)
             del self._live.jobs[job_id]
+            self._unreviewed.pop(member.run, None)
         return member.run
 
     def _ingest(self, now: float, session: Session, batch: Batch) -> None:
@@ -193,8 +216,8 @@ class Hub:
             if ends(records.get(job_id, [])):
                 session.ended.append(self._leave(session, job_id))
                 self._commit_by(session, now)
-            elif batch.frames and fresh and (work := run.due_review(thorough=age >= self._thorough_after)):
-                self._reviews.append((run, self._submit(work)))
+            elif batch.frames and fresh:
+                self._unreviewed[run] = age >= self._thorough_after
 
     def _commit_by(self, session: Session, due: float) -> None:
         session.commit_at = min(session.commit_at, due)
@@ -228,12 +251,16 @@ class Hub:
 
     def tick(self, now: float, *, everything: bool = False) -> Outgoing:
         """Sends the plans that are ready, commits and acknowledges what is due, and forgets silent agents."""
-        outgoing = self._reviewed() + self._taught(now)
+        outgoing = self._reviewed(now) + self._taught(now)
         if now < self.next_due and not everything:
             return outgoing
+        due = [session for session in self.sessions.values() if everything or session.commit_at <= now]
+        # A commit mostly waits for the disk, and many files can share one wait. A failure shows again below.
+        if len(writers := {run.writer for session in due for run in session.runs}) > 1:
+            list(self._together(_try_commit, writers))
+        for session in due:
+            outgoing += self._commit(now, session)
         for session in list(self.sessions.values()):
-            if everything or session.commit_at <= now:
-                outgoing += self._commit(now, session)
             if now - session.heard_at >= FORGET_SECONDS and not session.failure:
                 self._forget(session)
         sessions = self.sessions.values()
@@ -242,10 +269,20 @@ class Hub:
         self._live.failing = any(session.failure for session in sessions)
         return outgoing
 
-    def _reviewed(self) -> Outgoing:
+    def _reviewed(self, now: float) -> Outgoing:
         outgoing: Outgoing = []
-        while self._reviews and self._reviews[0][1].done():
-            run, future = self._reviews.popleft()
+        while self._review or (self._unreviewed and self._pace.allows(now, None)):
+            if self._review is None:
+                run = next(iter(self._unreviewed))
+                thorough = self._unreviewed.pop(run)
+                if work := run.due_review(thorough=thorough):
+                    self._review = run, self._submit(work), now
+                continue
+            run, future, began = self._review
+            if not future.done():
+                break
+            self._review = None
+            self._pace.charge(now, None, now - began)
             run.conclude(outcome := future.result())
             for prefix, message in outcome.messages:
                 if prefix in run.sessions:
@@ -284,7 +321,7 @@ class Hub:
 
     def _commit(self, now: float, session: Session) -> Outgoing:
         """Gives nothing if it failed."""
-        runs = (*session.ended, *(member.run for member in session.members.values()))
+        runs = session.runs
         failure = next(filter(None, [self._store(run) for run in runs]), None)
         if failure and not session.failure:
             log.error("%s", failure)

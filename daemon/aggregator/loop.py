@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 # Loading scikit-learn takes a second of CPU time, which a private aggregator would take from its job.
 PRIVATE_THOROUGH_SECONDS = 120.0
 EXPIRY_SECONDS = 60.0
+COMMIT_THREADS = 8
 
 
 class AggregatorSpec(NamedTuple):
@@ -62,8 +63,9 @@ class Aggregator:
         self._done = os.eventfd(0, os.EFD_CLOEXEC)
         stack.callback(os.close, self._done)
         reviewer, self._slow, reader = (partial(self._submit, self._executor(stack)) for _ in range(3))
+        committers = stack.enter_context(ThreadPoolExecutor(COMMIT_THREADS))
         thorough_after = PRIVATE_THOROUGH_SECONDS if spec.private else 0.0
-        self._hub = Hub(spec.runs, live, reviewer, self._slow, thorough_after, self._audit)
+        self._hub = Hub(spec.runs, live, reviewer, self._slow, thorough_after, self._audit, committers.map)
         self._desk = Desk(self._hub, Archive(spec.runs), self._audit, reader, spec.admins)
         self._routers: list[sockets.Socket] = []
         for endpoint in spec.local:

@@ -65,6 +65,12 @@ def principal_metrics(covariance: Floats) -> list[int]:
     return chosen
 
 
+def _cube(x: Floats) -> tuple[Floats, Floats]:
+    """FastICA's own takes a power, which is many times slower than two products."""
+    square = x * x
+    return square * x, 3 * square.mean(axis=-1)
+
+
 def pursued_metrics(points: Floats, resolutions: Floats, chosen: list[int]) -> list[int]:
     """Directions are fitted on the even ticks and judged on the odd, since some always look odd by chance."""
     flat = points.reshape(-1, points.shape[2])
@@ -84,7 +90,7 @@ def pursued_metrics(points: Floats, resolutions: Floats, chosen: list[int]) -> l
     cube = (flat[:, metrics] + dither).reshape(len(points), -1, len(metrics))
     fitted, held_out = (cube[first::2].reshape(-1, len(metrics)) for first in (0, 1))
     with warnings.catch_warnings(action="ignore"):  # Gaussian directions never converge, and need not
-        pursuit = FastICA(fun="cube", max_iter=30, whiten_solver="eigh", random_state=0).fit(fitted)
+        pursuit = FastICA(fun=_cube, max_iter=30, whiten_solver="eigh", random_state=0).fit(fitted)  # pyright: ignore
     scores = np.asarray(pursuit.transform(held_out))
     scores = scores - scores.mean(axis=0)
     oddness = abs((scores**4).mean(axis=0) / (scores**2).mean(axis=0) ** 2 - 3)
