@@ -9,7 +9,8 @@ demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist worksteal -m "not alone"
+	$(BIN)/pytest -m alone
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -4,15 +4,57 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
 
 import click
 
-from ..core.errors import UserError
-from .commands import explain, history, keys, live, machine, rules, services, traces, verify, watching
+from ..core.errors import UserError, suggest
 from .output import say
 
+# Each command with its module, which is loaded only when it is wanted.
+GROUPS = {
+    "Watch and steer": {
+        "run": "watching",
+        "watch": "watching",
+        "jobs": "live",
+        "attach": "live",
+        "set": "live",
+        "undo": "live",
+        "verify": "verify",
+    },
+    "Look back": {"runs": "history", "report": "history", "explain": "explain", "export": "history"},
+    "Rules and reduction": {"rules": "rules", "reduce": "traces", "restore": "traces"},
+    "Services": {"agent": "services", "aggregator": "services", "keys": "keys"},
+    "This machine": {
+        "doctor": "machine",
+        "topology": "machine",
+        "metrics": "machine",
+        "completion": "machine",
+    },
+}
+_MODULES = {name: module for group in GROUPS.values() for name, module in group.items()}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _Grouped(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            raise UserError(f"'{cmd_name}' is no command; {suggest(cmd_name, _MODULES)}")
+        found = vars(import_module(f".commands.{_MODULES[cmd_name]}", __package__)).values()
+        return next(one for one in found if isinstance(one, click.Command) and one.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in GROUPS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl([(f"{one.name:10}", one.get_short_help_str(200)) for one in commands])
+
+
+@click.group(cls=_Grouped, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="trimtab", prog_name="trimtab")
 def trimtab() -> None:
     """Watch compute jobs, repair their placement and threads while they run, and learn what to set next time.
@@ -22,14 +64,6 @@ def trimtab() -> None:
       trimtab run -- mpirun -np 2 lmp -in in.lj
       trimtab report last
     """
-
-
-for command in (
-    watching.run, watching.watch, live.jobs, live.set_knobs, live.undo, history.runs, history.report,
-    history.export, rules.rules, machine.topology, machine.metrics, services.agent, services.aggregator,
-    machine.doctor, keys.keys, verify.verify, explain.explain, traces.reduce, traces.restore,
-):  # fmt: skip
-    trimtab.add_command(command)
 
 
 def main() -> None:

@@ -69,8 +69,8 @@ def seconds_bar(total: float) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Replaying", total=total)
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("Reading the run", total=total)
         yield lambda seconds: bar.update(task, completed=seconds)
 
 

@@ -15,6 +15,7 @@ from ..core.records import (
     Finding,
     Gap,
     Job,
+    Mark,
     Note,
     Record,
     Region,
@@ -25,10 +26,10 @@ from ..core.records import (
 )
 from ..core.users import user_name
 from ..store.reader import Run
-from .efficiency import describe_efficiency
+from .efficiency import describe_efficiency, efficiency_lines
 from .phases import describe_model, describe_phases
 from .savings import describe_reduction
-from .summary import advice
+from .summary import advice, summarise
 
 REGION_HEADERS = ("CALLS", "TOTAL s", "MEAN ms", "MIN ms", "MAX ms", "PROCESSES", "REGION")
 MAX_LISTED_REGIONS = 10
@@ -67,6 +68,17 @@ def describe_run(run: Summary) -> dict[str, Any]:
     }
 
 
+def account(run: Run) -> list[str]:
+    """The verdict and the advice, in words."""
+    summary = run.summary()
+    running = summary.state == "running"
+    records = [record for kind in (Finding, Action, Note, Gap, Mark) for record in run.records(kind)]
+    used = describe_efficiency(run.job, run.records(Usage), summary.wall_seconds)
+    job = msgspec.structs.replace(run.job, cpus=list(range(used["cpus"]))) if used else run.job
+    ended = [run.ending] if run.ending and not running else []
+    return [*summarise(job, [*records, *ended], running=running), *efficiency_lines(job, used)]
+
+
 def task_names(tasks: list[Task]) -> dict[str, str]:
     """For each task's key, a name unique in its run: 'rank1:lmp:4242', or with '/4250' for a thread.
 
@@ -102,15 +114,19 @@ def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
     return {"id": names.get(key := fields.pop("key"), key), **fields}
 
 
-def region_rows(regions: list[Region]) -> list[list[object]]:
+def region_name(region: Region, *, short: bool = False) -> str:
+    file = region.file.rpartition("/")[2] if short and region.file else region.file
+    place = f"at {file}:{region.line}" if file else f"in {region.name}"
+    return f"{region.function} {place}" if region.function else region.name
+
+
+def region_rows(regions: list[Region], most: int = MAX_LISTED_REGIONS) -> list[list[object]]:
     by_name: dict[str, list[Region]] = {}
     for region in regions:
-        place = f" at {region.file}:{region.line}" if region.file else ""
-        name = f"{region.function}{place or f' in {region.name}'}" if region.function else region.name
-        by_name.setdefault(name, []).append(region)
+        by_name.setdefault(region_name(region), []).append(region)
     totals = {name: sum(region.total_seconds for region in group) for name, group in by_name.items()}
     rows: list[list[object]] = []
-    for name in sorted(totals, key=totals.__getitem__, reverse=True)[:MAX_LISTED_REGIONS]:
+    for name in sorted(totals, key=totals.__getitem__, reverse=True)[:most]:
         group = by_name[name]
         calls = sum(region.count for region in group)
         times = totals[name] / calls, min(r.min_seconds for r in group), max(r.max_seconds for r in group)
@@ -140,6 +156,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "phases": describe_phases(run, described["wall_seconds"]),
         "model": describe_model(run),
         "efficiency": describe_efficiency(run.job, run.records(Usage), described["wall_seconds"]),
+        "marks": [_plain(mark, names) for mark in run.records(Mark)],
         "gaps": [_plain(gap, names) for gap in run.records(Gap)],
         "files": [],
     }

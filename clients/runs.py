@@ -7,8 +7,9 @@ from pathlib import Path
 from ..core import paths
 from ..core.errors import UserError
 from ..core.messages import Fetch, ListRuns, Rows, RunList
+from ..core.naming import no_match
 from ..core.records import Summary
-from ..store.folder import choose_path, find_run, no_match, open_each, run_paths, siblings
+from ..store.folder import choose_path, find_run, open_each, run_paths, siblings
 from ..store.format import SUFFIX, TABLES
 from ..store.nodes import merged, scratch_database
 from ..store.reader import Run

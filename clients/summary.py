@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Job, Note
+from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Job, Mark, Note
 from ..core.text import counted
 
 MAX_LISTED_ACTIONS = 8
@@ -10,14 +10,18 @@ MAX_LISTED_ACTIONS = 8
 MIN_ADVISED_SHARE = 0.1
 
 
+def unexplained(findings: Sequence[Finding]) -> list[Finding]:
+    """Without those that merely follow from another."""
+    kinds = {finding.kind for finding in findings}
+    return [finding for finding in findings if kinds.isdisjoint(finding.unless)]
+
+
 def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds: float) -> list[str]:
     repaired = {action.finding for action in actions if (action.gain_low or 2) > 1}
-    kinds = {finding.kind for finding in findings}
     chosen = (
         finding.advice
-        for finding in findings
-        if kinds.isdisjoint(finding.unless)
-        and (finding.seconds >= MIN_ADVISED_SHARE * wall_seconds or finding.kind in repaired)
+        for finding in unexplained(findings)
+        if finding.seconds >= MIN_ADVISED_SHARE * wall_seconds or finding.kind in repaired
     )
     return list(dict.fromkeys(filter(None, chosen)))
 
@@ -76,7 +80,7 @@ def summarise(
     else:
         head += " is still running" if running else " has no recorded end"
     lines = [head + "."]
-    for finding in findings:
+    for finding in unexplained(findings) or findings:
         lasted = finding.seconds >= 1
         lines.append(finding.text + (f" (For {finding.seconds:.0f} s in all.)" if lasted else ""))
     lines += [
@@ -100,6 +104,8 @@ def summarise(
         lines.append("A changed thread count can move the rounding of sums; --exact rules that out.")
     lines += [f"Next time: {text}" for text in advice(findings, actions, wall_seconds)]
     lines += [note.text for note in notes]
+    marks = [record for record in records if isinstance(record, Mark)][-MAX_LISTED_ACTIONS:]
+    lines += [f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}" for mark in marks]
     lines += [gap_line(record) for record in records if isinstance(record, Gap)][:MAX_LISTED_ACTIONS]
     if stored is False:
         lines.append("The run is not stored: the aggregator is down or cannot write.")

@@ -1,7 +1,7 @@
 """The kernel's notations for sets of CPUs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import groupby
 
 from .errors import UserError
@@ -36,3 +36,7 @@ def name_cpus(cpus: Iterable[int]) -> str:
     """'CPU 3' or 'CPUs 0-3'."""
     unique = set(cpus)
     return ("CPU " if len(unique) == 1 else "CPUs ") + format_cpulist(unique) if unique else "no CPU"
+
+
+def name_ranks(ranks: Collection[int]) -> str:
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {format_cpulist(ranks)}"

@@ -8,6 +8,7 @@ from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, Signature, Su
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
+MAX_LOOKED_NODES = 64
 STREAMS_PER_JOB = 64
 """A stream's number is its job's times this, plus its sensor's place. The node's own come first."""
 
@@ -126,13 +127,40 @@ class Command(Message, tag=10):
     uid: int = -1
     admin: bool = False
     who: str = ""
-    """These four are filled in by the service at whose door it arrives."""
+    alone: bool = True
+    """Whether the job has no other node. These five are filled in by the service at whose door it arrives."""
+    ranks: Annotated[list[int], msgspec.Meta(max_length=2**20)] = []
+    """Empty for the whole job."""
+
+
+class Look(Message, tag=25):
+    """Each is answered once. So a client that is slow or gone costs nothing, and one that returns just
+    asks."""
+
+    job: str
+    nodes: Annotated[list[str], msgspec.Meta(max_length=MAX_LOOKED_NODES)] = []
+    """Empty for the job's first few."""
+    sensors: Annotated[list[str], msgspec.Meta(max_length=64)] = []
+    tasks: bool = False
+    regions_of: int | None = None
+    """A PID."""
+    ticket: int = 0
+
+
+class Scene(Message, tag=26):
+    nodes: list[str]
+    """All of the job's. Empty once it has ended."""
+    glimpses: list[bytes]
+    """Each a core.glimpses.Glimpse."""
 
 
 class Reply(Message, tag=11):
     ok: bool
     text: str
     ticket: int = 0
+    ranks: list[int] = []
+    """Those of a command's that the node has."""
+    glimpse: bytes = b""
 
 
 class ListRuns(Message, tag=19):
@@ -208,7 +236,7 @@ class Refused(Message, tag=17):
 AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
     | Adopt | Adopted | Ping | Finish | Finished | Refused | Brief | ListRuns | RunList | Fetch | Rows | Relay
-    | Relayed
+    | Relayed | Look | Scene
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -152,6 +152,16 @@ class Action(Record):
     """Whether it had helped before in that phase."""
     value: float | None = None
     """What a knob was set to."""
+    who: str | None = None
+    """The person who asked for it."""
+
+
+class Mark(Record):
+    """A person's note on the timeline."""
+
+    at: float
+    who: str
+    text: str
 
 
 class Phase(Record):
@@ -350,7 +360,7 @@ class Ending(Record, kw_only=True):
 
 AnyRecord = (
     Job | Task | Rules | Finding | Decision | Action | Phase | Learned | Lesson | Profile | Region | Totals
-    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending
+    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark
 )  # fmt: skip
 
 

@@ -38,6 +38,10 @@ class Findings:
         self._on: Collection[str] = ()
         self._episodes: Counter[str] = Counter()
 
+    @property
+    def holding(self) -> list[str]:
+        return list(self._written_at)
+
     def follow(self, judge: Judge) -> None:
         """For new rules, under which every episode begins anew."""
         self.close()

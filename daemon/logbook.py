@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Note, Task, Totals, Usage
+from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Mark, Note, Task, Totals, Usage
 
 # While nothing can be sent, tasks that come and go are named only up to this many.
 MAX_UNSENT = 100_000
@@ -26,7 +26,7 @@ class Logbook:
         """Call it again after changing a record."""
         if len(self._unsent) < MAX_UNSENT or not isinstance(record, Task | Totals):
             self._unsent[type(record), record.key] = record
-        if isinstance(record, Finding | Action | Note | Usage | Gap | Ending):
+        if isinstance(record, Finding | Action | Note | Usage | Gap | Mark | Ending):
             self.keep(record)
 
     def keep(self, record: AnyRecord) -> None:
@@ -37,6 +37,10 @@ class Logbook:
         """Only the first note with each key counts."""
         if (Note, key) not in self._kept:
             self.write(Note(key, text))
+
+    @property
+    def marks(self) -> int:
+        return sum(kind is Mark for kind, _ in self._kept)
 
     def take_unsent(self) -> list[AnyRecord]:
         unsent, self._unsent = self._unsent, {}

@@ -33,6 +33,15 @@ class Knob(NamedTuple):
     tuned: bool
     choices: tuple[str, ...]
 
+    @property
+    def takes(self) -> str:
+        kind = "a whole number" if self.whole else "a number"
+        return ", ".join(self.choices) or f"{kind} from {self.label(self.low)} to {self.label(self.high)}"
+
+    def within(self, value: float) -> float:
+        """The job may have written anything."""
+        return value if self.low <= value <= self.high else self.default
+
     def label(self, value: float) -> str:
         return self.choices[int(value)] if self.choices else f"{value:.0f}" if self.whole else f"{value:.7g}"
 
@@ -44,6 +53,7 @@ class Probed:
         self.id = TaskId(pid, stat.start_ticks if stat else 0)
         self.key = f"p{pid}.{self.id.start_ticks}"
         self.page, self.number = page, number
+        self.rank: int | None = None
         self.header = page.header()
         self.sites: dict[int, Site] = {}
         self.knobs: dict[int, Knob] = {}

@@ -15,6 +15,7 @@ Reading = dict[str, Sequence[float]]
 """Rows by name, with the sensor's metrics in the catalogue's order."""
 Sensor = Callable[[], Reading | tuple[list[str], Floats]]
 """Named as in the catalogue. One with many rows may give their names and an array."""
+_FAILURES = (OSError, ValueError, LookupError, TypeError)
 
 
 class Sampler:
@@ -43,6 +44,20 @@ class Sampler:
         paced = {"fast": tick_seconds, "steady": max(tick_seconds, 1.0), "slow": 10 * tick_seconds}
         return next_tick(self._sampled_at, self.settings.interval or paced[self.spec.pace])
 
+    def _table(self, reading: Reading | tuple[list[str], Floats]) -> tuple[list[str], Floats]:
+        rows, values = (list(reading), list(reading.values())) if isinstance(reading, dict) else reading
+        return rows, np.asarray(values, float).reshape(len(rows), len(self.spec.metrics))
+
+    def peek(self, now: float) -> Samples | None:
+        """The totals, with no effect on what is recorded. A costly sensor gives its last sample."""
+        if self.spec.pace != "fast":
+            return self.latest
+        try:
+            rows, totals = self._table(self._read())
+        except _FAILURES:
+            return None
+        return Samples(self.spec.name, now, rows, totals, totals)
+
     def sample(self, now: float) -> Samples | None:
         """None if there is no data. If the source failed, `failure` says how."""
         self._sampled_at = now
@@ -51,9 +66,8 @@ class Sampler:
                 self.failure = self.latest = None
                 self._rates.pass_over(now)
                 return None
-            rows, values = (list(reading), list(reading.values())) if isinstance(reading, dict) else reading
-            totals = np.asarray(values, float).reshape(len(rows), len(self.spec.metrics))
-        except (OSError, ValueError, LookupError, TypeError) as error:
+            rows, totals = self._table(reading)
+        except _FAILURES as error:
             self.failure, self.latest = str(error), None
             return None
         self.failure = None

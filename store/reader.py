@@ -13,9 +13,11 @@ import msgspec
 
 from ..core.catalogue import Metric
 from ..core.errors import UserError
+from ..core.frames.layout import Block
 from ..core.frames.playback import Frames, Tick, in_time_order, play
 from ..core.identity import boot_id
 from ..core.records import Ending, Job, Record, Summary, Usage, Volume
+from ..core.samples import Floats
 from .format import APPLICATION_ID, FORMAT_VERSION, TABLES, Source
 
 R = TypeVar("R", bound=Record)
@@ -136,6 +138,13 @@ class Run:
         played = [play(self._batches(source, 0), self._batches(source, 1), sensors) for source, _ in sources]
         with self._reading():
             yield from in_time_order(played, [zero for _, zero in sources])
+
+    def blocks(self, sensors: Collection[str]) -> Iterator[tuple[str, Floats, Block]]:
+        """Whole frames, one node after another, each with its tasks' prefix and its times from the start."""
+        for source, prefix, zero in self._query("SELECT id, prefix, zero FROM sources ORDER BY id"):
+            with self._reading():
+                for blocks in play(self._batches(source, 0), self._batches(source, 1), sensors):
+                    yield from ((prefix, (block.times - zero).round(3), block) for block in blocks)
 
     def arrivals(self) -> Iterator[tuple[Source, Frames, bool]]:
         """Every batch as the aggregator got it, and whether it is its source's last."""

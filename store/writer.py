@@ -1,6 +1,7 @@
 """Writes one run. Each commit is all or nothing, so a crash or a full disk leaves the file readable."""
 
 import contextlib
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable
@@ -76,7 +77,7 @@ class RunWriter:
     def _create(self) -> None:
         # Built aside, so that a file with a run's name always has at least its job.
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        draft = self.path.with_suffix(".draft")
+        draft = self.path.with_suffix(f".draft{os.getpid()}")
         draft.unlink(missing_ok=True)
         try:
             with contextlib.closing(sqlite3.connect(draft)) as db, db:
@@ -84,7 +85,8 @@ class RunWriter:
                 rows = map(msgspec.structs.astuple, METRICS.values())
                 db.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
                 _put_records(db, [self.job])
-            draft.replace(self.path)
+            if not self.path.exists():  # `run` completes the file itself when its agent has died
+                draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
 

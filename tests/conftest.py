@@ -17,6 +17,15 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """A repair needs an idle CPU. Such tests run one at a time, after the others have run side by side."""
+    for item in items:
+        if {"stacked", "crowd", "new_host", "machine"} & set(
+            item.fixturenames
+        ) or "need_two_cpus" in item.function.__code__.co_names:
+            item.add_marker("alone")
+
+
 @pytest.fixture(autouse=True)
 def world(tmp_path, monkeypatch):
     """Each test has its own store and runtime folder, and two CPUs."""

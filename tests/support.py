@@ -84,7 +84,7 @@ def python(code, *arguments):
 def trimtab(*arguments, status=0, **options):
     options = {"capture_output": True, "text": True, "timeout": 120} | options
     done = subprocess.run([TRIMTAB, *map(str, arguments)], **options)
-    assert done.returncode == status, done.stderr
+    assert status in (None, done.returncode), done.stderr
     return done
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import zipfile
 from pathlib import Path
@@ -18,14 +19,6 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
-
-
-@pytest.fixture
-def public():
-    """A folder that any user can use."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        Path(folder).chmod(0o777)
-        yield Path(folder)
 
 
 def wheel(folder):
@@ -44,29 +37,52 @@ def git_url(_):
     return f"git+{ROOT.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_main_job(source, public):
+def install(interpreter, venv, what, *, with_libraries, **options):
+    """Without `with_libraries` it borrows those of the tests, which saves a minute."""
+    run(interpreter, "-m", "venv", "--without-pip", venv)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install"]
+    run(*pip, "--no-compile" if with_libraries else "--no-deps", what, **options)
+    if not with_libraries:
+        (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def installed(request):
+    """A folder that any user can use."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        (folder := Path(name)).chmod(0o777)
+        # Debian's Python: the one that runs the tests may be in a home folder that nobody else can read.
+        interpreter = "/usr/bin/python3" if NOBODY else sys.executable
+        libraries = Path(sysconfig.get_path("purelib"))
+        readable = all(path.stat().st_mode & 0o001 for path in libraries.parents)
+        same = Path(interpreter).resolve().name == libraries.parent.name
+        whole = request.param is wheel or not (readable and same)
+        install(interpreter, folder / "venv", request.param(folder), with_libraries=whole)
+        yield folder
+
+
+def test_the_main_job(installed):
     need("mpirun", "lmp")
     need_two_cpus()
-    # Debian's Python: the one that runs the tests may be in a home folder that nobody else can read.
-    interpreter = "/usr/bin/python3" if NOBODY else sys.executable
-    run(interpreter, "-m", "venv", "--without-pip", public / "venv")
-    run(sys.executable, "-m", "pip", "--python", public / "venv/bin/python", "install", source(public))
-    shutil.copy(EXAMPLES / "in.lj", public)
-    user = {"cwd": public, "env": {"PATH": f"{public}/venv/bin:/usr/bin:/bin", "HOME": str(public)}, **NOBODY}
+    shutil.copy(EXAMPLES / "in.lj", installed)
+    user = {
+        "cwd": installed,
+        "env": {"PATH": f"{installed}/venv/bin:/usr/bin:/bin", "HOME": str(installed)},
+        **NOBODY,
+    }
     job = ["taskset", "-c", CPUS[0], *MPIRUN, "--bind-to", "none", "-np", "2", "lmp", "-in", "in.lj"]
     assert "Moved rank 1" in run("trimtab", "run", "--", *job, "-var", "steps", "3000", **user).stderr
     report = run("trimtab", "report", "last", **user).stdout
     assert "Next time: mpirun --bind-to core" in report
     assert "MPI_Send" in report  # so the probe was built
-    assert len(list(public.glob(".local/state/trimtab/runs/*.trimtab"))) == 1
+    run("trimtab", "report", "last", "--html", "run.html", **user)  # so its template was installed
+    assert len(list(installed.glob(".local/state/trimtab/runs/*.trimtab"))) == 1
 
 
 def test_with_no_compiler_it_installs_pins_and_says_what_it_lacks(stacked, tmp_path):
     source = shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "build", "*.so"))
-    run(sys.executable, "-m", "venv", "--without-pip", "venv")
-    pip = [sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", Path(source).absolute()]
-    run(*pip, env=os.environ | {"CC": "/no/such/compiler"})
+    without = os.environ | {"CC": "/no/such/compiler"}
+    install(sys.executable, tmp_path / "venv", Path(source).absolute(), with_libraries=False, env=without)
     assert "no C compiler" in stacked.start(tmp_path / "venv/bin/trimtab", "run").wait_for_repair().stop()
 
 

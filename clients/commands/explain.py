@@ -16,11 +16,12 @@ CATCH_UP_SECONDS = 2.5
 def _caught_up(job: str) -> str:
     """If the job is live, waits until all that its agent holds is stored, and gives its id."""
     from ...core import clock
-    from ..remote import command
+    from ..remote import command, find_job
     from ..runs import open_run
 
     try:
-        live, _ = command(job, {})
+        command(found := find_job(job), {})
+        live = found.job
         asked, age = clock.now(), time.time() - live.started_unix - 0.1
     except UserError:
         return job
@@ -33,7 +34,7 @@ def _caught_up(job: str) -> str:
 
 
 @click.command()
-@click.argument("job")
+@options.run("job")
 @click.option("--rule", metavar="OUTPUT", help="Only this output of the rules, such as stacked, in full.")
 @click.option("--at", type=float, metavar="SECONDS", help="Say what held the rules back at this moment.")
 @options.as_json

@@ -1,10 +1,12 @@
 """`runs`, `report` and `export`."""
 
 import sys
+from pathlib import Path
 
 import click
 
-from ..output import say, show, show_json, show_table
+from ...core.errors import UserError
+from ..output import say, seconds_bar, show, show_json, show_table
 from . import options
 
 SCOPES = ("node", "cpu", "disk", "interface", "numa", "job", "process", "thread", "variable")
@@ -43,10 +45,11 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run")
+@options.run()
+@options.html
 @click.option("--brief", is_flag=True, help="Only the findings, the efficiency and the advice.")
 @options.as_json
-def report(run: str, brief: bool, as_json: bool) -> None:
+def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
     """Say what happened in a run, what was done, and what to set next time.
 
     RUN is an id, the start of one, a Slurm job id, `last`, or the path of a run's file.
@@ -54,30 +57,29 @@ def report(run: str, brief: bool, as_json: bool) -> None:
     \b
     Example:
       trimtab report last
+      trimtab report last --html run.html
     """
-    from ...core.records import Action, Finding, Gap, Note, Region, Task, Usage
-    from ..efficiency import describe_efficiency, efficiency_lines
+    from ...core.records import Region, Task
     from ..phases import phase_lines
-    from ..report import REGION_HEADERS, describe_run, full_report, region_rows, task_names
+    from ..report import REGION_HEADERS, account, describe_run, full_report, region_rows, task_names
     from ..runs import open_run
     from ..savings import grouping_lines, groupings, run_sizes, sizes_line
-    from ..summary import summarise
 
-    with open_run(run, samples=False) as found:
+    with open_run(run, samples=bool(html)) as found:
+        if html:
+            from ..pages.run_page import write_run_page
+
+            with seconds_bar(found.summary().wall_seconds) as advance:
+                write_run_page(found, html, advance)
+            say(f"Wrote {html}")
         if as_json:
             show_json(full_report(found))
+        if as_json or html:
+            return
+        if brief:
+            show(*account(found))
             return
         about = describe_run(found.summary())
-        records = [*found.records(Finding), *found.records(Action), *found.records(Note), *found.records(Gap)]
-        ended = [found.ending] if found.ending and about["state"] != "running" else []
-        used = describe_efficiency(found.job, found.records(Usage), about["wall_seconds"])
-        account = [
-            *summarise(found.job, [*records, *ended], running=about["state"] == "running"),
-            *efficiency_lines(found.job, used),
-        ]
-        if brief:
-            show(*account)
-            return
         facts = {
             "Command": about["command"],
             "Started": f"{about['started'].replace('T', ' ')} on {about['host']}",
@@ -86,7 +88,7 @@ def report(run: str, brief: bool, as_json: bool) -> None:
             "File": about["path"],
         }
         show(*(f"{name + ':':9}{value}" for name, value in facts.items() if value), "")
-        show(*account)
+        show(*account(found))
         show("", *phase_lines(found, about["wall_seconds"]))
         if rows := region_rows(found.records(Region)):
             show("", "The longest regions, over all processes:")
@@ -99,20 +101,27 @@ def report(run: str, brief: bool, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("run")
+@options.run()
 @click.option(
     "--scope", "scopes", multiple=True, type=click.Choice(SCOPES, case_sensitive=False),
     help="Only these rows, and their metrics.",
 )  # fmt: skip
 @options.bounds
-def export(run: str, scopes: tuple[str, ...], bounds: bool) -> None:
-    """Print a run's samples as CSV: time, task, then a column for each metric.
+@click.option(
+    "--format", "form", type=click.Choice(["csv", "perfetto"], case_sensitive=False), default="csv",
+    help=("perfetto is JSON for ui.perfetto.dev, with the job, its processes and its threads unless"
+    " --scope is given."),
+)  # fmt: skip
+def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
+    """Print a run's samples, as CSV or as a trace for Perfetto.
 
+    The columns are time, task, and one for each metric.
     Counters are given as rates per second. An empty cell is missing, not zero.
 
     \b
     Example:
       trimtab export last --scope thread > threads.csv
+      trimtab export last --format perfetto > trace.json
     """
     from ...core.records import Task
     from ..export import write_csv
@@ -120,11 +129,20 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool) -> None:
     from ..runs import open_run
     from ..savings import run_sizes, sizes_line
 
-    with open_run(run) as found:
-        metrics = [metric for metric in found.metrics() if not scopes or metric.scope in scopes]
+    if form == "perfetto" and bounds:
+        raise UserError("--bounds is only for CSV; leave it out")
+    scopes = scopes or (("job", "process", "thread", "variable") if form == "perfetto" else SCOPES)
+    with open_run(run) as found, seconds_bar(found.recorded_seconds() * (not sys.stdout.isatty())) as advance:
+        metrics = [metric for metric in found.metrics() if metric.scope in scopes]
+        if form == "perfetto":
+            from ..perfetto import write_perfetto
+
+            write_perfetto(found, metrics, sys.stdout, advance)
+            return
         names, sources = task_names(found.records(Task)), found.sources()
         write_csv(
-            found.ticks({metric.sensor for metric in metrics}), [metric.name for metric in metrics],
+            (advance(tick.time) or tick for tick in found.ticks({metric.sensor for metric in metrics})),
+            [metric.name for metric in metrics],
             lambda source, key: names.get(whole := sources[source].prefix + key, whole),
             sys.stdout, bounds=bounds, blank_rows=False,
         )  # fmt: skip

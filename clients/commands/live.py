@@ -1,7 +1,11 @@
-"""`jobs`, `set` and `undo`."""
+"""`jobs`, `attach`, `set` and `undo`."""
+
+import contextlib
+import sys
 
 import click
 
+from ...core.errors import UserError
 from ...core.text import decode
 from ..output import say, show, show_json, show_table
 from . import options
@@ -40,21 +44,67 @@ def jobs(as_json: bool) -> None:
         say("No live jobs. Start one with `trimtab run -- COMMAND`.")
 
 
-def _command(job: str, knobs: dict[str, str], as_json: bool, *, undo: bool = False) -> None:
-    from ..remote import command
+@click.command()
+@options.job(required=False)
+def attach(job: str | None) -> None:
+    """Watch and steer live jobs in the terminal.
 
-    found, text = command(job, knobs, undo=undo)
+    Without JOB, it starts from the list of jobs. Press ? for the keys.
+
+    \b
+    Example:
+      trimtab attach last
+    """
+    from ..remote import find_job
+
+    live = find_job(job) if job else None
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        raise UserError(
+            "attach needs a terminal; over ssh use -t, and in a script use `trimtab jobs` and `trimtab set`"
+        )
+    from ..view.app import View
+
+    View(live).run(mouse=False)
+
+
+def _ranks(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int]:
+    from ...core.cpulist import parse_cpulist
+
+    with contextlib.suppress(UserError):
+        if (chosen := parse_cpulist(text or "")) or text is None:
+            return sorted(chosen)
+    raise click.BadParameter("write it like 0-3,8.")
+
+
+def _knobs(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
+    common = (
+        "pin=spread pin=fill pin=by-node threads=auto spin=off spin=on spin=auto rules=on rules=off"
+        " accept=all"
+    )
+    return [word for word in (*common.split(), "note=", "interval=", "tolerance=") if word.startswith(begun)]
+
+
+_ranks_option = click.option(
+    "--ranks", metavar="LIST", callback=_ranks, help="Only these MPI ranks, such as 0-3,8."
+)
+
+
+def _command(job: str, knobs: dict[str, str], ranks: list[int], as_json: bool, *, undo: bool = False) -> None:
+    from ..remote import command, find_job
+
+    text = command(found := find_job(job), knobs, undo=undo, ranks=ranks)
     if as_json:
-        show_json({"id": found.key, "done": text.splitlines()})
+        show_json({"id": found.job.key, "done": text.splitlines()})
     else:
         show(*text.splitlines())
 
 
 @click.command("set")
-@click.argument("job")
-@click.argument("knobs", metavar="KNOB=VALUE...", nargs=-1, required=True)
+@options.job()
+@click.argument("knobs", metavar="KNOB=VALUE...", nargs=-1, required=True, shell_complete=_knobs)
+@_ranks_option
 @options.as_json
-def set_knobs(job: str, knobs: tuple[str, ...], as_json: bool) -> None:
+def set_knobs(job: str, knobs: tuple[str, ...], ranks: list[int], as_json: bool) -> None:
     """Steer a live job, or change how it is recorded.
 
     \b
@@ -64,6 +114,8 @@ def set_knobs(job: str, knobs: tuple[str, ...], as_json: bool) -> None:
     spin=on|off|auto          whether OpenMP threads spin while they wait
     NAME=VALUE|auto           one of the program's own knobs
     rules=on|off              whether the rules may act
+    accept=FINDING|all        let them repair that, while they only advise
+    note=TEXT                 leave a note on the timeline
     interval=SECONDS          how often the job is recorded
     tolerance[.METRIC]=SHARE  how far a recorded value may be from the truth
     SENSOR=on|off             `trimtab metrics` names the sensors
@@ -72,18 +124,20 @@ def set_knobs(job: str, knobs: tuple[str, ...], as_json: bool) -> None:
     \b
     Example:
       trimtab set last pin=spread disks=off threads.window=5
+      trimtab set last --ranks 2-3 threads=1
     """
-    _command(job, options.pairs([decode(knob) for knob in knobs], "setting", "pin=spread"), as_json)
+    _command(job, options.pairs([decode(knob) for knob in knobs], "setting", "pin=spread"), ranks, as_json)
 
 
 @click.command()
-@click.argument("job")
+@options.job()
+@_ranks_option
 @options.as_json
-def undo(job: str, as_json: bool) -> None:
+def undo(job: str, ranks: list[int], as_json: bool) -> None:
     """Undo every change to a live job, and stop the rules from acting on it.
 
     \b
     Example:
       trimtab undo last
     """
-    _command(job, {}, as_json, undo=True)
+    _command(job, {}, ranks, as_json, undo=True)

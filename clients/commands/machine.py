@@ -1,4 +1,4 @@
-"""`topology`, `metrics` and `doctor`."""
+"""`topology`, `metrics`, `doctor` and `completion`."""
 
 from pathlib import Path
 
@@ -86,3 +86,18 @@ def doctor(config: Path | None, as_json: bool) -> None:
     else:
         rows = ([check.area, check.name, "yes" if check.ok else "no", check.why] for check in checks)
         show_table(["AREA", "WHAT", "WORKS", "WHY"], rows, cut=False)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script that completes commands, options and ids in a shell.
+
+    \b
+    Example:
+      eval "$(trimtab completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "trimtab", "_TRIMTAB_COMPLETE", f"{shell}_source")

@@ -10,11 +10,41 @@ from ...core.errors import UserError
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, for scripts.")
+html = click.option(
+    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Write it as one self-contained page."
+)
 bounds = click.option(
     "--bounds",
     is_flag=True,
     help="Add each task's class and role, the chosen metrics, and each value's bound.",
 )
+
+
+def _job_ids(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
+    from ..remote import live_jobs
+
+    return [
+        key
+        for key in ("last", *(live.job.key for live in live_jobs(lambda _: None)))
+        if key.startswith(begun)
+    ]
+
+
+def _run_ids(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
+    from ...core.paths import runs_folder
+    from ...store.folder import id_of, run_paths
+
+    return [key for key in ("last", *map(id_of, run_paths(runs_folder())[::-1])) if key.startswith(begun)][
+        :50
+    ]
+
+
+def job(*, required: bool = True):  # noqa: ANN201
+    return click.argument("job", required=required, shell_complete=_job_ids)
+
+
+def run(name: str = "run"):  # noqa: ANN201
+    return click.argument(name, shell_complete=_run_ids)
 
 
 def interval(help_text: str):  # noqa: ANN201 - the type of click's decorators is private

@@ -5,9 +5,11 @@ import math
 import os
 import resource
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from ...core.cpulist import name_ranks
 from ...core.errors import UserError
 from ...core.messages import (
     Ack,
@@ -22,12 +24,14 @@ from ...core.messages import (
     Found,
     JobList,
     ListJobs,
+    Look,
     Message,
     Ping,
     Plan,
     Refused,
     Rejoin,
     Reply,
+    Scene,
     Welcome,
 )  # fmt: skip
 from ...core.topology import read_topology
@@ -43,7 +47,9 @@ from . import knobs
 from .custody import Custody
 from .events import Events
 from .host import Host
+from .job import JobWatch
 from .reload import Reloader
+from .showing import Showing
 from .spec import AgentSpec
 
 log = logging.getLogger(__name__)
@@ -72,6 +78,7 @@ class Agent:
         self.reloader = Reloader(spec) if spec.service else None
         self.counters: Counters | None = None
         """To be sent once, if the link takes them."""
+        self._showings: WeakKeyDictionary[JobWatch, Showing] = WeakKeyDictionary()
         self._stopping, self._busy_at = False, math.inf
 
     @property
@@ -114,7 +121,11 @@ class Agent:
                 return JobList([replace(job, rules=None) for job in jobs if admin or job.uid == caller.uid])
             case Command():
                 who = f"user {user_name(caller.uid)}"
-                return self._command(now, replace(message, uid=caller.uid, admin=admin, who=who))
+                return self._command(now, replace(message, uid=caller.uid, admin=admin, who=who, alone=True))
+            case Look(job=job_id):
+                if (watch := custody.jobs.get(job_id)) and not admin and watch.job.uid != caller.uid:
+                    return self.refuse(caller.uid, "permission", f"job {job_id} is another user's")
+                return Scene([self._host.name] if watch else [], [*filter(None, [self._show(now, message)])])
         return self.refuse(caller.uid, "malformed", "the agent does not know that request")
 
     def from_aggregator(self, now: float, message: AnyMessage) -> Reply | None:
@@ -122,6 +133,8 @@ class Agent:
         match message:
             case Command():
                 return self._command(now, message)
+            case Look():
+                return Reply(True, "", message.ticket, glimpse=self._show(now, message))
             case Plan(job=job_id) if job_id in jobs:
                 jobs[job_id].recording.reducer.plans[message.scope] = message
             case Brief(job=job_id) if job_id in jobs:
@@ -148,19 +161,27 @@ class Agent:
         try:
             if not command.admin and command.uid != watch.job.uid:
                 raise PermissionError(f"job {command.job} is another user's")
+            watch.refresh(now)
+            ranks = knobs.ranks_here(watch, command)
+            if command.ranks and not ranks:
+                return Reply(True, "", command.ticket)
             text = (
-                knobs.undo(watch, now)
-                if command.undo
-                else knobs.set_knobs(watch, now, command.knobs, admin=command.admin)
+                knobs.undo(watch, now, ranks) if command.undo else knobs.set_knobs(watch, now, command, ranks)
             )
         except (UserError, PermissionError) as error:
             kind = "setting" if isinstance(error, UserError) else "permission"
             self._events.refuse(command.uid, kind, f"{asked}: {error}", command.job)
             return Reply(False, str(error), command.ticket)
         if asked:
-            self._events.command(command.who, asked, command.job)
+            whose = f" for {name_ranks(ranks)}" * bool(ranks)
+            self._events.command(command.who, asked + whose, command.job)
         self._custody.dispatch.send(now, flush=not asked)
-        return Reply(True, text, command.ticket)
+        return Reply(True, text, command.ticket, ranks)
+
+    def _show(self, now: float, look: Look) -> bytes:
+        if (watch := self._custody.jobs.get(look.job)) is None:
+            return b""
+        return self._showings.setdefault(watch, Showing()).show(now, watch, look)
 
     def tick(self, now: float) -> list[tuple[Caller, Finished]]:
         """Does what is due, and gives the callers whose jobs are now closed."""

@@ -83,7 +83,7 @@ class JobWatch:
         late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
         if late:
             self.logbook.write(Gap(self.logbook.new_key(), 0.0, self.logbook.at(now), 0))
-        self.probes, self._counters, self._regions = Probes(), Counters(self.tree), Regions(job, self.logbook)
+        self.probes, self._counters, self.regions = Probes(), Counters(self.tree), Regions(job, self.logbook)
         sensors = [
             *self._tasks.sensors(),
             self._cgroup.cgroup,
@@ -96,11 +96,11 @@ class JobWatch:
         self.samplers = Samplers(sensors, settings, job.started_clock if launched and not late else None)
         self._controller = Controller(base, job.key)
         self._roster = Roster(self.tree, self.logbook)
-        self._findings = Findings(self._controller, self.logbook)
+        self.findings = Findings(self._controller, self.logbook)
         self.recording = Recording(job, self.logbook)
         self.observer = Observer(job, host, self.tree, self._cgroup, self.samplers)
         self.steering = Steering(
-            job, self._controller, self.logbook, host, self.probes, self._regions.shrinkable, uid
+            job, self._controller, self.logbook, host, self.probes, self.regions.shrinkable, uid
         )
         self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
         self._phases = Phases(
@@ -112,7 +112,7 @@ class JobWatch:
         self._peak_resident = 0.0
         self._attached_when_judged = self._named_at_ticks = 0
         self._waits: dict[Thread, float] = {}
-        self._watched_at = self._judge_due = self._watch_due = 0.0
+        self.read_at = self._watched_at = self._judge_due = self._watch_due = 0.0
 
     @property
     def _slowdown(self) -> int:
@@ -126,7 +126,7 @@ class JobWatch:
 
     @property
     def next_due(self) -> float:
-        watch_due = self._watch_due if self.steering.automatic or self.steering.ledger.in_force else math.inf
+        watch_due = self._watch_due if self.steering.acting or self.steering.ledger.in_force else math.inf
         return min(self.samplers.next_due, self._judge_due, watch_due)
 
     @property
@@ -171,7 +171,7 @@ class JobWatch:
         """A scheduler's job goes back to the site's settings."""
         self.refresh(now)
         self.steering.undo(now, because)
-        self._findings.close()
+        self.findings.close()
         self.steering.automatic, self.job.exact, self.job.allow = steer, True, []
         if steer and not self.job.steer:
             self.job.steer = True
@@ -202,7 +202,7 @@ class JobWatch:
         """New rules."""
         self._controller = Controller(base, self.job.key)
         self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
-        self._findings.follow(self._controller)
+        self.findings.follow(self._controller)
         self.steering.obey(self._controller)
         self.logbook.write(Rules(self.logbook.new_key(), self.logbook.at(now), msgspec.to_builtins(base)))
 
@@ -217,7 +217,7 @@ class JobWatch:
         newest_pid = self.host.node.newest_pid()
         self.tree.read_times()
         self.probes.read(now)
-        judging = (self.steering.automatic and self._stirring(now)) or now >= self._judge_due
+        judging = (self.steering.acting and self._stirring(now)) or now >= self._judge_due
         sampling = judging or now >= self.samplers.next_due
         if sampling or self.steering.measuring:
             self._read_details(now, newest_pid)
@@ -258,14 +258,14 @@ class JobWatch:
                         return True
         return False
 
-    def refresh(self, now: float) -> None:
+    def refresh(self, now: float, newest_pid: int | None = None) -> None:
         """Brings the tree up to date outside a tick."""
         self.tree.read_times()
         self.probes.read(now)
-        self._read_details(now, None)
+        self._read_details(now, newest_pid)
 
     def _read_details(self, now: float, newest_pid: int | None) -> None:
-        tree = self.tree
+        tree, self.read_at = self.tree, now
         tree.read_details(newest_pid)
         self._tasks.update()
         self._roster.update(now)
@@ -274,7 +274,9 @@ class JobWatch:
             self.steering.pins.pinner.note_births(births, tree.processes)
         if self.probes.attached:
             ended = self.probes.take_ended({pid for pid, p in tree.processes.items() if not p.stat.exited})
-            self._regions.update(now, self.probes.live.values(), ended)
+            for pid, probed in self.probes.live.items():
+                probed.rank = tree.processes[pid].rank if pid in tree.processes else None
+            self.regions.update(now, self.probes.live.values(), ended)
             for probed in ended:
                 self.steering.part_with(probed)
         if self._cgroup.pid not in tree.processes:
@@ -298,7 +300,7 @@ class JobWatch:
                 self._meter.note(crowd)
             verdict = self._controller.judge(view)
             self.recording.reducer.add(trail(view, self._unusual))
-            self._findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
+            self.findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
             self.steering.follow(verdict, crowd, threads)
             self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
         self.steering.pins.expire(now)
@@ -353,9 +355,9 @@ class JobWatch:
             self.refresh(now)
         finally:
             self.steering.undo(now, because)
-            self._findings.close()
+            self.findings.close()
             self.recording.close()
-            self._regions.close(self.probes.live.values())
+            self.regions.close(self.probes.live.values())
             self._note_limits()
             if ending is None:
                 ending = Ending(wall_seconds=self.logbook.at(now), cpu_seconds=round(self.cpu_seconds, 3))

@@ -41,7 +41,9 @@ class Ledger:
         self.memory = Memory(logbook.write)
         self.phase = "compute"
         """As `activity_of` has it."""
-        self._phase_name: str | None = None
+        self.phase_name: str | None = None
+        self.who: str | None = None
+        """The person whose command is being carried out."""
         self._phase_since = started
         self._history: deque[tuple[float, Progress]] = deque(maxlen=HISTORY_TICKS)
         self._case: _Case | None = None
@@ -76,7 +78,7 @@ class Ledger:
 
     def enter(self, name: str, since: float) -> None:
         """Call with the phase of each stretch of time, and its start."""
-        self._phase_name = name
+        self.phase_name = name
         if (phase := activity_of(name)) != self.phase:
             self.phase, self._phase_since = phase, since
             self._settling = []
@@ -104,7 +106,8 @@ class Ledger:
     def begin(self, action: Action, now: float) -> None:
         self.in_force[action.key] = action
         self._taken += 1
-        action.phase, lesson = self._phase_name, self.memory.recall(self.phase, action.actuator)
+        action.who = self.who if action.by == "user" else None
+        action.phase, lesson = self.phase_name, self.memory.recall(self.phase, action.actuator)
         action.remembered = action.by == "rules" and lesson is not None and lesson.value == action.value
         if action.wait_before is not None:
             self._settling.append((action, now, self._wait_seconds))
@@ -112,7 +115,7 @@ class Ledger:
 
     def end(self, keys: Collection[str], now: float, because: str) -> None:
         """Call once they have been undone."""
-        for key in keys:
+        for key in self.in_force.keys() & set(keys):
             action = self.in_force.pop(key)
             action.undone_at, action.undone_because = self.logbook.at(now), because
             self.logbook.write(action)

@@ -54,6 +54,11 @@ class Regions:
                 self._record(probed)
             self._add_sources()
 
+    def current(self, probed: Probed) -> list[Region]:
+        """As of now. Nothing is recorded."""
+        self._locate(site for site in probed.sites.values() if site.kind == Kind.OPENMP)
+        return [region for index in probed.sites if (region := self._read(probed, index))]
+
     def close(self, live: Iterable[Probed]) -> None:
         for probed in live:
             self._record(probed)
@@ -70,28 +75,32 @@ class Regions:
                 "regions", f"Some regions or knobs went unrecorded: a process has room for {SLOTS} and 64."
             )
         for index, site in probed.sites.items():
-            _, _, team, count, total, squares, least, most, sent, shrunk, _ = probed.page.slots[index].item()
-            key = f"{probed.number}.{index}"
-            known = self._records.get(key)
-            if not count or (known and known[1].count == count):
+            known = self._records.get(key := f"{probed.number}.{index}")
+            if known and known[1].count == probed.page.slots["count"][index]:
                 continue
             if not known and len(self._records) >= MAX_RECORDS:
                 self._logbook.note(
                     "regions", f"Some regions went unrecorded: the limit is {MAX_RECORDS} for a job."
                 )
-                continue
-            deviations = squares - total * total / count
-            name, openmp = decode(site.name), site.kind == Kind.OPENMP
-            region = Region(
-                key, probed.key, site.kind.name.lower(),
-                f"{name.rpartition('/')[2]}+{site.offset:#x}" if openmp else name,
-                count, total / 1e9, total / count / 1e9,
-                sqrt(deviations / (count - 1)) / 1e9 if count > 1 and 0 < deviations < 1e60 else 0.0,
-                least / 1e9, most / 1e9, sent, team or None, shrunk, name if openmp else None,
-            )  # fmt: skip
-            region.function, region.file, region.line = self._sources.get(site) or Source()
-            self._records[key] = site, region
-            self._logbook.write(region)
+            elif region := self._read(probed, index):
+                self._records[key] = site, region
+                self._logbook.write(region)
+
+    def _read(self, probed: Probed, index: int) -> Region | None:
+        _, _, team, count, total, squares, least, most, sent, shrunk, _ = probed.page.slots[index].item()
+        if not count:
+            return None
+        site, deviations = probed.sites[index], squares - total * total / count
+        name, openmp = decode(site.name), site.kind == Kind.OPENMP
+        region = Region(
+            f"{probed.number}.{index}", probed.key, site.kind.name.lower(),
+            f"{name.rpartition('/')[2]}+{site.offset:#x}" if openmp else name,
+            count, total / 1e9, total / count / 1e9,
+            sqrt(deviations / (count - 1)) / 1e9 if count > 1 and 0 < deviations < 1e60 else 0.0,
+            least / 1e9, most / 1e9, sent, team or None, shrunk, name if openmp else None,
+        )  # fmt: skip
+        region.function, region.file, region.line = self._sources.get(site) or Source()
+        return region
 
     def _add_sources(self) -> None:
         self._locate({site for site, _ in self._records.values() if site.kind == Kind.OPENMP})

@@ -1,6 +1,6 @@
 """Hands each of the rules' verdicts to the actuator that it names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ...core.records import Job
 from ...rules.model import ACTUATORS
@@ -42,6 +42,8 @@ class Steering:
         uid: int | None,
     ) -> None:
         self.automatic = job.steer
+        self.accepted: set[str] = set()
+        """The outputs that a person lets act while the rest only advise."""
         self._job, self._probes = job, probes
         ledger = self.ledger = Ledger(logbook, job.started_clock, job.key)
         self.pins = Pins(job, controller, ledger, host, uid)
@@ -60,6 +62,16 @@ class Steering:
         self._controller = self.pins.controller = controller
         actuators = (output.actuator or "" for output in controller.base.outputs.values())
         self._ruled = frozenset(name.removeprefix("knob.") for name in actuators if name.startswith("knob."))
+
+    @property
+    def acting(self) -> bool:
+        return self.automatic or bool(self.accepted)
+
+    def acceptable(self, outputs: Iterable[str]) -> list[str]:
+        """Those that would act if they were allowed to."""
+        known = self._controller.base.outputs
+        idle = (name for name in outputs if not self.automatic and name not in self.accepted)
+        return [name for name in idle if name in known and known[name].actuator]
 
     @property
     def measuring(self) -> bool:
@@ -87,8 +99,12 @@ class Steering:
         for name, remedy in self._remedies.items():
             if remedy.engaged:
                 remedy.follow(crowd, bool(controller.renewed(verdict, name)))
-        if not self.automatic or ledger.paused:
+        if not self.acting or ledger.paused:
             return
+        if not self.automatic:
+            verdict = verdict._replace(
+                firing={name: on for name, on in verdict.firing.items() if name in self.accepted}
+            )
         self.pins.repair(verdict, threads)
         for output in verdict.firing:
             actuator, trigger = controller.base.outputs[output].actuator or "", controller.triggers[output]
@@ -128,6 +144,7 @@ class Steering:
     def undo(self, now: float, because: str) -> int:
         """Undoes everything, and says how many actions that was."""
         count = len(self.ledger.in_force)
+        self.accepted.clear()
         self.ledger.drop_trial()
         try:
             for remedy in self._remedies.values():

@@ -1,9 +1,8 @@
 """Answers clients: at the aggregator's own door, or through an agent that vouches for them."""
 
-import logging
+import math
 from collections.abc import Collection
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -19,23 +18,30 @@ from ...core.messages import (
     JobList,
     ListJobs,
     ListRuns,
+    Look,
     Message,
     Refused,
     Relay,
     Reply,
+    Scene,
     decode,
 )  # fmt: skip
 from ...core.users import is_admin, user_name
 from ..doors import Caller
 from ..link import check_version
+from ..throttle import Throttle
 from .archive import Archive, Reader
 from .audit import Audit
-from .hub import Hub
+from .hub import Hub, Session
+from .rounds import Round
 from .tutor import Submit
 
-log = logging.getLogger(__name__)
-
-MAX_OPEN_COMMANDS = 1000
+# How long a client waits for a node that is silent.
+COMMAND_SECONDS = 8.0
+LOOK_SECONDS = 1.5
+FIRST_NODES = 16
+# Each node that is looked at counts as one.
+USER_LOOKS_PER_SECOND = 400
 MAX_USER_READS = 8
 
 
@@ -50,14 +56,6 @@ Route = bytes | Caller | Via
 Answers = list[tuple[Route, Message]]
 
 
-@dataclass
-class _Open:
-    client: Route
-    waiting: dict[str, str]
-    """The host of each session that has yet to reply."""
-    replies: dict[str, Reply] = field(default_factory=dict)
-
-
 class Desk:
     def __init__(
         self, hub: Hub, archive: Archive, audit: Audit, submit: Submit, admins: Collection[str]
@@ -65,7 +63,8 @@ class Desk:
         self.admins = admins
         self._hub, self._archive, self._audit, self._submit = hub, archive, audit, submit
         self._tickets = count(1)
-        self._commands: dict[int, _Open] = {}
+        self._rounds: dict[int, tuple[Route, Round]] = {}
+        self._looks = Throttle(USER_LOOKS_PER_SECOND, USER_LOOKS_PER_SECOND)
         self._reads: list[tuple[Route, int, Future[Message]]] = []
 
     def relayed(self, now: float, peer: bytes, key: Key | None, relay: Relay) -> Answers:
@@ -91,6 +90,8 @@ class Desk:
                 ]
             case Command():
                 return self._command(now, route, who, reader, replace(question, uid=uid, admin=admin))
+            case Look():
+                return self._look(now, route, who, reader, uid, question)
             case ListRuns() | Fetch() if sum(uid == other for _, other, _ in self._reads) < MAX_USER_READS:
                 self._reads.append((route, uid, self._submit(partial(self._read, reader, question))))
                 return []
@@ -110,9 +111,14 @@ class Desk:
         except UserError as error:
             return Refused(str(error))
 
+    @property
+    def next_due(self) -> float:
+        return min((waiting.deadline for _, waiting in self._rounds.values()), default=math.inf)
+
     def collect(self, now: float) -> Answers:
-        """The reads that are done."""
-        answers: Answers = []
+        """The reads that are done, and the rounds that have waited long enough."""
+        late = [ticket for ticket, (_, waiting) in self._rounds.items() if waiting.deadline <= now]
+        answers: Answers = [(client, waiting.answer()) for client, waiting in map(self._rounds.pop, late)]
         while self._reads and self._reads[0][2].done():
             route, uid, future = self._reads.pop(0)
             if isinstance(error := future.exception(), PermissionError):
@@ -133,26 +139,51 @@ class Desk:
             return [(route, Reply(False, f"job {command.job} has ended; `trimtab jobs` lists the live ones"))]
         if not reader.may_see(run.job, run.hosts):
             return self._refuse(now, route, who, "permission", f"job {command.job} is another user's")
-        command.ticket, command.who = next(self._tickets), who
         sessions = [self._hub.sessions[session] for session in run.sessions.values()]
-        self._commands[command.ticket] = _Open(route, {session.id: session.host for session in sessions})
-        self._commands.pop(command.ticket - MAX_OPEN_COMMANDS, None)
-        return [(session.peer, command) for session in sessions]
+        command.who, command.alone = who, len(sessions) == 1
+        if not (note := {name: text for name, text in command.knobs.items() if name.lower() == "note"}):
+            return self._send_round(route, command, sessions, sessions, now + COMMAND_SECONDS)
+        # One node keeps a note for all.
+        rest = {name: text for name, text in command.knobs.items() if name not in note}
+        sent = self._send_round(
+            route, command, sessions, sessions if rest else sessions[:1], now + COMMAND_SECONDS
+        )
+        return [sent[0], *((peer, replace(command, knobs=rest)) for peer, _ in sent[1:])]
+
+    def _look(self, now: float, route: Route, who: str, reader: Reader, uid: int, look: Look) -> Answers:
+        if (run := self._hub.runs.get(look.job)) is None:
+            return [(route, Scene([], []))]
+        if not reader.may_see(run.job, run.hosts):
+            return self._refuse(now, route, who, "permission", f"job {look.job} is another user's")
+        if not self._looks.allows(now, uid):
+            return self._refuse(now, route, who, "flood", "too many requests; wait a few seconds")
+        sessions = [self._hub.sessions[session] for session in run.sessions.values()]
+        asked = [s for s in sessions if s.host in look.nodes] if look.nodes else sessions[:FIRST_NODES]
+        self._looks.charge(now, uid, max(len(asked), 8))
+        return self._send_round(route, look, sessions, asked, now + LOOK_SECONDS * bool(asked))
+
+    def _send_round(
+        self,
+        client: Route,
+        question: Command | Look,
+        sessions: list[Session],
+        asked: list[Session],
+        deadline: float,
+    ) -> Answers:
+        question.ticket, waiting = next(self._tickets), {session.id: session.host for session in asked}
+        self._rounds[question.ticket] = client, Round(question, [s.host for s in sessions], waiting, deadline)
+        return [(session.peer, question) for session in asked]
 
     def reply(self, peer: bytes, reply: Reply, key: Key | None = None) -> Answers:
         """The client hears once every node has replied."""
-        session, asked = self._hub.session_of(peer, key), self._commands.get(reply.ticket)
+        session, (client, asked) = (
+            self._hub.session_of(peer, key),
+            self._rounds.get(reply.ticket, (b"", None)),
+        )
         if not session or not asked or session.id not in asked.waiting:
             return []
         asked.replies[asked.waiting.pop(session.id)] = reply
         if asked.waiting:
             return []
-        del self._commands[reply.ticket]
-        texts, ok = (
-            {reply.text for reply in asked.replies.values()},
-            all(r.ok for r in asked.replies.values()),
-        )
-        each = ("\n" if ok else "; ").join(
-            f"{host}: {reply.text}" for host, reply in sorted(asked.replies.items())
-        )
-        return [(asked.client, Reply(ok, texts.pop() if len(texts) == 1 else each))]
+        del self._rounds[reply.ticket]
+        return [(client, asked.answer())]

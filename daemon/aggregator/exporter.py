@@ -169,13 +169,11 @@ def render(live: Live) -> bytes:
         page.add("refusals", "counter", "What the services refused", f'kind="{kind}"', live.refusals[kind])
     for job_id, job in jobs.items():
         counts: Counter[str] = Counter()
-        own = _labels({"node": job.job.host, "jobid": job_id})
+        own = {"node": job.job.host, "jobid": job_id}
         for name, labels, value in _job_series(job):
             counts[name] += 1
             if counts[name] <= MAX_JOB_SERIES:
-                page.add(
-                    f"job_{name}", *_JOB_FAMILIES[name], f"{_labels(labels)},{own}" if labels else own, value
-                )
+                page.add(f"job_{name}", *_JOB_FAMILIES[name], _labels(labels | own), value)
     return page.text()
 
 

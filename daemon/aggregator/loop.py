@@ -16,7 +16,7 @@ import zmq
 from ...core import clock, messages
 from ...core.errors import UserError
 from ...core.keys import Key
-from ...core.messages import AnyMessage, Command, Message, Relay, Relayed, Reply
+from ...core.messages import AnyMessage, Command, Look, Message, Relay, Relayed, Reply
 from ...core.users import user_name
 from ...store.retention import expire
 from .. import doors, sockets
@@ -106,7 +106,13 @@ class Aggregator:
         notifier, stopping = Notifier(service=not self.spec.private), False
         notifier.say("READY=1")
         while not stopping and not (self.spec.private and hub.failure):
-            due = min(hub.next_due, notifier.next_due, self._expiry_due, gate.next_due if gate else math.inf)
+            due = min(
+                hub.next_due,
+                self._desk.next_due,
+                notifier.next_due,
+                self._expiry_due,
+                gate.next_due if gate else math.inf,
+            )
             readable = dict(poller.poll(math.ceil(1000 * max(due - clock.now(), 0))))
             if stop in readable and reread and only_hung_up(stop):
                 self._reload(reread)
@@ -153,7 +159,9 @@ class Aggregator:
                 continue
             if isinstance(route, Via):
                 route, message = route.peer, Relayed(route.ticket, messages.encode(message))
-            if not sockets.send(self._routers[route[0]], message, route[1:]) and isinstance(message, Command):
+            if not sockets.send(self._routers[route[0]], message, route[1:]) and isinstance(
+                message, Command | Look
+            ):
                 absent = Reply(
                     False, "the job's agent is not connected; try again once it is", message.ticket
                 )

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import timeit
 from pathlib import Path
 
 import pytest
@@ -28,8 +29,14 @@ from trimtab.rules.shipped import SHIPPED
 PHASED = [sys.executable, EXAMPLES / "phased.py"]
 
 
+def work_for(seconds):
+    """The WORK that makes its computing last this long on this machine."""
+    return str(seconds / 30 / timeit.timeit("sum(i * i % 7 for i in range(10**6))", number=1))
+
+
+@pytest.mark.alone
 def test_phases_are_listed_and_the_second_run_has_its_own_model(monkeypatch):
-    monkeypatch.setenv("WORK", "0.8")
+    monkeypatch.setenv("WORK", work_for(1.5))
     for rounds, used in ((4, "general"), (1, "own")):
         marks = [line.split() for line in trimtab("run", *PHASED, rounds).stdout.splitlines()]
         report = trimtab_json("report", "last")
@@ -69,7 +76,7 @@ def test_a_damaged_model_leaves_control_working(stacked):
 
 def test_the_second_run_remembers_and_a_healthy_one_is_left_alone(monkeypatch):
     need_two_cpus()
-    monkeypatch.setenv("WORK", "0.5")
+    monkeypatch.setenv("WORK", work_for(1.2))
     looks = []
     for prefix in (["taskset", "-c", CPUS[0]], ["taskset", "-c", CPUS[0]], []):
         trimtab("run", "--", *prefix, *PHASED, 1, 2)
@@ -93,6 +100,7 @@ while time.monotonic() < until:
 """
 
 
+@pytest.mark.alone
 def test_a_tuned_knob_is_set_at_once_next_time():
     for _ in range(2):
         trimtab("run", *python(KNOBBED))
@@ -102,6 +110,7 @@ def test_a_tuned_knob_is_set_at_once_next_time():
     assert trimtab_json("report", "last")["actions"] == []
 
 
+@pytest.mark.alone
 def test_a_slow_run_breaks_its_contract():
     said = []
     for seconds in (1, 1, 1, 1.3, 1):

@@ -1,7 +1,7 @@
-"""The shipped units, installed as docs/deployment.md says, in a Debian that boots under systemd-nspawn."""
+"""The shipped units, installed as docs/deployment.md says, in a container that boots under systemd-nspawn."""
 
 import json
-import platform
+import os
 import re
 import signal
 import subprocess
@@ -10,7 +10,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import CPUS, ROOT, need, need_two_cpus, require, until
+from support import CPUS, ROOT, need, need_two_cpus, require, until, write_tree
 
 UNITS = ("trimtab-agent", "trimtab-aggregator")
 LAUNCHER = "#!/opt/trimtab/bin/python\nfrom trimtab.clients.cli import main\nmain()\n"
@@ -20,21 +20,30 @@ SPINNERS = "taskset -pc {cpu} $$; spin() {{ while :; do :; done; }}; spin & echo
 @pytest.fixture
 def machine(tmp_path, spawn):
     """Runs a shell command in the booted container."""
-    need("debootstrap", "systemd-nspawn", "apt-get", "nsenter")
+    need("systemd-nspawn", "nsenter", "/lib/systemd/systemd")
     need_two_cpus()
+    require(os.geteuid() == 0, "root, to boot a container")
     require(
         Path("/usr/bin/python3").resolve().name == "python{}.{}".format(*sys.version_info),
         "Debian's Python version",
     )
-    suite, tree = platform.freedesktop_os_release()["VERSION_CODENAME"], tmp_path / "tree"
-    targets = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)", f"Release: {suite}"]
-    mirror = subprocess.check_output(targets, text=True).split()[0]
-    bootstrap = ["debootstrap", "--variant=minbase", "--include=systemd,dbus,python3", suite, tree, mirror]
-    built = subprocess.run(bootstrap, capture_output=True, text=True)
-    assert built.returncode == 0, built.stdout[-2000:] + built.stderr
+    # This machine's /usr, read-only, with an /etc in which no service is enabled.
+    tree = tmp_path / "tree"
+    files = {"os-release": Path("/etc/os-release").read_text(), "machine-id": "1" * 32 + "\n"}
+    files |= {
+        "passwd": "root:x:0:0::/root:\nnobody:x:65534:65534::/:\n",
+        "group": "root:x:0:\nnogroup:x:65534:\n",
+    }
+    write_tree(tree / "etc", files)
+    for folder in ("usr", "opt/bin", "var/log", "etc/systemd/system"):
+        (tree / folder).mkdir(parents=True)
+    for link in filter(Path.is_symlink, map(Path, ("/bin", "/sbin", "/lib", "/lib64"))):
+        (tree / link.name).symlink_to(link.readlink())
     binds = [
-        f"--bind-ro={sysconfig.get_path('purelib')}:/opt/libraries",
-        f"--bind-ro={ROOT}:/opt/source/trimtab",
+        "/usr",
+        f"{tree}/opt/bin:/usr/local/bin",
+        f"{ROOT}:/opt/source/trimtab",
+        f"{sysconfig.get_path('purelib')}:/opt/libraries",
     ]
     boot = [
         "systemd-nspawn",
@@ -45,7 +54,7 @@ def machine(tmp_path, spawn):
         "--keep-unit",
         "--console=passive",
     ]
-    nspawn = spawn([*boot, *binds, "-b"])
+    nspawn = spawn([*boot, *(f"--bind-ro={bind}" for bind in binds), "-b", "--", "--unit=basic.target"])
     init = until(lambda: [child for child in nspawn.children() if child.name() == "systemd"])[0]
 
     def run(script, status=0):
@@ -61,9 +70,10 @@ def machine(tmp_path, spawn):
     (next(tree.glob("opt/trimtab/lib/*/site-packages")) / "shared.pth").write_text(
         "/opt/libraries\n/opt/source\n"
     )
-    (tree / "usr/local/bin/trimtab").write_text(LAUNCHER)
-    (tree / "usr/local/bin/trimtab").chmod(0o755)
+    (tree / "opt/bin/trimtab").write_text(LAUNCHER)
+    (tree / "opt/bin/trimtab").chmod(0o755)
     yield run
+    print(run("journalctl -u 'trimtab*' -u job | tail -40; ps -ef", None))
     init.send_signal(signal.SIGRTMIN + 14)  # power off at once
     nspawn.wait(30)
 

@@ -5,7 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, actions, build, need, python, require, trimtab
+from support import EXAMPLES, TRIMTAB, actions, build, need, python, recorded, require, trimtab, until
+
+from trimtab.core.records import Action
 
 SKLEARN = """
 import ctypes, hashlib, numpy, time
@@ -41,10 +43,13 @@ def actuators():
 
 
 @pytest.mark.parametrize("mode", ["cached", "threadprivate"])
-def test_brittle_programs(crowd, mode):
+def test_brittle_programs(crowd, spawn, mode):
     program = build("brittle.c", "-fopenmp")
     crowd(3)
-    assert (trimtab("run", program, mode, 3).stdout, actuators()) == ("right\n", {"spin"})
+    job = spawn([TRIMTAB, "run", program, mode, 60, "stop"], stdout=subprocess.PIPE)
+    until(lambda: recorded(Action), 40)
+    Path("stop").touch()
+    assert (job.communicate(timeout=30)[0], actuators()) == ("right\n", {"spin"})
 
 
 def test_openblas_on_openmp(crowd):

@@ -43,6 +43,7 @@ def teams(spawn):
     return lambda *options: spawn([TRIMTAB, "run", *options, program], **PIPES)
 
 
+@pytest.mark.alone
 def test_a_healthy_job_gets_no_action_and_its_region_is_resolved():
     need_two_cpus()
     trimtab("run", "--allow", "shrink,slice", build(EXAMPLES / "stencil.c", "-fopenmp"), 400, 20000)
@@ -53,6 +54,7 @@ def test_a_healthy_job_gets_no_action_and_its_region_is_resolved():
     assert region["min_seconds"] < region["mean_seconds"] < region["max_seconds"] > region["sd_seconds"] > 0
 
 
+@pytest.mark.alone
 def test_two_separate_runs_both_stop_spinning(teams):
     runs = [teams(), teams()]
     until(lambda: len(recorded(Action)) >= 2)
@@ -60,6 +62,7 @@ def test_two_separate_runs_both_stop_spinning(teams):
     assert {action.actuator for action in recorded(Action)} == {"spin"}
 
 
+@pytest.mark.alone
 def test_the_gain_of_stopping_the_spin_is_measured(teams):
     # Two jobs may fall into step and lose nothing. Two threads on one CPU always collapse.
     run = teams("--cpus", CPUS[0], "--", "env", f"GOMP_CPU_AFFINITY={CPUS[0]}")
@@ -103,6 +106,7 @@ def test_a_dead_agents_commands_lapse(teams, crowd):
     team_becomes(2)
 
 
+@pytest.mark.alone
 def test_set_by_hand(teams):
     run = teams("--allow", "shrink", "--observe")
     until(lambda: trimtab_json("jobs"))

@@ -94,6 +94,7 @@ def test_a_rule_reads_a_sensor_and_sets_a_knob(spawn):
     values_become("4 0.5 Fast")
 
 
+@pytest.mark.alone
 def test_the_best_implementation_is_found():
     assert trimtab("run", sys.executable, EXAMPLES / "choose.py", 30000).stdout == "total 948900000\n"
     (action,) = actions()

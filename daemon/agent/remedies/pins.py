@@ -1,6 +1,6 @@
 """Carries out the pinning that the rules or a person ask for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from ....actuators.journal import Journal, Lease
@@ -116,7 +116,7 @@ class Pins:
             raise UserError(f"the job was not given {name_cpus(outside)}; choose among {name_cpus(given)}")
         return [(thread, mask) for thread in threads]
 
-    def pin(self, now: float, setting: str, plan: Sequence[tuple[Thread, frozenset[int]]]) -> str:
+    def pin(self, now: float, setting: str, plan: Sequence[tuple[Thread, frozenset[int]]], whose: str) -> str:
         """A person's setting. It overrides the rules until it is undone."""
         self._ledger.drop_trial()
         key = self._logbook.new_key()
@@ -126,8 +126,12 @@ class Pins:
         if not pinned:
             raise UserError(f"nothing was pinned: {problem}")
         self._pinned_by_user = True
+        # The earlier leases stay, for their heirs' sake, but an action that is wholly overridden is over.
+        leases = self.pinner.leases
+        standing = {lease.action for lease in {lease.thread: lease for lease in leases}.values()}
+        self._ledger.end({lease.action for lease in leases} - standing, now, "a person set it again")
         where = f"({setting})" if setting in POLICIES else f"to {name_cpus(plan[0][1])}"
-        text = f"Pinned {counted(len(pinned), 'thread')} {where}"
+        text = f"Pinned {counted(len(pinned), 'thread')}{whose} {where}"
         if len(pinned) < len(plan):
             text += f", but not {len(plan) - len(pinned)} more ({problem})"
         self._ledger.begin(
@@ -139,8 +143,14 @@ class Pins:
         self._pinned_by_user = False
         self._release(now, because, lambda _: True)
 
+    def undo_for(self, now: float, because: str, tids: Collection[int]) -> None:
+        self._ledger.drop_trial()
+        self._release(now, because, lambda lease: lease.thread.id in tids)
+        self._pinned_by_user &= bool(self.pinner.leases)
+
     def _release(self, now: float, because: str, chosen: Callable[[Lease], bool]) -> None:
         ended, failures = self.pinner.release(chosen)
         for failure in failures[:1]:
             self._logbook.note("undo", f"Undo was incomplete: {failure}.")
-        self._ledger.end({lease.action for lease in ended}, now, because)
+        left = {lease.action for lease in self.pinner.leases}
+        self._ledger.end({lease.action for lease in ended} - left, now, because)

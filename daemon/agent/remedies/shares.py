@@ -4,22 +4,24 @@ from collections.abc import Iterable
 
 from ....sensors.probed import Probed
 from ..crowd import Crowd, Member
+from .wishes import Wish
 
 # Changing a count ends or starts threads, so a new one must be seen this many times running.
 STEADY_LOOKS = 3
 
 
 class Shares:
-    def __init__(self, fixed: int | None = None) -> None:
-        """`fixed` is a person's number, for every process."""
-        self.fixed = fixed
+    def __init__(self, wish: Wish | None = None) -> None:
+        """With a person's `wish`, the crowding does not count."""
+        self.wish = wish
         self.threads: dict[Probed, int] = {}
         self._looks: dict[Probed, int] = {}
 
     def follow(self, crowd: Crowd, members: Iterable[Member]) -> None:
         for member in members:
-            if probed := member.probed:
-                share = self.fixed or crowd.share(member)
+            if (probed := member.probed) and (
+                share := int(self.wish.of(probed.rank) or 0) if self.wish else crowd.share(member)
+            ):
                 differs = share != self.threads.setdefault(probed, share)
                 self._looks[probed] = (self._looks.get(probed, 0) + 1) * differs
                 if self._looks[probed] >= STEADY_LOOKS:

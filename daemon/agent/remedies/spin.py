@@ -10,6 +10,7 @@ from ..crowd import Crowd, Member
 from ..host import Host
 from ..ledger import Ledger
 from .remedy import Remedy
+from .wishes import Wish
 
 # A GOMP_SPINCOUNT up to this is as good as no spinning.
 BRIEF_SPINS = 1000
@@ -38,13 +39,15 @@ class StopSpin(Remedy):
         """Each with the helper threads that it was found to have room for."""
         self._refused: set[Probed] = set()
         self.refusal: str | None = None
+        self.wish = Wish()
+        """Where a person has stopped it."""
 
     def ability(self, crowd: Crowd) -> float:
         return float(any(_spins(member) and member.probed not in self._refused for member in crowd.members))
 
     def plan(self, crowd: Crowd) -> None:
         if self.by_user:
-            self.admit(member.probed for member in crowd.members if member.probed and member.team)
+            self.admit(m.probed for m in crowd.members if m.probed and m.team and self.wish.of(m.probed.rank))
         else:
             self.admit(member.probed for member in crowd.members if member.probed and _spins(member))
 

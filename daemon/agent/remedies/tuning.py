@@ -1,14 +1,17 @@
 """Sets the program's own knobs: for a person, for a rule, or by searching for the best value."""
 
+from collections.abc import Collection
+from math import isclose
 from typing import Literal, NamedTuple
 
 from ....core.errors import UserError, suggest
 from ....core.records import Action, Decision
 from ....rules.search import Tuner, spread_over
 from ....rules.trials import BUDGET, Meter
-from ....sensors.probed import Knob
+from ....sensors.probed import Knob, Probed
 from ....sensors.probes import Probes
 from ..ledger import NO_GAIN, Ledger
+from .wishes import Wish
 
 # The program's start is seldom like the rest, and the default needs measuring first.
 WARM_UP_SECONDS = 0.5
@@ -32,6 +35,7 @@ class Tuning:
     def __init__(self, ledger: Ledger, probes: Probes) -> None:
         self._ledger, self._probes = ledger, probes
         self._values: dict[str, float] = {}
+        self.wishes: dict[str, Wish] = {}
         self._actions: dict[str, Action] = {}
         self._due: dict[tuple[str, str], float] = {}
         """When each knob is next searched, in each phase."""
@@ -53,15 +57,22 @@ class Tuning:
         for probed in self._probes.live.values():
             for index, knob in probed.knobs.items():
                 if knob.name == name:
-                    probed.page.set_knob(index, value, knob.low, whole=knob.whole)
+                    probed.page.set_knob(index, self._wanted(name, probed), knob.low, whole=knob.whole)
 
-    def taken(self, name: str) -> bool:
+    def _wanted(self, name: str, probed: Probed) -> float | None:
+        return self.wishes[name].of(probed.rank) if name in self.wishes else self._values.get(name)
+
+    def taken(self, name: str, ranks: Collection[int]) -> bool:
         """Whether the program has read the value last sent."""
-        wanted = self._values.get(name)
         return any(
-            abs(probed.page.variables["value"][index] - (knob.default if wanted is None else wanted))
-            <= 1e-6 * abs(wanted or 0)
+            isclose(
+                probed.page.variables["value"][index],
+                knob.default if wanted is None else wanted,
+                rel_tol=1e-6,
+            )
             for probed in self._probes.live.values()
+            if not ranks or probed.rank in ranks
+            for wanted in [self._wanted(name, probed)]
             for index, knob in probed.knobs.items()
             if knob.name == name
         )
@@ -80,17 +91,22 @@ class Tuning:
                 return value
         except (ValueError, OverflowError):
             pass
-        kind = "a whole number" if knob.whole else "a number"
-        raise UserError(
-            f"{name} takes {kind} from {knob.label(knob.low)} to {knob.label(knob.high)}, not '{text}'"
-        )
+        raise UserError(f"{name} takes {knob.takes}, not '{text}'")
 
-    def set(
-        self, now: float, knob: Knob, value: float, by: Literal["rules", "user"], verb: str = "Set"
-    ) -> Action:
+    def grant(self, now: float, knob: Knob, wish: Wish) -> Action:
         self.release(now, knob.name, SET_AGAIN)
+        self.wishes[knob.name] = wish
+        return self._act(now, knob, wish.everyone, "user", f"Set {knob.name} to {wish.words(knob.label)}")
+
+    def _set(self, now: float, knob: Knob, value: float, verb: str = "Set") -> Action:
+        self.release(now, knob.name, SET_AGAIN)
+        return self._act(now, knob, value, "rules", f"{verb} {knob.name} to {knob.label(value)}")
+
+    def _act(
+        self, now: float, knob: Knob, value: float | None, by: Literal["rules", "user"], text: str
+    ) -> Action:
         self._send(knob.name, value)
-        logbook, text = self._ledger.logbook, f"{verb} {knob.name} to {knob.label(value)}"
+        logbook = self._ledger.logbook
         tasks = [probed.key for probed in self._probes.live.values() if knob in probed.knobs.values()]
         action = self._actions[knob.name] = Action(
             logbook.new_key(), f"knob.{knob.name}", logbook.at(now), text, by, tasks[:64], value=value
@@ -119,7 +135,7 @@ class Tuning:
         if (value := _nearest(knob, decision.value)) == self._values.get(name, knob.default):
             return False
         before = [] if name in self._values else self._ledger.rates(now - 1, now)
-        action = self.set(now, knob, value, "rules")
+        action = self._set(now, knob, value)
         action.decision = decision.key
         self._ledger.logbook.write(decision)
         self._try_out(action, name, before)
@@ -128,6 +144,7 @@ class Tuning:
     def release(self, now: float, name: str, because: str) -> None:
         if self._search and self._search.knob.name == name:
             self._search = None
+        self.wishes.pop(name, None)
         self._send(name, None)
         if action := self._actions.pop(name, None):
             self._ledger.end([action.key], now, because)
@@ -138,8 +155,8 @@ class Tuning:
 
     def tick(self, now: float, *, may_search: bool, ruled: frozenset[str]) -> None:
         """`ruled` names the knobs that rules set, which are not searched."""
-        for name, value in list(self._values.items()):
-            self._send(name, value)  # for processes that have joined
+        for name in {*self._values, *self.wishes}:
+            self._send(name, self._values.get(name))  # for processes that have joined
         if self._search and not may_search:
             self.release(now, self._search.knob.name, "the rules were switched off")
         elif self._search:
@@ -159,7 +176,7 @@ class Tuning:
         if lesson.value in (self._values.get(knob.name), knob.default):
             return False
         before = [] if knob.name in self._values else ledger.rates(now - WARM_UP_SECONDS, now)
-        self._try_out(self.set(now, knob, lesson.value, "rules"), knob.name, before)
+        self._try_out(self._set(now, knob, lesson.value), knob.name, before)
         due = self._due.get(key := (ledger.phase, knob.name), 0.0)
         self._due[key] = max(due, now + MIN_RETUNE_SECONDS)
         return True
@@ -209,7 +226,7 @@ class Tuning:
                 f"knob.{knob.name}", f"Tried other values of {knob.name}; its default was the best."
             )
         else:
-            action = self.set(now, knob, _nearest(knob, tuner.best), "rules", "Tuned")
+            action = self._set(now, knob, _nearest(knob, tuner.best), "Tuned")
             action.remembered = False
             self._ledger.memory.learn(phase, action, helps=True)  # the default was among those that it beat
             self._try_out(action, knob.name, before)

@@ -1,0 +1,95 @@
+"""Follows a live job: asks its nodes for glimpses, and turns their totals into rates."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..core.catalogue import METRICS, SENSORS
+from ..core.errors import UserError
+from ..core.glimpses import Glimpse
+from ..core.messages import Look, Scene
+from ..core.samples import Floats, Samples
+from ..sensors.windows import Rates
+from .remote import LiveJob, ask, live_jobs
+
+LOOK_SECONDS = 3.0
+TREND_LOOKS = 240
+
+
+class Moment(NamedTuple):
+    """Totals. Progress is NaN for a job that gives no sign of it."""
+
+    at: float
+    progress: float
+    cpu_seconds: float
+    wait_seconds: float
+
+
+def column(samples: Samples, metric: str) -> Floats:
+    return samples.values[:, SENSORS[samples.sensor].metrics.index(METRICS[metric])]
+
+
+class NodeFeed:
+    def __init__(self, glimpse: Glimpse) -> None:
+        self.glimpse = glimpse
+        self.samples: dict[str, Samples] = {}
+        """The latest of each sensor."""
+        self.trend: deque[Moment] = deque(maxlen=TREND_LOOKS)
+        self._rates: dict[str, Rates] = {}
+
+    def take(self, glimpse: Glimpse, least_seconds: float) -> None:
+        self.glimpse = glimpse
+        for sensor, time, rows, data in map(msgspec.structs.astuple, glimpse.readings):
+            if not (spec := SENSORS.get(sensor)) or len(data) != 8 * len(rows) * len(spec.metrics):
+                continue
+            if time > (self.samples[sensor].time + least_seconds if sensor in self.samples else -np.inf):
+                totals = np.frombuffer(data, "<f8").reshape(len(rows), len(spec.metrics))
+                values = self._rates.setdefault(sensor, Rates(spec)).update(time, rows, totals)
+                self.samples[sensor] = Samples(sensor, time, rows, values, totals)
+                if sensor == "job" and rows:
+                    self.trend.append(Moment(time, glimpse.progress or np.nan, *totals[0, :2].tolist()))
+
+
+class Feed:
+    def __init__(self, live: LiveJob, least_seconds: float = 0.0) -> None:
+        self.live, self._least_seconds = live, least_seconds
+        self.hosts: list[str] = []
+        self.nodes: dict[str, NodeFeed] = {}
+
+    def look(
+        self,
+        sensors: Iterable[str],
+        hosts: Sequence[str] = (),
+        *,
+        tasks: bool = False,
+        regions_of: int | None = None,
+    ) -> list[NodeFeed] | None:
+        """The nodes that answered. None if the job has ended, or its services are away."""
+        look = Look(self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of)
+        if not (scene := self._ask(look)):
+            # A restarted aggregator has a new door, and the job's own agent can stand in for it.
+            found = [live for live in live_jobs(lambda _: None) if live.job.key == look.job]
+            self.live = found[0] if found else self.live
+            if not found or not (scene := self._ask(look)):
+                return None
+        self.hosts, answered = list(dict.fromkeys(scene.nodes)), []
+        for data in scene.glimpses:
+            with contextlib.suppress(msgspec.DecodeError):
+                glimpse = msgspec.msgpack.decode(data, type=Glimpse)
+                answered.append(self.nodes.setdefault(glimpse.node, NodeFeed(glimpse)))
+                answered[-1].take(glimpse, self._least_seconds)
+        return answered
+
+    def _ask(self, look: Look) -> Scene | None:
+        with contextlib.suppress(TimeoutError):
+            try:
+                scene = ask(self.live.door, look, LOOK_SECONDS)
+            except UserError as error:
+                return Scene(self.hosts, []) if "too many" in str(error) else None
+            if isinstance(scene, Scene) and scene.nodes:
+                return scene
+        return None

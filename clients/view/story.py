@@ -1,0 +1,90 @@
+"""The lines above and below the table: how the job is going, and what has happened to it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import inf, isfinite, nan
+
+from ..feed import Moment, NodeFeed
+from ..summary import action_line, unexplained
+from .picture import Line, figure, sparkline
+
+SPARK_LOOKS = 12
+BEFORE_SECONDS = 3.0
+AFTER_SECONDS = 5.0
+
+
+def _rates(first: Moment, last: Moment) -> list[float]:
+    """Of progress, CPU time and waiting."""
+    return [(b - a) / (last.at - first.at) for a, b in zip(first[1:], last[1:], strict=True)]
+
+
+def recent(nodes: Sequence[NodeFeed]) -> list[list[float]]:
+    """The last few rates of progress, of CPU time and of waiting, summed over the nodes. NaN pads them."""
+    own = [[_rates(*pair) for pair in pairwise(list(node.trend)[-SPARK_LOOKS - 1 :])] for node in nodes]
+    padded = [[[nan] * 3] * (SPARK_LOOKS - len(rates)) + rates for rates in own]
+    return [
+        [sum(rates[t][i] for rates in padded) if padded else nan for t in range(SPARK_LOOKS)]
+        for i in range(3)
+    ]
+
+
+def trend_lines(nodes: Sequence[NodeFeed]) -> list[Line]:
+    progress, cpu, wait = recent(nodes)
+    cpus, unit = sum(len(node.glimpse.cpus) for node in nodes), nodes[0].glimpse.progress_unit
+    parts = [f"CPUs {sparkline(cpu, cpus)} {cpu[-1]:.1f}/{cpus}", f"wait {sparkline(wait, 1)} {wait[-1]:.1f}"]
+    parts.append(
+        f"{unit}/s {sparkline(progress)} {figure(progress[-1])}"
+        if isfinite(progress[-1])
+        else "no progress signal"
+    )
+    return [Line("  ".join(parts).replace("nan", "-")), _effect(nodes)]
+
+
+def _effect(nodes: Sequence[NodeFeed]) -> Line:
+    """Of the latest change, if that came while the view was attached."""
+    changes = [
+        (at, node)
+        for node in nodes
+        for a in node.glimpse.actions
+        for at in (a.at, a.undone_at)
+        if at is not None
+    ]
+    at, node = max(changes, key=lambda change: change[0], default=(0.0, nodes[0]))
+    before = [moment for moment in node.trend if at - BEFORE_SECONDS <= moment.at <= at]
+    after = [moment for moment in node.trend if at < moment.at <= at + AFTER_SECONDS]
+    if len(before) < 2 or len(after) < 2:
+        return Line("")
+    (old, _, waited), (new, _, waits) = _rates(before[0], before[-1]), _rates(after[0], after[-1])
+    said = f"Change at {at:.1f} s: wait {waited:.2f} → {waits:.2f}"
+    if not old > 0:
+        return Line(said, "bold")
+    said += f", progress {figure(old)} → {figure(new)} {node.glimpse.progress_unit}/s ({new / old:.2f}×)"
+    return Line(said, "bold green" if new > 1.1 * old else "bold red" if new < 0.9 * old else "bold")
+
+
+def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[Line]:
+    """Oldest first, but with what holds now at the end, where it stays in sight."""
+    entries: dict[str, tuple[float, Line]] = {}
+    for glimpse in (node.glimpse for node in nodes):
+        where = f"{glimpse.node}: " * named
+        for finding in unexplained(glimpse.findings):
+            holds = finding.key in glimpse.active
+            line = Line(
+                f"{'! now' if holds else '  was'} {where}{finding.text}", "yellow" if holds else "dim"
+            )
+            entries[line.text] = inf if holds else finding.at, line
+            if holds and (finding.advice or finding.key in glimpse.acceptable):
+                offer = "Press a to repair it now. " * (finding.key in glimpse.acceptable)
+                line = Line(f"      {offer}" + f"Next time: {finding.advice}" * bool(finding.advice))
+                entries[line.text] = inf, line
+        for action in glimpse.actions:
+            by, stands = (action.who or "").removeprefix("user ") or "rules", action.undone_at is None
+            line = Line(
+                f"{'+ act' if stands else 'undid'} {where}{by}: {action_line(action, inf)}",
+                "green" if stands else "dim",
+            )
+            entries[where + action.key] = action.at, line
+        for mark in glimpse.marks:
+            line = Line(f" note {mark.who.removeprefix('user ')} at {mark.at:.1f} s: {mark.text}", "cyan")
+            entries[where + mark.key] = mark.at, line
+    return [line for _, line in sorted(entries.values(), key=lambda entry: entry[0])]

@@ -1,0 +1,38 @@
+"""What people have set one knob to, for a whole job or for some of its ranks."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from ....core.cpulist import name_ranks
+
+
+class Wish(NamedTuple):
+    """None leaves a process as it would be without trimtab."""
+
+    everyone: float | None = None
+    by_rank: Mapping[int, float | None] = {}
+
+    def of(self, rank: int | None) -> float | None:
+        return self.everyone if rank is None else self.by_rank.get(rank, self.everyone)
+
+    def changed(self, ranks: Collection[int], value: float | None) -> "Wish":
+        """With no ranks, for all."""
+        if not ranks:
+            return Wish(value)
+        merged = {**self.by_rank, **dict.fromkeys(ranks, value)}
+        return Wish(self.everyone, {rank: own for rank, own in merged.items() if own != self.everyone})
+
+    @property
+    def empty(self) -> bool:
+        return self.everyone is None and not self.by_rank
+
+    def words(self, label: Callable[[float], str]) -> str:
+        """Such as '2 threads, but 1 thread in rank 0'."""
+        groups: dict[float | None, list[int]] = {}
+        for rank, value in self.by_rank.items():
+            groups.setdefault(value, []).append(rank)
+        parts = " and ".join(
+            f"{'not' if value is None else label(value)} in {name_ranks(ranks)}".strip()
+            for value, ranks in groups.items()
+        )
+        return parts if self.everyone is None else ", but ".join(filter(None, [label(self.everyone), parts]))
