@@ -23,6 +23,12 @@ GROUPS = {
         "verify": "verify",
     },
     "Look back": {"runs": "history", "report": "history", "explain": "explain", "export": "history"},
+    "Experiment and analyse": {
+        "experiment": "experiment",
+        "compare": "analysis",
+        "anova": "analysis",
+        "select": "analysis",
+    },
     "Rules and reduction": {"rules": "rules", "reduce": "traces", "restore": "traces"},
     "Services": {"agent": "services", "aggregator": "services", "keys": "keys"},
     "This machine": {

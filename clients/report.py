@@ -15,6 +15,7 @@ from ..core.records import (
     Finding,
     Gap,
     Job,
+    Libraries,
     Mark,
     Note,
     Record,
@@ -66,6 +67,23 @@ def describe_run(run: Summary) -> dict[str, Any]:
         "exit_code": run.ending and run.ending.exit_code,
         "path": run.path,
     }
+
+
+def provenance_of(run: Run) -> dict[str, str]:
+    libraries = " ".join(sorted({name for record in run.records(Libraries) for name in record.names}))
+    processes = [task for task in run.records(Task) if task.tid is None]
+    settings = {
+        f"{name}={value}"
+        for task in processes
+        for name, value in task.environment.items()
+        if "THREADS" in name or "OMP_" in name or "KMP_" in name
+    }
+    own = {
+        "libraries": libraries,
+        "variables": shlex.join(sorted(settings)),
+        "cpus": format_cpulist(run.job.cpus),
+    }
+    return run.job.provenance | {name: fact for name, fact in own.items() if fact}
 
 
 def account(run: Run) -> list[str]:
@@ -157,6 +175,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "model": describe_model(run),
         "efficiency": describe_efficiency(run.job, run.records(Usage), described["wall_seconds"]),
         "marks": [_plain(mark, names) for mark in run.records(Mark)],
+        "provenance": provenance_of(run),
         "gaps": [_plain(gap, names) for gap in run.records(Gap)],
         "files": [],
     }

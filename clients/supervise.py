@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,8 +13,9 @@ from ..core.cpulist import name_cpus
 from ..core.errors import UserError
 from ..core.identity import TaskId, boot_id, identify
 from ..core.programs import program_of
-from ..core.records import AnyRecord, Ending, Job, Usage
-from ..core.text import decode
+from ..core.provenance import checked_out, system_facts
+from ..core.records import AnyRecord, Ending, Job, Receipt, Usage
+from ..core.text import decode, variables
 from ..core.topology import read_topology
 from ..daemon.service import stop_descriptor
 from ..rules.model import RuleBase
@@ -41,6 +43,18 @@ class Options(NamedTuple):
     tags: dict[str, str]
     interval_seconds: float | None
     tolerances: dict[str, float]
+
+
+def _provenance(pid: int) -> dict[str, str]:
+    folder = Path(
+        os.path.realpath(f"/proc/{pid}/cwd" if os.access(f"/proc/{pid}/cwd", os.F_OK) else "/proc/self/cwd")
+    )
+    modules = variables(read_once(f"/proc/{pid}/environ") or b"").get("LOADEDMODULES", "")
+    own = {
+        "commit": checked_out(folder),
+        "modules": decode(modules[:4096]).replace(":", " "),
+    }
+    return system_facts() | {name: fact for name, fact in own.items() if fact}
 
 
 def _new_job(
@@ -78,6 +92,7 @@ def _new_job(
         interval_seconds=options.interval_seconds,
         tolerances=options.tolerances,
         tags={decode(key): decode(value) for key, value in options.tags.items()},
+        provenance=_provenance(root.id),
         rules=options.rules and msgspec.to_builtins(options.rules),
         **rest,
     )
@@ -92,7 +107,12 @@ def _report(job: Job, handover: Handover, records: list[AnyRecord], stored: bool
 
 
 def supervise_run(
-    launch: Launch, argv: Sequence[str], cpus: frozenset[int], options: Options, probing: Probing
+    launch: Launch,
+    argv: Sequence[str],
+    cpus: frozenset[int],
+    options: Options,
+    probing: Probing,
+    receipt: Path | None,
 ) -> None:
     """Returns when the command has ended."""
     handover = Handover(options.rules, probing)
@@ -118,7 +138,12 @@ def supervise_run(
         totals=totals,
     )
     records, stored = handover.finish(ending, launch.wakeup)
-    _report(job, handover, records, stored)
+    if receipt:
+        receipt.write_bytes(
+            msgspec.json.encode(Receipt(handover.run_id or job.key, job.started_unix, ending))
+        )
+    else:
+        _report(job, handover, records, stored)
 
 
 def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:

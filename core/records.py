@@ -56,6 +56,8 @@ class Job(Record, kw_only=True):
     """The rule base in force, as rules.model.RuleBase."""
     tolerances: dict[str, float] = {}
     """As core.tolerances has them."""
+    provenance: dict[str, str] = {}
+    """Facts about its system and its source."""
     number: int = 1
     """Among its agent's live jobs. It names the job's streams."""
     thorough_after: float = 0.0
@@ -77,6 +79,12 @@ class Task(Record):
     """As first seen."""
     environment: dict[str, str] = {}
     step: str | None = None
+
+
+class Libraries(Record):
+    """Those that one of the job's programs, which is its key, has loaded."""
+
+    names: list[str]
 
 
 class Rules(Record):
@@ -360,7 +368,7 @@ class Ending(Record, kw_only=True):
 
 AnyRecord = (
     Job | Task | Rules | Finding | Decision | Action | Phase | Learned | Lesson | Profile | Region | Totals
-    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark
+    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries
 )  # fmt: skip
 
 
@@ -372,3 +380,11 @@ class Summary(msgspec.Struct):
     wall_seconds: float
     ending: Ending | None
     path: str
+
+
+class Receipt(msgspec.Struct):
+    """What `run` leaves for the experiment that started it."""
+
+    run: str
+    started_unix: float
+    ending: Ending

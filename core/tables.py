@@ -76,23 +76,26 @@ class Table(NamedTuple):
         raise UserError(f"{self.path}, line {line}: '{cell[:40]}' in column '{name}' {problem}")
 
 
-def read_table(path: Path, needed: Sequence[str]) -> Table:
-    """The header is the first line that names every needed column."""
-    whole, *pieces = read_pieces(path, needed, MAX_BYTES)
+def read_table(path: Path, needed: Sequence[str], *, lenient: bool = False) -> Table:
+    """The header is the first line that names every needed column. If `lenient`, and there is none, or none
+    is needed, it is the first that is as wide as the rows below it."""
+    whole, *pieces = read_pieces(path, needed, MAX_BYTES, lenient=lenient)
     for piece in pieces:
         whole.rows.extend(piece.rows)
         whole.lines.extend(piece.lines)
     return whole
 
 
-def read_pieces(path: Path, needed: Sequence[str], max_bytes: int) -> Iterator[Table]:
+def read_pieces(
+    path: Path, needed: Sequence[str], max_bytes: int, *, lenient: bool = False
+) -> Iterator[Table]:
     """A table some rows at a time, so that a large one is never held as text. A `.gz` file is unpacked."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             lines = _limited(path, file, max_bytes)
             top = list(islice(lines, MAX_TITLE_LINES))
-            start, separator, header = _find_header(path, top, needed)
+            start, separator, header = (_any_header if lenient else _find_header)(path, top, needed)
             table, width = Table(path, separator, header, [], [], set()), len(header)
             reader = csv.reader(chain(top[start + 1 :], lines), delimiter=separator, skipinitialspace=True)
             for raw in reader:
@@ -145,3 +148,28 @@ def _find_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tup
                 return number, separator if separator in line else "\t", header
             fewest = min(fewest, missing, key=len)
     raise UserError(f"{path} has no column '{fewest[0]}'; its header must name {', '.join(needed)}")
+
+
+def _any_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
+    with contextlib.suppress(UserError):
+        if len(needed) > 1:  # one name alone might be a title
+            return _find_header(path, lines, needed)
+    best: tuple[tuple[bool, int], int, str, list[str]] | None = None
+    for separator in SEPARATORS[::-1]:  # the comma last, since it may be a decimal one
+        rows = [
+            [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines
+        ]
+        filled = [sum(map(bool, row)) for row in rows]
+        width = max(filled, default=0)
+        for number, row in enumerate(rows):
+            # R leaves the first title empty. A line of numbers is no header.
+            if filled[number] >= max(width - 1, min(width, 2), 1) and not all(
+                map(_NUMBER.fullmatch, filter(None, row))
+            ):
+                score = width > 1, sum(len(other) == len(row) for other in rows[number:])
+                if best is None or score > best[0]:
+                    best = score, number, separator, row[: max(i for i, cell in enumerate(row) if cell) + 1]
+                break
+    if best is None:
+        raise UserError(f"{path} has no header; give it a first line that names its columns")
+    return best[1:]

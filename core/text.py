@@ -30,3 +30,9 @@ def series(words: Sequence[str], most: int = 4) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "s")
+
+
+def variables(block: bytes) -> dict[str, str]:
+    """An environment, from its entries with a NUL after each."""
+    entries = (os.fsdecode(entry).partition("=") for entry in block.split(b"\0"))
+    return {name: value for name, equals, value in entries if equals}

@@ -14,6 +14,8 @@ from .settings import read_small_file
 
 MAX_DEPTH = 32
 MAX_SETTINGS = 24
+# A section that holds only values, such as a tolerance for each metric.
+MAX_VALUES = 256
 
 
 class Entry:
@@ -22,6 +24,14 @@ class Entry:
     def __init__(self, path: Path, node: yaml.Node, line: int | None = None) -> None:
         self._path, self._node = path, node
         self.line: int = line or node.start_mark.line + 1
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._node, yaml.SequenceNode)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self._node, yaml.MappingNode)
 
     def error(self, message: str) -> UserError:
         return UserError(f"{self._path}, line {self.line}: {message}")
@@ -52,7 +62,8 @@ class Entry:
         if isinstance(self._node, yaml.SequenceNode):
             return [entry.text("each item of a list") for entry in self.sequence("")]
         entries = self.mapping("a section")
-        if depth == 0 or len(entries) > MAX_SETTINGS:
+        nested = sum(entry.is_mapping or entry.is_list for entry in entries.values())
+        if depth == 0 or nested > MAX_SETTINGS or len(entries) > (MAX_SETTINGS if nested else MAX_VALUES):
             raise self.error("this is more than any setting takes")
         values = {name.lower(): entry.plain(depth - 1) for name, entry in entries.items()}
         return {name: value for name, value in values.items() if value != ""}

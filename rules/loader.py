@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, cast
 
+from ..actuators.start import PINNINGS
 from ..core.catalogue import PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
 from ..core.errors import UserError, suggest
 from ..core.phases import PHASE_SIGNALS, PHASES
@@ -15,12 +16,14 @@ from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
 from .model import (
     ACTUATORS,
     RANK_TEXT_FIELDS,
+    START_PREFIXES,
     TEXT_FIELDS,
     Input,
     Output,
     Rule,
     RuleBase,
     Shape,
+    Start,
     Term,
     clauses,
 )
@@ -43,7 +46,7 @@ _OUTPUT_KEYS = (
 
 def load_rules(path: Path) -> RuleBase:
     sections = ("inputs", "outputs", "rules")
-    top = read_yaml(path).mapping("a rule file", ("name", "operators", *sections), sections)
+    top = read_yaml(path).mapping("a rule file", ("name", "operators", "start", *sections), sections)
     chosen = top["operators"].mapping("operators", _OPERATORS) if "operators" in top else {}
     operators: dict[str, Any] = {
         key: chosen[key].choice(f"'{key}' operator", options) if key in chosen else options[0]
@@ -56,7 +59,30 @@ def load_rules(path: Path) -> RuleBase:
     if not 0 < len(sentences) <= MAX_RULES:
         raise top["rules"].error(f"give from 1 to {MAX_RULES} rules")
     rules = [_rule(entry, inputs, outputs) for entry in sentences]
-    return RuleBase(inputs, outputs, rules, operators["and"], operators["or"])
+    return RuleBase(
+        inputs,
+        outputs,
+        rules,
+        operators["and"],
+        operators["or"],
+        _start(top["start"]) if "start" in top else None,
+    )
+
+
+def _start(entry: Entry) -> Start:
+    keys = entry.mapping("start", ("threads", "pinning", "environment"))
+    variables = keys["environment"].mapping("environment") if "environment" in keys else {}
+    for name, value in variables.items():
+        if not (name.startswith(START_PREFIXES) and name.isidentifier()):
+            raise value.error(
+                f"a rule file cannot set {name}; it may set only names that start with"
+                f" {', '.join(START_PREFIXES)}"
+            )
+    return Start(
+        int(keys["threads"].number("threads", 1, 65536)) if "threads" in keys else None,
+        keys["pinning"].choice("pinning", PINNINGS) if "pinning" in keys else "none",
+        {name: value.text(name) for name, value in variables.items()},
+    )
 
 
 def load_live_rules(path: Path) -> RuleBase:

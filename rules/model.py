@@ -10,6 +10,8 @@ Shape = Literal["triangle", "trapezoid", "gaussian"]
 HEDGE_POWERS = {"very": 2.0, "extremely": 3.0, "slightly": 0.5, "somewhat": 0.5}
 ACTUATORS = ("pin", "spin", "threads", "blas", "slice")
 """And 'knob.NAME', which sets one of the program's own knobs to the output's value."""
+START_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "BLIS_")
+"""The variables that a rule file may set: only those of threading libraries."""
 TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding", "share")
 """What `finding` and `advice` may name after a '$', besides the inputs."""
 RANK_TEXT_FIELDS = ("tasks", "nodes", "evidence", "difference")
@@ -81,12 +83,21 @@ class Rule(msgspec.Struct):
     line: int = 0
 
 
+class Start(msgspec.Struct):
+    """What `run` starts the job with."""
+
+    threads: int | None
+    pinning: str
+    environment: dict[str, str]
+
+
 class RuleBase(msgspec.Struct):
     inputs: dict[str, Input]
     outputs: dict[str, Output]
     rules: list[Rule]
     conjunction: Literal["min", "product"] = "min"
     disjunction: Literal["max", "probor"] = "max"
+    start: Start | None = None
 
 
 def narrowed(base: RuleBase, outputs: Collection[str]) -> RuleBase:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import yaml
 
 from ..core.phases import PHASE_SIGNALS, PHASES
@@ -33,7 +34,13 @@ def _output(output: Output) -> dict[str, Any]:
 def write_rules(base: RuleBase) -> str:
     """The rules come first, since they are what a reader wants."""
     operators = {"and": base.conjunction, "or": base.disjunction}
+    start = (
+        {key: value for key, value in msgspec.structs.asdict(base.start).items() if value}
+        if base.start
+        else {}
+    )
     sections = [
+        *[{"start": start}] * bool(start),
         {"inputs": {name: _input(name, variable) for name, variable in base.inputs.items()}},
         {"outputs": {name: _output(output) for name, output in base.outputs.items()}},
         *([{"operators": operators}] if operators != {"and": "min", "or": "max"} else []),

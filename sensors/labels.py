@@ -6,6 +6,7 @@ task and never authorises anything.
 
 import contextlib
 import os
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -43,6 +44,14 @@ def is_static(pid: int) -> bool:
     """Whether it was started with no dynamic loader: AT_BASE, entry 7 of its auxiliary vector, is 0."""
     vector = read_once(f"/proc/{pid}/auxv") or b""
     return len(vector) % 16 == 0 and dict(struct.iter_unpack("QQ", vector)).get(7) == 0
+
+
+def loaded_libraries(pid: int) -> set[str]:
+    """By their files' names, which carry their versions. Python's own modules and the probe are left out."""
+    paths = set(
+        re.findall(rb" /.*/(lib[^/\n]*\.so[\d.]*)$", read_once(f"/proc/{pid}/maps") or b"", re.MULTILINE)
+    )
+    return set(map(decode, paths))
 
 
 def rank_of(environment: dict[str, str]) -> int | None:

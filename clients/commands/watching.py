@@ -65,6 +65,11 @@ def _check(
         from ...rules.loader import load_live_rules
 
         base = load_live_rules(rules)
+        if flags["exact"] and base.start and (base.start.threads or base.start.environment):
+            raise UserError(
+                f"--exact rules out the 'start' section of {rules}, which sets threads or"
+                f" variables; give only one of them"
+            )
     return flags | {
         "allow": allowed,
         "shrinkable": read_list(),
@@ -78,8 +83,9 @@ def _check(
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @_shared_options
+@click.option("--receipt", type=click.Path(path_type=Path), hidden=True)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(command: tuple[str, ...], no_probe: bool, **given: Any) -> None:
+def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given: Any) -> None:
     """Run a command: watch it, repair it, and store the run.
 
     Its input, output, terminal, signals and exit status are its own. The summary goes to stderr.
@@ -97,7 +103,15 @@ def run(command: tuple[str, ...], no_probe: bool, **given: Any) -> None:
         raise UserError(f"--cpus names none of the CPUs that trimtab may use; choose among {name_cpus(own)}")
     probing = Probing(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
     atexit.register(probing.close)  # for a command that cannot be run
-    launch = Launch(command, probing.variables, probing.listener and probing.listener.fileno())
+    prefix, variables = [], {}
+    if (start := checked["rules"] and checked["rules"].start) and not checked["observe"]:
+        from ...actuators.start import start_with
+
+        prefix, variables, _ = start_with(start.threads, start.pinning, cpus)
+        variables |= start.environment
+    launch = Launch(
+        [*prefix, *command], variables | probing.variables, probing.listener and probing.listener.fileno()
+    )
     try:
         # Loading takes CPU time from the job, and a tenth of that would go on collecting no garbage.
         gc.disable()
@@ -105,7 +119,7 @@ def run(command: tuple[str, ...], no_probe: bool, **given: Any) -> None:
 
         gc.freeze()
         gc.enable()
-        supervise_run(launch, command, cpus, Options(**checked), probing)
+        supervise_run(launch, command, cpus, Options(**checked), probing, receipt)
     except Exception as error:
         say(f"trimtab: cannot watch the job ({error}). It goes on, with its own settings.")
     launch.reap(block=True)

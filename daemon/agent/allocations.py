@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ...core.clock import TICKS_PER_SECOND
 from ...core.identity import boot_id, identify
+from ...core.provenance import system_facts
 from ...core.records import Job
 from ...core.text import decode
 from ...sensors.batch import Member, Scanner, member_of
@@ -83,6 +84,7 @@ class Allocations:
             cpus=sorted(allocation.cpus),
             steer=steer,
             exact=True,
+            provenance=system_facts(),
             scheduler=scheduler,
             batch_job_id=first.job,
             slurm_job_id=first.job if scheduler == "slurm" else None,

@@ -5,15 +5,18 @@ from functools import partial
 
 from ...core.cpulist import format_cpulist
 from ...core.identity import TaskId
-from ...core.records import Task
+from ...core.records import Libraries, Task
 from ...core.text import decode
 from ...sensors.batch import Place
 from ...sensors.handles import Process, Thread
-from ...sensors.labels import SlowReader, holds_gpu, is_static, rank_of, read_environment
+from ...sensors.labels import SlowReader, holds_gpu, is_static, loaded_libraries, rank_of, read_environment
 from ...sensors.tree import ProcessTree
 from ..logbook import Logbook
 
 GPU_CHECK_SECONDS = 5.0
+# Reading a process's maps holds up its page faults, so it is done only at these ages, and for a few programs.
+LIBRARY_AGES = (0.0, 2.0, 20.0)
+MAX_PROGRAMS = 8
 
 
 class Roster:
@@ -27,6 +30,8 @@ class Roster:
         self._programs: dict[Process, tuple[bytes, bytes]] = {}
         self._names: dict[Thread, bytes] = {}
         self._gpu_due = 0.0
+        self._linked: deque[Libraries] = deque()
+        self._library_ages = list(LIBRARY_AGES)
         self.places: dict[TaskId, Place] = {}
         """Of processes in a scheduler's job."""
 
@@ -51,12 +56,18 @@ class Roster:
                     )
             self._names = names
         self.take_labels()
+        if self._library_ages and self._logbook.at(now) >= self._library_ages[0]:
+            self._library_ages.pop(0)
+            by_name = {decode(process.stat.name): process.pid for process in processes}
+            self._reader.submit(partial(self._read_libraries, list(by_name.items())[-MAX_PROGRAMS:]))
         if not self.gpu and now >= self._gpu_due:
             # Often at first, when programs open their devices.
             self._gpu_due = now + min(self._logbook.at(now) / 4, GPU_CHECK_SECONDS) + 0.5
             self._reader.submit(partial(self._check_gpu, list(self._tree.processes)))
 
     def take_labels(self) -> None:
+        while self._linked:
+            self._logbook.write(self._linked.popleft())
         while self._labelled:
             process, environment = self._labelled.popleft()
             process.environment, process.rank = environment, rank_of(environment)
@@ -83,6 +94,11 @@ class Roster:
             self._labelled.append((process, environment))
         if is_static(process.pid):
             self.static = decode(process.stat.name)
+
+    def _read_libraries(self, programs: list[tuple[str, int]]) -> None:
+        for name, pid in programs:
+            if names := loaded_libraries(pid):
+                self._linked.append(Libraries(name.replace("/", " "), sorted(names)))
 
     def _check_gpu(self, pids: list[int]) -> None:
         self.gpu |= holds_gpu(pids)

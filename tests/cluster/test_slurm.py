@@ -169,3 +169,20 @@ def test_with_no_service_a_steps_ranks_share_one_private_agent(node):
     report = finished(node, "1")
     assert {task["rank"] for task in report["tasks"] if task["name"] == "sleep" and not task["tid"]} == {0, 1}
     assert report["efficiency"]["cpus"] == 2
+
+
+def test_an_experiment_runs_as_an_array_that_keeps_each_blocks_order(node):
+    node.serve("aggregator", "--metrics", "off")
+    node.serve("agent")
+    run = """sh -c 'echo $1 >> order$SLURM_ARRAY_TASK_ID; sleep 0.7' sh {size}"""
+    spec = f"methods:\n  m:\n    run: {run}\nfactors: {{size: [a, b, c]}}\nblocks: 2\nwarmups: 0"
+    (node.folder / "array.yaml").write_text(spec)
+    planned = node.json("experiment", "run", "array.yaml", "--dry-run", user=OWNER)
+    assert node.json("experiment", "run", "array.yaml", "--slurm", user=OWNER)["done"] == 6
+    ran = [level for block in (1, 2) for level in (node.folder / f"order{block}").read_text().split()]
+    assert ran == [trial["setting"]["size"] for trial in planned]
+    means = [
+        ranking["settings"][0]["mean"]
+        for ranking in node.json("experiment", "report", "array", user=OWNER)["rankings"]
+    ]
+    assert 0.7 <= min(means) <= max(means) < 1.5

@@ -1,0 +1,1 @@
+"""Statistics on tables of runs: ANOVA, selection, soft analysis and models."""

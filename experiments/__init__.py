@@ -1,0 +1,1 @@
+"""Designed experiments: their files, plans, runners and results; machine profiles and stencils."""
