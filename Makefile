@@ -19,7 +19,7 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 # One at a time, with nothing else running: make bench ONLY="engine repair"
-ONLY ?= reduction fan_in phases history engine probe_cost agent_cost repair faulty neighbour healthy
+ONLY ?= steering statistics_speed reduction fan_in phases history engine probe_cost agent_cost repair faulty neighbour healthy
 bench: .venv/dev.stamp
 	@set -e; for name in $(ONLY); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
 

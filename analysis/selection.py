@@ -18,12 +18,14 @@ TIMES = ("time", "seconds", "wall_seconds", "runtime", "run_time", "elapsed")
 COLLINEAR_BELOW = 0.05
 VARIANCE_SHARE = 0.95
 MAX_METRICS = 500
+# A column with more gaps than this, beyond the fullest column's, is dropped so that its rows need not be.
+MAX_EMPTY_SHARE = 0.1
 # Past this many pairs of runs, a seeded sample of them stands for all.
 MAX_PAIRS = 2**21
 # When a step would weigh more distances than this, a sample of pairs first picks a short list of candidates.
 MAX_EXACT_DISTANCES = 3 * 10**7
 SCREENING_PAIRS = 2**16
-SHORT_LIST = 4
+SHORT_LIST = 3
 _PIECE = 2**15
 
 Track = Callable[[range], Iterable[int]]
@@ -112,9 +114,9 @@ def _usable(columns: Mapping[str, Floats], notes: list[str]) -> tuple[dict[str, 
             notes.append(f"Dropped {counted(len(names), 'column')} {why}: {series(names, 12)}.")
         return {name: values for name, values in columns.items() if name not in names}
 
-    columns = without(
-        [name for name, values in columns.items() if np.isnan(values).mean() > 0.5], "with mostly empty cells"
-    )
+    gaps = {name: np.isnan(values).mean() for name, values in columns.items()}
+    most = min(gaps.values(), default=0) + MAX_EMPTY_SHARE
+    columns = without([name for name, share in gaps.items() if share > most], "with many empty cells")
     if not columns:
         raise UserError(
             "the table has no column of numbers to choose among; check its separator and its header"

@@ -24,6 +24,7 @@ _COUNTING = (
     "index",
     "seed",
 )
+_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 _SADF_HEADER = re.compile(r'"?#\s*hostname"?([;,\t])"?interval', re.IGNORECASE)
 _SADF_KEYS = ["hostname", "interval", "timestamp"]
 _SADF_INSTANCES = ("CPU", "DEV", "IFACE", "FILESYSTEM", "MOUNTPOINT", "INTR", "TTY", "FCHOST")
@@ -55,9 +56,21 @@ def read_data(path: Path, needed: Sequence[str] = ()) -> Data:
         data = Data(table, labels=[name for name in table.header if name.lower() in _COUNTING])
         if [name.lower() for name in table.header[:4]] == ["command", "mean", "stddev", "median"]:
             data = _hyperfine_means(table)
+        else:
+            _drop_totals(data)
     if not len(data):
         raise UserError(f"{path} has a header but no rows; check that it was saved whole")
     return data
+
+
+def _drop_totals(data: Data) -> None:
+    """A spreadsheet's rows of totals, at its foot. A name that other rows have too is a level."""
+    rows, lines = data.table.rows, data.table.lines
+    while (
+        len(rows) > 1 and _TOTAL.fullmatch(name := rows[-1][0]) and sum(row[0] == name for row in rows) == 1
+    ):
+        rows.pop()
+        data.notes.append(f"Left out line {lines.pop()}, '{name}', which looks like a total.")
 
 
 def _hyperfine(path: Path) -> Data:

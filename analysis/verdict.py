@@ -16,7 +16,7 @@ from .selection import Selection, correlations_with, effects_on, select
 
 # A factor whose levels are this close is not worth choosing, however sure the difference.
 NEGLIGIBLE = 0.02
-MAX_SELECTED = 8
+MAX_SELECTED = 30
 
 
 class Setting(NamedTuple):

@@ -11,34 +11,47 @@ import click
 from ..core.errors import UserError, suggest
 from .output import say
 
-# Each command with its module, which is loaded only when it is wanted.
+# Each command's module, which is loaded only when it is wanted, and its line in the help.
 GROUPS = {
     "Watch and steer": {
-        "run": "watching",
-        "watch": "watching",
-        "jobs": "live",
-        "attach": "live",
-        "set": "live",
-        "undo": "live",
-        "verify": "verify",
+        "run": ("watching", "Run a command: watch it, repair it, and store the run."),
+        "watch": ("watching", "The same for a process tree that is already running."),
+        "jobs": ("live", "List the live jobs."),
+        "attach": ("live", "Watch and steer them in the terminal."),
+        "set": ("live", "Steer one from a script."),
+        "undo": ("live", "Undo every change to one."),
+        "verify": ("verify", "Check whether a program's OpenMP teams may be shrunk."),
     },
-    "Look back": {"runs": "history", "report": "history", "explain": "explain", "export": "history"},
+    "Look back": {
+        "runs": ("history", "List the finished runs."),
+        "report": ("history", "Say what happened in one, and what to set next time."),
+        "explain": ("explain", "Say why the rules acted, or why not."),
+        "export": ("history", "Print its samples, as CSV or for Perfetto."),
+    },
     "Experiment and analyse": {
-        "experiment": "experiment",
-        "compare": "analysis",
-        "anova": "analysis",
-        "select": "analysis",
+        "experiment": ("experiment", "Run designed experiments, and report on them."),
+        "compare": ("analysis", "Compare runs or experiments, and their systems."),
+        "anova": ("analysis", "Say which factors matter."),
+        "select": ("analysis", "Choose the few metrics that describe a set of runs."),
     },
-    "Rules and reduction": {"rules": "rules", "reduce": "traces", "restore": "traces"},
-    "Services": {"agent": "services", "aggregator": "services", "keys": "keys"},
+    "Rules and reduction": {
+        "rules": ("rules", "Try, check, replay and learn rule files."),
+        "reduce": ("traces", "Play a trace through the reduction."),
+        "restore": ("traces", "Print that trace again, from its frames."),
+    },
+    "Services": {
+        "agent": ("services", "Sample this node, and repair its jobs."),
+        "aggregator": ("services", "Store runs, answer clients, and serve Prometheus."),
+        "keys": ("keys", "Make, list and revoke the agents' keys."),
+    },
     "This machine": {
-        "doctor": "machine",
-        "topology": "machine",
-        "metrics": "machine",
-        "completion": "machine",
+        "doctor": ("machine", "Say what trimtab can sense and steer here."),
+        "topology": ("machine", "Show the cores, sockets, caches and NUMA nodes."),
+        "metrics": ("machine", "List every metric."),
+        "completion": ("machine", "Print a shell's completion script."),
     },
 }
-_MODULES = {name: module for group in GROUPS.values() for name, module in group.items()}
+_MODULES = {name: module for group in GROUPS.values() for name, (module, _) in group.items()}
 
 
 class _Grouped(click.Group):
@@ -54,10 +67,9 @@ class _Grouped(click.Group):
         return next(one for one in found if isinstance(one, click.Command) and one.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in GROUPS.items():
-            commands = filter(None, (self.get_command(ctx, name) for name in names))
+        for title, group in GROUPS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{one.name:10}", one.get_short_help_str(200)) for one in commands])
+                formatter.write_dl([(f"{name:10}", summary) for name, (_, summary) in group.items()])
 
 
 @click.group(cls=_Grouped, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -81,7 +81,11 @@ def ranking_lines(verdict: Verdict, ranking: Ranking) -> Iterator[str]:
 
 
 def factor_lines(verdict: Verdict) -> Iterator[str]:
-    for one in sorted((one for one in verdict.influences if one.matters), key=lambda one: -one.spread):
+    given = {name for ranking in verdict.rankings for name in ranking.given}
+    for one in sorted(
+        (one for one in verdict.influences if one.matters and one.factor not in given),
+        key=lambda one: -one.spread,
+    ):
         gap = f"{one.spread:.3g}×" if verdict.logarithmic else f"by {one.spread:.3g}"
         depends = f" Its effect depends on {series(one.depends_on)}." * bool(one.depends_on)
         yield (

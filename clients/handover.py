@@ -25,6 +25,7 @@ CHECK_SECONDS = 1.0
 QUIET_CHECKS = 5
 MAX_SILENT_CHECKS = 10
 DYING_SECONDS = 0.02
+SETTLE_SECONDS = 0.05
 # How long a rank waits for another to start their step's agent.
 STEP_SECONDS = 10.0
 
@@ -61,6 +62,12 @@ class Handover:
         self._failed_at = 0.0
         self.failure: str | None = None
         self.run_id: str | None = None
+
+    def settle(self) -> None:
+        """Waits until its agent is up, and its aggregator has had a moment."""
+        self._line.send(Ping())
+        self._line.receive(STEP_SECONDS)
+        time.sleep(SETTLE_SECONDS)
 
     def start(self, job: Job) -> None:
         self._job, deadline = job, clock.now() + self._patience

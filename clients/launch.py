@@ -34,10 +34,12 @@ def _prctl(option: int, argument: int | bytes) -> None:
 class Launch:
     """The command shares this process's group, terminal and descriptors. Its orphans are reaped here."""
 
-    def __init__(self, argv: Sequence[str], added: Mapping[str, str], keep: int | None) -> None:
+    def __init__(
+        self, argv: Sequence[str], added: Mapping[str, str], keep: int | None, *, held: bool = False
+    ) -> None:
         """`added` goes into its environment, and the descriptor `keep` stays open here.
 
-        Exits as a shell would if the command cannot be run.
+        Exits as a shell would if the command cannot be run. If `held`, it does not begin until `release`.
         """
         self.status: int | None = None
         self.totals: dict[str, float] = {}
@@ -51,7 +53,8 @@ class Launch:
         forwarded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*forwarded, signal.SIGCHLD])
         self.started_unix, self.started_clock = time.time(), clock.now()
-        self.pid = _spawn(argv, added, forwarded, mask)
+        self.pid = _spawn(argv, added, forwarded, mask, held)
+        self.held = held
 
         # Hold nothing of the job's open, or its pipes would not close when it closes them.
         os.closerange(3, keep or 3)
@@ -66,6 +69,11 @@ class Launch:
             signal.signal(number, self._forward)
         signal.signal(signal.SIGCHLD, self._note_end)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [*forwarded, signal.SIGCHLD])
+
+    def release(self) -> None:
+        if self.held:
+            self.held, self.started_unix, self.started_clock = False, time.time(), clock.now()
+            os.kill(self.pid, signal.SIGCONT)
 
     def _start_witness(self) -> int | None:
         """A signal sent to the whole group, as Ctrl-C is, has reached the command already; one sent to
@@ -164,7 +172,11 @@ def given_environment(added: Mapping[str, str]) -> list[bytes]:
 
 
 def _spawn(
-    argv: Sequence[str], added: Mapping[str, str], defaulted: Collection[int], mask: Collection[int]
+    argv: Sequence[str],
+    added: Mapping[str, str],
+    defaulted: Collection[int],
+    mask: Collection[int],
+    held: bool,
 ) -> int:
     environment = given_environment(added)
     verdict, report = os.pipe()
@@ -175,8 +187,13 @@ def _spawn(
             for number in (*defaulted, signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if held:
+                os.close(report)
+                os.kill(os.getpid(), signal.SIGSTOP)
             _exec(argv, environment)
         except OSError as error:
+            if held:
+                print(f"trimtab: {printable(argv[0])}: {error.strerror}", file=sys.stderr, flush=True)
             os.write(report, bytes([error.errno or errno.ENOENT]))
         finally:
             os._exit(127)
@@ -188,6 +205,8 @@ def _spawn(
         print(f"trimtab: {printable(argv[0])}: {reason}", file=sys.stderr)
         sys.exit(127 if missing else 126)
     os.close(verdict)
+    if held:
+        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
     return pid
 
 
@@ -199,4 +218,4 @@ def _exec(argv: Sequence[str], environment: list[bytes]) -> None:
 
     arguments = [os.fsencode(argument) for argument in argv]
     ctypes.CDLL(None, use_errno=True).execvpe(arguments[0], array(arguments), array(environment))
-    raise OSError(ctypes.get_errno(), "exec failed")
+    raise OSError(number := ctypes.get_errno(), os.strerror(number))

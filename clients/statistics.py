@@ -97,7 +97,10 @@ def effect_lines(effects: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             * (effect["significant"] and effect["share"] >= 0.005)
         )
     for metric, terms in moved.items():
-        yield f"{metric} is moved by {series(terms) or 'no factor'}."
+        if terms:
+            yield f"{metric} is moved by {series(terms)}."
+    if unmoved := [metric for metric, terms in moved.items() if not terms]:
+        yield f"No factor moves {series(unmoved, 6)}."
 
 
 def tight_settings(selected: Sequence[str]) -> str:

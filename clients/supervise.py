@@ -118,6 +118,9 @@ def supervise_run(
     handover = Handover(options.rules, probing)
     launch.helpers += handover.helpers
     launch.spared = handover.helpers if probing.step else []
+    if launch.held:
+        handover.settle()
+        launch.release()
     job = _new_job(
         "run", argv, identify(launch.pid), cpus, options,
         started_unix=launch.started_unix, started_clock=launch.started_clock, helpers=list(launch.helpers),

@@ -25,10 +25,7 @@ def verdict_of(experiment: Experiment, response: str | None = None) -> Verdict:
             f" {suggest(response, data.columns)}"
         )
     own = layout(spec)
-    # Other figures from the output would only restate the response.
-    data.labels.update(
-        name for name in (TIME, *spec.responses) if name == TIME or spec.responses[name].pattern
-    )
+    data.labels.add(TIME)
     failed = [
         {name: r.setting[name] for name in own.factors} for r in experiment.results() if r.status != "ok"
     ]

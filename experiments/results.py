@@ -187,7 +187,9 @@ class Experiment:
             }
             for r in sound
         ]
-        data = Data.of(f"experiment {spec.name}", records, ["block", *spec.factors])
+        # Figures from the output are responses, and no metrics.
+        figures = [name for name, response in spec.responses.items() if response.pattern]
+        data = Data.of(f"experiment {spec.name}", records, ["block", *spec.factors, *figures])
         data.table.lines[:] = [result.trial for result in sound]
         if failed := [result for result in results if result.status != "ok"]:
             first = f"{setting_words(failed[0].setting)}: {failed[0].problem}"

@@ -109,8 +109,13 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
 
         prefix, variables, _ = start_with(start.threads, start.pinning, cpus)
         variables |= start.environment
+    # An experiment's run waits until trimtab has started, which would otherwise slow the settings that use
+    # every CPU.
     launch = Launch(
-        [*prefix, *command], variables | probing.variables, probing.listener and probing.listener.fileno()
+        [*prefix, *command],
+        variables | probing.variables,
+        probing.listener and probing.listener.fileno(),
+        held=bool(receipt),
     )
     try:
         # Loading takes CPU time from the job, and a tenth of that would go on collecting no garbage.
@@ -122,6 +127,7 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
         supervise_run(launch, command, cpus, Options(**checked), probing, receipt)
     except Exception as error:
         say(f"trimtab: cannot watch the job ({error}). It goes on, with its own settings.")
+    launch.release()
     launch.reap(block=True)
     probing.close()
     launch.exit_alike()

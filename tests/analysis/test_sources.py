@@ -18,6 +18,7 @@ CLEAN = "size,time,load\n1,1.5,3\n1,1.25,4\n0.5,2.5,4\n0.5,2.75,9\n"
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Runs of 3 May, by Ann;;\n\n" + CLEAN.replace(",", ";").replace(".", ",") + ";;\n",
         "time\n" + CLEAN.replace(",", "\t").upper(),
+        CLEAN + "Total,8,20\n",
         CLEAN.replace(",", " , ").replace("\n", "\n\n"),
     ],
 )
