@@ -28,8 +28,8 @@ $(BIN)/python:
 
 # Compiled now, so that no job waits for it where PYTHONDONTWRITEBYTECODE is set.
 .venv/%.stamp: pyproject.toml $(wildcard probe/src/*) | $(BIN)/python
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(filter dev,$*),[dev])'
-	$(BIN)/python -m compileall -q $(CODE)
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --editable '.$(if $(filter dev,$*),[dev])'
+	$(BIN)/python -W ignore -m compileall -qq -j0 -x '/(tests|pip|devtools|dist|sandbox)/' .venv/lib $(CODE) || true
 	@touch $@
 
 clean:

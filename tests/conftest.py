@@ -1,4 +1,5 @@
 import contextlib
+import inspect
 import os
 import shutil
 import signal
@@ -17,12 +18,24 @@ settings.load_profile("quick")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def _needs_two_cpus(item):
+    """Whether it says so, or one of its fixtures or helpers does."""
+    own = [
+        item.function,
+        *(vars(item.module).get(name) for name in (*item.function.__code__.co_names, *item.fixturenames)),
+    ]
+    functions = [inspect.unwrap(function) for function in own if callable(function)]
+    return any(
+        "need_two_cpus" in function.__code__.co_names
+        for function in functions
+        if inspect.isfunction(function)
+    )
+
+
 def pytest_collection_modifyitems(items):
     """A repair needs an idle CPU. Such tests run one at a time, after the others have run side by side."""
     for item in items:
-        if {"stacked", "crowd", "new_host", "machine"} & set(
-            item.fixturenames
-        ) or "need_two_cpus" in item.function.__code__.co_names:
+        if {"stacked", "crowd", "new_host", "machine"} & set(item.fixturenames) or _needs_two_cpus(item):
             item.add_marker("alone")
 
 

@@ -11,6 +11,7 @@ import tarfile
 import time
 from pathlib import Path
 
+import preloaded
 import pytest
 
 from trimtab.core.errors import UserError
@@ -82,8 +83,11 @@ def python(code, *arguments):
 
 
 def trimtab(*arguments, status=0, **options):
-    options = {"capture_output": True, "text": True, "timeout": 120} | options
-    done = subprocess.run([TRIMTAB, *map(str, arguments)], **options)
+    command = [TRIMTAB, *map(str, arguments)]
+    if command[1] in preloaded.COMMANDS and not options:
+        done = preloaded.run(command)
+    else:
+        done = subprocess.run(command, **{"capture_output": True, "text": True, "timeout": 120} | options)
     assert status in (None, done.returncode), done.stderr
     return done
 

@@ -32,7 +32,7 @@ def test_help_has_an_example(path):
     ("arguments", "message"),
     [
         ("run", "Missing argument"),
-        ("runz", "No such command"),
+        ("runz", "did you mean 'run'"),
         ("run --cpus x true", "not a CPU list"),
         ("run --cpus 9999 true", "names none of the CPUs"),
         ("run --tag x true", "not a tag"),

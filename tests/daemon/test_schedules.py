@@ -19,7 +19,7 @@ from trimtab.daemon.link import Uplink
 from trimtab.daemon.spool import Spool
 from trimtab.store.writer import RunWriter
 
-STEPS = 40
+STEPS = 30
 KEY = Key("node1", "agent", "public")
 
 

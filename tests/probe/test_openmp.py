@@ -80,6 +80,7 @@ def test_teams_shrink_and_regrow_when_the_lease_runs_out(bench, compiler):
 
 
 @pytest.mark.parametrize("arguments", [[], ["one region"]], ids=str)
+@pytest.mark.alone
 def test_the_spin_stops_and_is_restored(bench, arguments):
     process, page = bench.start(build("teams.c", "-fopenmp"), *arguments)
     threads = until(lambda: page.header().spin_threads)
