@@ -9,7 +9,7 @@ demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n 2 --dist worksteal -m "not alone"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not alone"
 	$(BIN)/pytest -m alone
 
 lint: .venv/dev.stamp
@@ -19,7 +19,7 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 # One at a time, with nothing else running: make bench ONLY="engine repair"
-ONLY ?= steering statistics_speed reduction fan_in phases history engine probe_cost agent_cost repair faulty neighbour healthy
+ONLY ?= models scaling steering statistics_speed reduction fan_in phases history engine probe_cost agent_cost repair faulty neighbour healthy
 bench: .venv/dev.stamp
 	@set -e; for name in $(ONLY); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
 

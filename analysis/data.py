@@ -68,12 +68,15 @@ class Data:
             )
         return values
 
-    def measurements(self) -> dict[str, Floats]:
-        """Every column that is mostly numbers. Text in such a column is an error, and not a reason to drop
-        it."""
+    def numeric_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in self.labels and self._numeric(name)]
+
+    def measurements(self, *, lenient: bool = False) -> dict[str, Floats]:
+        """Every column that is mostly numbers. Text in one is an error, unless `lenient` lets it be passed
+        over."""
         found = {}
-        for name in self.columns:
-            if name not in self.labels and self._numeric(name):
+        for name in filter(self._numeric, self.columns) if lenient else self.numeric_columns():
+            with contextlib.suppress(*[UserError] * lenient):
                 found[name] = self.numbers(name)
         return found
 

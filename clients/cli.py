@@ -8,7 +8,8 @@ from importlib import import_module
 
 import click
 
-from ..core.errors import UserError, suggest
+from ..core.errors import PointedError, UserError, suggest
+from ..core.text import printable
 from .output import say
 
 # Each command's module, which is loaded only when it is wanted, and its line in the help.
@@ -33,6 +34,15 @@ GROUPS = {
         "compare": ("analysis", "Compare runs or experiments, and their systems."),
         "anova": ("analysis", "Say which factors matter."),
         "select": ("analysis", "Choose the few metrics that describe a set of runs."),
+    },
+    "Ask and predict": {
+        "query": ("soft", "Ask in words which rows, threads or regions fit."),
+        "rank": ("soft", "Score and rank them, and find bottlenecks."),
+        "similar": ("soft", "Say which are alike, and cluster them."),
+        "machine": ("models", "Measure this machine's profile."),
+        "stencil": ("models", "Write a stencil in C, with an experiment on it."),
+        "roofline": ("models", "Place runs under the roofline, and name their bound."),
+        "predict": ("predict", "Predict a larger run, or one on another machine."),
     },
     "Rules and reduction": {
         "rules": ("rules", "Try, check, replay and learn rule files."),
@@ -99,6 +109,14 @@ def main() -> None:
     except click.UsageError as error:
         where = error.ctx.command_path if error.ctx else "trimtab"
         say(f"trimtab: {error.format_message()} See `{where} --help`.")
+    except PointedError as error:
+        from rich.cells import cell_len
+
+        say(
+            f"trimtab: {error}",
+            f"  {error.before}{error.after}",
+            "  " + " " * cell_len(printable(error.before)) + "^",
+        )
     except UserError as error:
         say(f"trimtab: {error}")
     except click.Abort:

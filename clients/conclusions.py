@@ -213,6 +213,12 @@ def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
             f"{verdict[found['reproduced']]}, as a {found['kind']}: the times {times[found['times']]}"
             f" {found['margin']:.0%}{winners[found['same_winners']]}."
         )
+    if found["similarity"] is not None:
+        unlike = [f"{name} ({a:.3g} to {b:.3g})" for name, (a, b) in found["unlike"].items()]
+        yield (
+            f"By their metrics, their similarity is {found['similarity']:.2f}."
+            + f" Least alike: {series(unlike)}." * bool(unlike)
+        )
     yield (
         "What differed:"
         if found["differences"]

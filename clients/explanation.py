@@ -13,7 +13,7 @@ from ..rules.holdback import Closest, Holdback
 from ..rules.judge import Judge, Verdict
 from ..rules.model import Output, RuleBase, clauses
 from ..store.reader import Run
-from .report import task_names
+from .names import task_names
 from .summary import action_line
 
 MAX_TOLD_ACTIONS = 20

@@ -10,7 +10,7 @@ from ..core.catalogue import Metric
 from ..core.phases import phase_label
 from ..core.records import Action, Finding, Mark, Phase, Task
 from ..store.reader import Run
-from .report import task_names
+from .names import task_names
 
 Event = dict[str, Any]
 JOB = 1

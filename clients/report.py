@@ -28,7 +28,9 @@ from ..core.records import (
 from ..core.users import user_name
 from ..store.reader import Run
 from .efficiency import describe_efficiency, efficiency_lines
+from .names import region_name, task_names
 from .phases import describe_model, describe_phases
+from .run_tables import bottlenecks
 from .savings import describe_reduction
 from .summary import advice, summarise
 
@@ -97,29 +99,6 @@ def account(run: Run) -> list[str]:
     return [*summarise(job, [*records, *ended], running=running), *efficiency_lines(job, used)]
 
 
-def task_names(tasks: list[Task]) -> dict[str, str]:
-    """For each task's key, a name unique in its run: 'rank1:lmp:4242', or with '/4250' for a thread.
-
-    A task on another node than the job's first has 'HOST/' before that.
-    """
-    programs: dict[tuple[str, int], str] = {}
-    names: dict[str, str] = {}
-    taken: set[str] = set()
-    for task in tasks:  # a process comes before its threads
-        node = "".join(task.key.rpartition("/")[:2])
-        if task.tid is None:
-            name = f"{node}{'' if task.rank is None else f'rank{task.rank}:'}{task.name}:{task.pid}"
-        else:
-            name = f"{programs.get((node, task.pid), node + str(task.pid))}/{task.tid}"
-        if name in taken:  # a reused PID
-            name += "@" + task.key.rpartition(".")[2]
-        if task.tid is None:
-            programs[node, task.pid] = name
-        names[task.key] = name
-        taken.add(name)
-    return names
-
-
 def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
     fields = msgspec.to_builtins(record)
     del fields["record"]
@@ -130,12 +109,6 @@ def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
     if "task" in fields:
         fields["task"] = names.get(fields["task"], fields["task"])
     return {"id": names.get(key := fields.pop("key"), key), **fields}
-
-
-def region_name(region: Region, *, short: bool = False) -> str:
-    file = region.file.rpartition("/")[2] if short and region.file else region.file
-    place = f"at {file}:{region.line}" if file else f"in {region.name}"
-    return f"{region.function} {place}" if region.function else region.name
 
 
 def region_rows(regions: list[Region], most: int = MAX_LISTED_REGIONS) -> list[list[object]]:
@@ -176,6 +149,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "efficiency": describe_efficiency(run.job, run.records(Usage), described["wall_seconds"]),
         "marks": [_plain(mark, names) for mark in run.records(Mark)],
         "provenance": provenance_of(run),
+        "bottlenecks": bottlenecks(run),
         "gaps": [_plain(gap, names) for gap in run.records(Gap)],
         "files": [],
     }

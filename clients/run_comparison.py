@@ -3,10 +3,13 @@
 from typing import Any, NamedTuple
 
 from ..analysis.differences import ratio
+from ..analysis.soft import likeness
 from ..core.errors import UserError
 from ..core.provenance import differences
 from ..core.records import Summary
 from ..core.text import counted
+from ..experiments.measures import exact_totals
+from ..experiments.spec import TIME
 from .output import say
 from .report import describe_job, provenance_of
 from .runs import list_runs, open_run
@@ -18,6 +21,13 @@ MAX_OPENED = 20
 class _Side(NamedTuple):
     runs: list[Summary]
     facts: list[dict[str, str]]
+
+    def totals(self) -> list[dict[str, float]]:
+        return [
+            {TIME: run.wall_seconds} | exact_totals(run.ending.cpu_seconds, run.ending.totals)
+            for run in self.runs
+            if run.ending
+        ]
 
 
 def _sound(run: Summary) -> bool:
@@ -63,4 +73,5 @@ def compare_runs(a: str, b: str) -> dict[str, Any]:
     return {
         "a": a, "b": b, "seconds": [first, second], "ratio": ratio(first, second, others)._asdict(),
         "differences": differences(*(side.facts for side in sides)),
+        **likeness(*(side.totals() for side in sides)),
     }  # fmt: skip

@@ -12,7 +12,8 @@ from ..core.errors import UserError, suggest
 from ..core.records import Task
 from ..store.reader import Run
 from . import runs
-from .report import full_report, task_names
+from .names import task_names
+from .report import full_report
 
 
 def _table(key: str) -> "cached_property[pd.DataFrame]":

@@ -8,6 +8,15 @@ class UserError(Exception):
     """A mistake that the user can mend. The message is one line, with the cause and the remedy."""
 
 
+class PointedError(UserError):
+    """A mistake at one place in a text, which is shown with a caret under it."""
+
+    def __init__(self, message: str, text: str, at: int) -> None:
+        super().__init__(message)
+        start, flat = max(at - 60, 0), " ".join(text.replace("\t", " ").split("\n"))
+        self.before, self.after = "…" * bool(start) + flat[start:at], flat[at : at + 30]
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     names = list(known)

@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from ..analysis.differences import Ratio, ratio
+from ..analysis.soft import likeness
 from ..analysis.verdict import Verdict, judge
 from ..core.errors import UserError, suggest
 from ..core.provenance import SYSTEM_FACTS, differences
@@ -131,4 +132,5 @@ def compare_experiments(first: Experiment, second: Experiment, margin: float = M
         "reproduced": reproduced,
         "differences": differed,
         "settings": {setting: one._asdict() for setting, one in each.items()},
+        **likeness(*([result.values for result in own if result.status == "ok"] for own in results)),
     }

@@ -13,18 +13,22 @@ MAX_HEDGES = 8
 KEYWORDS = frozenset({"if", "then", "and", "or", "is", "with", "not", *HEDGE_POWERS})
 NAME_PATTERN = r"[^\W\d][\w-]*"
 
-_GRAMMAR = rf"""
-    rule: "if"i either "then"i conclusions ["with"i NUMBER]
+SHARED_GRAMMAR = rf"""
     ?either: both ("or"i both)*
     ?both: unit ("and"i unit)*
+    !hedge: "not"i | {" | ".join(f'"{hedge}"i' for hedge in HEDGE_POWERS)}
+    %ignore /\s+/
+"""
+"""Queries have it too, with a `unit` of their own."""
+_GRAMMAR = rf"""
+    rule: "if"i either "then"i conclusions ["with"i NUMBER]
     ?unit: clause | "(" either ")"
     clause: NAME "is"i hedge* NAME
-    !hedge: "not"i | {" | ".join(f'"{hedge}"i' for hedge in HEDGE_POWERS)}
     conclusions: conclusion ("and"i conclusion)*
     conclusion: NAME "is"i NAME
     NAME: /{NAME_PATTERN}/i
     NUMBER: /[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?/
-    %ignore /\s+/
+    {SHARED_GRAMMAR}
 """
 _IN_WORDS = {"NAME": "a name", "NUMBER": "a number", "LPAR": "'('", "RPAR": "')'", "$END": "the end"}
 

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import preloaded
 import psutil
 import pytest
 from hypothesis import settings
@@ -34,9 +35,15 @@ def _needs_two_cpus(item):
 
 def pytest_collection_modifyitems(items):
     """A repair needs an idle CPU. Such tests run one at a time, after the others have run side by side."""
-    for item in items:
+    for item in (item for item in items if not item.get_closest_marker("sharing")):
         if {"stacked", "crowd", "new_host", "machine"} & set(item.fixturenames) or _needs_two_cpus(item):
             item.add_marker("alone")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def server():
+    preloaded.start()
+    preloaded.run([TRIMTAB, "--version"])  # so that its loading disturbs no test
 
 
 @pytest.fixture(autouse=True)

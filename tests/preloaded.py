@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from multiprocessing import forkserver
 from pathlib import Path
 
 # None of these starts a job, or reads the environment that its process began with.
@@ -45,6 +46,11 @@ def _main(command, environment, folder):
     sys.argv = command
     with threadpool_limits(1):
         main()
+
+
+def start():
+    """Before any test replaces stderr."""
+    forkserver.ensure_running()
 
 
 def run(command):

@@ -1,15 +1,19 @@
 """Trimtab as users get it: installed outside the checkout, and run by an ordinary user."""
 
+import importlib.metadata
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from support import CPUS, EXAMPLES, MPIRUN, ROOT, need, need_two_cpus, require
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
@@ -56,7 +60,7 @@ def installed(request):
         libraries = Path(sysconfig.get_path("purelib"))
         readable = all(path.stat().st_mode & 0o001 for path in libraries.parents)
         same = Path(interpreter).resolve().name == libraries.parent.name
-        whole = request.param is wheel or not (readable and same)
+        whole = not (readable and same)
         install(interpreter, folder / "venv", request.param(folder), with_libraries=whole)
         yield folder
 
@@ -92,3 +96,25 @@ def test_the_demo():
     assert "The same answer" in done.stdout
     assert "Moved thread" in done.stderr
     assert done.stderr.count("Next time") == 1
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    declared = {
+        Requirement(text).name.lower().replace("_", "-") for text in project["project"]["dependencies"]
+    }
+    sources = (
+        path.read_text()
+        for folder in project["tool"]["pyright"]["include"]
+        for path in (ROOT / folder).rglob("*.py")
+    )
+    imported = {
+        name
+        for text in sources
+        for name in re.findall(r"^ *(?:from|import) (\w+)[\w.]*(?: import | as |$)", text, re.M)
+    }
+    homes = importlib.metadata.packages_distributions()
+    used = {
+        homes[name][0].lower().replace("_", "-") for name in imported - sys.stdlib_module_names - {"trimtab"}
+    }
+    assert used - declared == {"markupsafe"}  # which comes with Jinja2

@@ -60,8 +60,10 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
       trimtab report last --html run.html
     """
     from ...core.records import Region, Task
+    from ..names import task_names
     from ..phases import phase_lines
-    from ..report import REGION_HEADERS, account, describe_run, full_report, region_rows, task_names
+    from ..report import REGION_HEADERS, account, describe_run, full_report, region_rows
+    from ..run_tables import bottleneck_lines
     from ..runs import open_run
     from ..savings import grouping_lines, groupings, run_sizes, sizes_line
 
@@ -90,6 +92,8 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
         show(*(f"{name + ':':9}{value}" for name, value in facts.items() if value), "")
         show(*account(found))
         show("", *phase_lines(found, about["wall_seconds"]))
+        if lines := list(bottleneck_lines(found)):
+            show("", *lines)
         if rows := region_rows(found.records(Region)):
             show("", "The longest regions, over all processes:")
             show_table(REGION_HEADERS, rows)
@@ -125,7 +129,7 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
     """
     from ...core.records import Task
     from ..export import write_csv
-    from ..report import task_names
+    from ..names import task_names
     from ..runs import open_run
     from ..savings import run_sizes, sizes_line
 

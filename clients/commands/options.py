@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -18,6 +19,46 @@ bounds = click.option(
     is_flag=True,
     help="Add each task's class and role, the chosen metrics, and each value's bound.",
 )
+
+
+profile = click.option(
+    "--machine",
+    "profile",
+    metavar="PROFILE",
+    help="A name or a file from `trimtab machine`. [default: the host's]",
+)
+
+
+def _two_times(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        overlapping, loads = map(float, text.split(","))
+        if 0 < overlapping < 1e9 and 0 <= loads < 1e9:
+            return overlapping, loads
+    raise click.BadParameter("give two numbers of cycles, like 640,360.")
+
+
+in_core = click.option(
+    "--in-core", metavar="T_OL,T_nOL", callback=_two_times,
+    help="A stencil's cycles for 8 updates. [default: measured in a cache]",
+)  # fmt: skip
+
+
+def counts(function: Callable[..., None]) -> Callable[..., None]:
+    def finite(_context: click.Context, _option: click.Parameter, count: float | None) -> float | None:
+        if count is not None and not 1 <= count < 1e30:
+            raise click.BadParameter("give a count, like 2e11.")
+        return count
+
+    moved = click.option(
+        "--bytes", "moved", type=float, callback=finite, help="The bytes that a whole run moves."
+    )
+    return click.option("--flops", type=float, callback=finite, help="Its floating-point operations.")(
+        moved(function)
+    )
 
 
 def _job_ids(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:

@@ -37,7 +37,7 @@ def replay(run: str, rule_file: str | None, option_file: Path | None, as_json: b
     from ...core.tolerances import EVERY_METRIC
     from ...daemon.replay import playing
     from ...rules.loader import load_live_rules
-    from ..report import task_names
+    from ..names import task_names
     from ..runs import open_run
 
     if rule_file and run.lower().endswith((".yaml", ".yml")):

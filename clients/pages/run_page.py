@@ -8,8 +8,10 @@ from pathlib import Path
 from ...core.records import Action, Finding, Grouping, Mark, Phase, Region, Task, Usage
 from ...store.reader import Run
 from ..efficiency import describe_efficiency
+from ..names import region_name, task_names
 from ..phases import phase_lines
-from ..report import account, describe_run, region_name, region_rows, task_names
+from ..report import account, describe_run, region_rows
+from ..run_tables import bottleneck_lines
 from ..savings import grouping_lines, run_sizes, sizes_line
 from ..summary import action_line
 from . import run_plots
@@ -85,6 +87,7 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
         "quiet", f"Started {about['started'].replace('T', ' ')} on {about['host']} by {about['user']}{tags}"
     )
     yield from _verdict(run)
+    yield from (Part("", line) for line in bottleneck_lines(run))
 
     digest, used = Digest(run, wall, advance), describe_efficiency(run.job, run.records(Usage), wall)
     events = sorted([*run.records(Action), *run.records(Mark)], key=lambda event: event.at)

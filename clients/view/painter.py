@@ -10,8 +10,8 @@ from ...core.phases import phase_label
 from ...core.text import counted
 from ...core.users import user_name
 from ..feed import Feed, NodeFeed
+from ..names import region_name
 from ..remote import LiveJob, live_jobs
-from ..report import region_name
 from ..summary import unexplained
 from .picture import Picture, Place, Row, figure, sparkline
 from .story import SPARK_LOOKS, recent, story_lines, trend_lines

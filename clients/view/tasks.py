@@ -11,7 +11,7 @@ from ...core.glimpses import LiveTask
 from ...core.records import Region
 from ...core.text import counted
 from ..feed import NodeFeed, column
-from ..report import region_name
+from ..names import region_name
 from .picture import Place, Row, figure, percent, sparkline
 from .story import SPARK_LOOKS
 

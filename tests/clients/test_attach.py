@@ -124,6 +124,7 @@ def test_advice_is_accepted_and_its_effect_shows(spawn):
     asyncio.run(use())
 
 
+@pytest.mark.sharing
 def test_two_people_see_each_others_notes_and_the_later_setting_wins(spawn):
     need_two_cpus()
     job = start_ranks(spawn, python(RANK))
@@ -181,6 +182,7 @@ def test_the_real_terminal_without_colour_and_across_a_restart(spawn):
     assert "needs a terminal" in refusal("attach")
 
 
+@pytest.mark.sharing
 def test_each_rank_has_its_own_knob_and_pinning(spawn):
     need_two_cpus()
     job, cluster = start_ranks(spawn, python(RANK)), connect()

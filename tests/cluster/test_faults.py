@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import numpy as np
+import pytest
 from hosts import OTHER, OWNER, masks
 from support import CPUS, TRIMTAB, build, need, until
 
@@ -120,6 +121,7 @@ def test_nothing_is_lost_or_doubled_and_control_goes_on(new_host, site):
     assert all(agent.poll() is None for agent in (*agents, aggregator))
 
 
+@pytest.mark.sharing
 def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     cluster = Cluster(new_host, site, ["node1"])
     (node,), settings = cluster.nodes, site / "small.yaml"
@@ -141,6 +143,7 @@ def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     assert not [t for t in times if gap["start"] + 0.05 < t < gap["end"] - 0.05]
 
 
+@pytest.mark.sharing
 def test_a_login_node_lists_across_partitions_and_users_steer_only_their_own(new_host, site):
     cluster = Cluster(new_host, site, ["node1", "node2", "login1"])
     (one, two, login), (_, second, to_head) = cluster.nodes, cluster.addresses

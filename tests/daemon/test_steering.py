@@ -127,6 +127,7 @@ def test_set_by_hand(teams):
     ("options", "message"),
     [([], "not known to be safe"), (["--exact"], "--exact"), (["--no-probe"], "needs the probe")],
 )
+@pytest.mark.sharing
 def test_an_unsafe_setting_is_refused(teams, options, message):
     teams("--observe", *options)
     until(lambda: trimtab_json("jobs"))

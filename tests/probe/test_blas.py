@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy
+import pytest
 from support import EXAMPLES, actions, need_two_cpus, python, trimtab, until
 
 from trimtab.probe.page import State
@@ -42,6 +43,7 @@ def limited(bench, *arguments):
     return process, page
 
 
+@pytest.mark.sharing
 def test_the_limit_ends_with_its_lease_and_is_not_inherited(bench):
     process, page = limited(bench)
     until(lambda: size() == "1")
@@ -77,6 +79,7 @@ def test_a_pool_of_workers_in_another_environment_with_its_own_sitecustomize():
     assert "rounding" in done.stderr
 
 
+@pytest.mark.sharing
 def test_a_job_with_no_thread_to_spare_keeps_them_all(cgroup):
     need_two_cpus()
     code = "import numpy, threading; threading.Thread(target=print, args=['ran']).start()"

@@ -1,0 +1,76 @@
+"""`predict`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from ...core.errors import UserError
+from ..output import say, show, show_json
+from . import options
+
+
+def _numbers(texts: Sequence[str], what: str, example: str) -> dict[str, float]:
+    pairs = options.pairs([word.strip() for text in texts for word in text.split(",")], what, example)
+    try:
+        if all(0 < float(value) < 1e100 for value in pairs.values()):
+            return {name.strip(): float(value) for name, value in pairs.items()}
+    except ValueError:
+        pass
+    raise UserError(f"each {what} takes a positive number; write it like {example}")
+
+
+@click.command()
+@click.argument("table", metavar="TABLE|RUN")
+@click.option("--response", metavar="COLUMN", help="What to predict. [default: an experiment's time]")
+@click.option("--at", metavar="P=512,N=9000", multiple=True, help="Each parameter's column and value.")
+@click.option("--where", metavar="COLUMN=VALUE", multiple=True, help="Only these rows.")
+@click.option(
+    "--by", metavar="COLUMN", help="Fit each region that this column names. An experiment has `region`."
+)
+@click.option("--on", "other", metavar="PROFILE", help="For a run: its time on this machine.")
+@click.option(
+    "--what-if",
+    "changes",
+    metavar="memory=2",
+    multiple=True,
+    help="For a run: scale memory, cache, flops, clock or network.",
+)
+@options.counts
+@options.profile
+@options.as_json
+def predict(
+    table: str,
+    response: str | None,
+    at: Sequence[str],
+    where: Sequence[str],
+    by: str | None,
+    other: str | None,
+    changes: Sequence[str],
+    as_json: bool,
+    **signature: Any,
+) -> None:
+    """Predict a larger run from a scaling law, or a run's time on another machine.
+
+    \b
+    Example:
+      trimtab predict runs.csv --response seconds --at ranks=512,size=9000
+      trimtab predict last --what-if memory=2 --bytes 8e11
+    """
+    from .. import forecasts
+
+    conditions = options.pairs(where, "condition", "method=naive")
+    if bool(at) == bool(other or changes):
+        raise UserError("give --at, for a scaling law; or else --on or --what-if, for another machine")
+    if at:
+        found = forecasts.by_law(table, response, _numbers(at, "parameter", "ranks=512"), conditions, by)
+    else:
+        found = forecasts.elsewhere(
+            table, other, _numbers(changes, "change", "memory=2"), conditions, **signature
+        )
+    for warning in found["warnings"]:
+        say(f"trimtab: warning: {warning}")
+    if as_json:
+        show_json(found)
+    else:
+        show(*forecasts.lines(found))
