@@ -91,6 +91,7 @@ def test_sensors_are_set_while_the_job_runs(stacked):
     assert set(counts) == {"3"}
 
 
+@pytest.mark.alone
 def test_export_adds_up_to_the_totals():
     trimtab("run", *python("import time\nwhile time.process_time() < 2: pass"))
     report, rows = trimtab_json("report", "last"), exported("last", "--scope", "thread")

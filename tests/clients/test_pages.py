@@ -4,9 +4,20 @@ from pathlib import Path
 import numpy as np
 from browser import opened
 from simulation import new_job
-from support import EXAMPLES, TRIMTAB, build, trimtab, trimtab_json, until
+from support import EXAMPLES, TRIMTAB, build, recorded, trimtab, trimtab_json, until
 
-from trimtab.core.records import Action, Ending, Grouping, Mark, Outlier, Phase, Region, Task, TaskClass
+from trimtab.core.records import (
+    Action,
+    Ending,
+    Grouping,
+    Mark,
+    Outlier,
+    Phase,
+    Region,
+    Task,
+    TaskClass,
+    Volume,
+)
 from trimtab.core.samples import Samples
 from trimtab.daemon.reduction.reducer import Reducer
 from trimtab.store.format import Source
@@ -29,7 +40,7 @@ def test_a_real_runs_page_and_trace(spawn):
     )
     until(lambda: trimtab_json("jobs"))
     until(lambda: "Stopped" in trimtab("set", "last", "spin=off", f"note={NASTY}", status=None).stdout)
-    until(lambda: trimtab_json("report", "last")["wall_seconds"] > 2)
+    until(lambda: any(volume.through > 2 for volume in recorded(Volume)))
     job.terminate()
     job.wait(20)
     trimtab("report", "last", "--html", "run.html")

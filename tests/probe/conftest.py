@@ -1,5 +1,7 @@
+import fcntl
 import os
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -12,9 +14,11 @@ SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 @pytest.fixture(scope="session")
-def sanitized(tmp_path_factory):
+def sanitized(pytestconfig):
+    """Built once for all the test processes."""
     need("gcc")
-    library = tmp_path_factory.mktemp("probe") / "probe.so"
+    digest = zlib.crc32(b"".join(path.read_bytes() for path in sorted((ROOT / "probe/src").iterdir())))
+    library = pytestconfig.cache.mkdir("probe") / f"{digest:08x}.so"
     flags = [
         "-std=gnu11",
         "-O1",
@@ -26,7 +30,12 @@ def sanitized(tmp_path_factory):
         "-shared",
         "-fvisibility=hidden",
     ]
-    subprocess.run(["gcc", *flags, *SANITIZE, *(ROOT / "probe/src").glob("*.c"), "-o", library], check=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            subprocess.run(
+                ["gcc", *flags, *SANITIZE, *(ROOT / "probe/src").glob("*.c"), "-o", library], check=True
+            )
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     return f"{library}:{runtime}"
 

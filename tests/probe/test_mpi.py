@@ -12,6 +12,7 @@ def calls(rank):
 
 
 @pytest.mark.parametrize("flavour", LAUNCHERS)
+@pytest.mark.alone
 def test_calls_bytes_and_waiting(flavour):
     need(LAUNCHERS[flavour][0])
     program = build("messages.c", compiler=f"mpicc.{flavour}")

@@ -22,6 +22,7 @@ def test_multiplexed_counts_are_scaled():
     assert math.isnan(scaled(struct.pack("3Q", 0, 8, 0)))
 
 
+@pytest.mark.alone
 def test_counters_are_opt_in_and_absent_ones_are_said_to_be():
     require(can_count("task clock"), "the right to open software counters")
     busy = python("import time\nwhile time.process_time() < 2.8: pass")
