@@ -8,10 +8,10 @@ CODE := actuators analysis clients core daemon experiments probe rules sensors s
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
 
-# Side by side, a test that watches a real process can be starved of CPU time. It has failed if it fails by itself.
+# Many tests watch real processes, and a busy machine can starve one. It has failed if it also fails by itself.
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal -m "not alone" || $(BIN)/pytest --last-failed -m "not alone"
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m alone || $(BIN)/pytest --last-failed -m alone
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

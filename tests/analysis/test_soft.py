@@ -3,10 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browser import opened
-from support import EXAMPLES, trimtab, trimtab_json
+from support import EXAMPLES, recorded, trimtab, trimtab_json, until
 
 from trimtab.analysis.soft import clusters, score, similarity
 from trimtab.core.errors import PointedError
+from trimtab.core.records import Volume
 
 TABLE = "name,wait,cpu,time,cswch/s\na,9,1,10,1\nb,3,1,8,2\nc,6.75,1,9,3\nd,,1,2,4\ne,1,0,1,5\n"
 
@@ -90,8 +91,7 @@ def test_clusters_in_fifty_dimensions_with_a_small_one():
 
 def test_a_real_runs_threads_and_bottlenecks(stacked):
     stacked.run("--observe")
-    trimtab("explain", "last")
-    trimtab("run", "sleep", 0.8)
+    until(lambda: any(volume.through > 1.5 for volume in recorded(Volume)))
     stacked.stop()
     key = trimtab_json("runs")[0]["id"]
     assert trimtab_json("query", key, "(wait/cpu is very high) and (time is high)")[0]["degree"] > 0.5

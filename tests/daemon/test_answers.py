@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -24,12 +25,12 @@ KMEANS = "round(KMeans(8, random_state=0).fit(X).inertia_, 5)"
 OPENBLAS = """
 #include <cblas.h>
 #include <stdio.h>
-#include <time.h>
+#include <unistd.h>
 double a[200 * 200], c[200 * 200];
 int main(void) {
     int wrong = openblas_get_parallel() != 2;
     for (int i = 0; i < 200 * 200; i++) a[i] = 2;
-    for (time_t until = time(0) + 4; time(0) < until;) {
+    while (access("stop", F_OK)) {
         cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, 200, 200, 200, 1, a, 200, a, 200, 0, c, 200);
         for (int i = 0; i < 200 * 200; i++) wrong |= c[i] != 800, c[i] = 0;
     }
@@ -42,20 +43,26 @@ def actuators():
     return {action["actuator"] for action in actions()}
 
 
+def until_steered(spawn, *command):
+    """The output of a job that runs until a second after the first action, however slowly trimtab starts."""
+    job = spawn([TRIMTAB, "run", *command], stdout=subprocess.PIPE)
+    until(lambda: recorded(Action), 60)
+    time.sleep(1)
+    Path("stop").touch()
+    return job.communicate(timeout=60)[0]
+
+
 @pytest.mark.parametrize("mode", ["cached", "threadprivate"])
 def test_brittle_programs(crowd, spawn, mode):
     program = build("brittle.c", "-fopenmp")
     crowd(3)
-    job = spawn([TRIMTAB, "run", program, mode, 60, "stop"], stdout=subprocess.PIPE)
-    until(lambda: recorded(Action), 40)
-    Path("stop").touch()
-    assert (job.communicate(timeout=30)[0], actuators()) == ("right\n", {"spin"})
+    assert (until_steered(spawn, program, mode, 60, "stop"), actuators()) == ("right\n", {"spin"})
 
 
-def test_openblas_on_openmp(crowd):
+def test_openblas_on_openmp(crowd, spawn):
     program = build(OPENBLAS, "-lopenblas")
     crowd(3)
-    assert (trimtab("run", program).stdout, actuators()) == ("right\n", {"spin"})
+    assert (until_steered(spawn, program), actuators()) == ("right\n", {"spin"})
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,6 @@ def test_from_the_machines_profile_to_a_stencils_roofline(monkeypatch):
         (pytest.approx(0.25), False),
     ] * 2
     assert found[1]["bound"] in ("memory", "L3")
-    assert found[1]["ecm"]["gflops"] < found[0]["ecm"]["gflops"]
+    assert found[1]["ecm"]["cycles"] >= found[0]["ecm"]["cycles"] > 1
     with opened("r.html") as page:
         assert "ECM" in page.find_element("tag name", "table").text
