@@ -5,6 +5,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
 import timeit
 from pathlib import Path
 
@@ -18,12 +19,14 @@ from support import (
     need,
     need_two_cpus,
     python,
+    recorded,
     refusal,
     trimtab,
     trimtab_json,
     until,
 )
 
+from trimtab.core.records import Finding
 from trimtab.rules.shipped import SHIPPED
 
 PHASED = [sys.executable, EXAMPLES / "phased.py"]
@@ -217,10 +220,12 @@ def test_the_rules_on_ranks_replay_too():
 def test_rules_learned_from_a_persons_settings_repair_the_next_job(stacked):
     assert "nothing to learn" in refusal("rules", "learn")
     for _ in range(2):
+        before = len(recorded(Finding))
         stacked.run("--observe")
-        until(lambda: trimtab_json("jobs") and trimtab_json("explain", "last")["findings"])
+        until(lambda before=before: len(recorded(Finding)) > before)
+        time.sleep(1)
         trimtab("set", "last", "pin=spread")
-        until(lambda: trimtab_json("explain", "last") and trimtab_json("report", "last")["wall_seconds"] > 5)
+        time.sleep(3)  # polling would take a CPU, and this stretch must be healthy
         stacked.stop()
         for name in ("stop", "pids"):
             Path(name).unlink()
