@@ -27,9 +27,9 @@ TERM_COST = 3.0
 CONSTANT_COST = 0.5
 NEGATIVE_COST = 1.0
 LOG_COST = 0.7
-# The interval weighs laws by their scores, times this. It is set so that simulated laws are covered as
-# claimed.
-TEMPERING = 1.3
+# The interval weighs laws by their scores, times one of these: with replicates, and without. They are set so
+# that simulated laws are covered as claimed.
+TEMPERINGS = 1.3, 0.7
 # Laws are mostly used beyond the largest scales, so the errors there count this many times.
 EDGE_WEIGHT = 3.0
 NEGLIGIBLE_SCORE = 8.0
@@ -227,7 +227,7 @@ class Laws:
             own = max(variance, self._noise * self._replicates) * value**2
             parts.append(
                 (
-                    np.exp(TEMPERING * (chosen.score - law.score)),
+                    np.exp(TEMPERINGS[not self._spare] * (chosen.score - law.score)),
                     value,
                     (variance * leverage + own) ** 0.5 + 1e-300,
                     df + self._spare,
