@@ -66,6 +66,7 @@ def test_a_program_built_with_asan_still_starts():
     assert trimtab("run", build("constructs.c", "-fopenmp", "-fsanitize=address")).stdout == "right\n"
 
 
+@pytest.mark.alone
 def test_a_static_program_is_told_what_it_lacks():
     program = build("#include <unistd.h>\nint main(void) { sleep(2); }", "-static")
     assert "statically linked" in trimtab("run", program).stderr
