@@ -9,7 +9,6 @@ from ..core.samples import Floats
 from ..rules.engine import Memberships
 from ..rules.model import Term
 
-CURVES = ("linear", "s")
 TERMS = {
     "low": Term("triangle", (0, 0, 0.5)),
     "medium": Term("triangle", (0, 0.5, 1)),
