@@ -12,6 +12,7 @@ from ..core.phases import phase_label
 from ..core.records import (
     Action,
     Decision,
+    File,
     Finding,
     Gap,
     Job,
@@ -28,6 +29,7 @@ from ..core.records import (
 from ..core.users import user_name
 from ..store.reader import Run
 from .efficiency import describe_efficiency, efficiency_lines
+from .files import describe_files
 from .names import region_name, task_names
 from .phases import describe_model, describe_phases
 from .run_tables import bottlenecks
@@ -92,7 +94,7 @@ def account(run: Run) -> list[str]:
     """The verdict and the advice, in words."""
     summary = run.summary()
     running = summary.state == "running"
-    records = [record for kind in (Finding, Action, Note, Gap, Mark) for record in run.records(kind)]
+    records = [record for kind in (Finding, Action, Note, Gap, Mark, File) for record in run.records(kind)]
     used = describe_efficiency(run.job, run.records(Usage), summary.wall_seconds)
     job = msgspec.structs.replace(run.job, cpus=list(range(used["cpus"]))) if used else run.job
     ended = [run.ending] if run.ending and not running else []
@@ -151,5 +153,5 @@ def full_report(run: Run) -> dict[str, Any]:
         "provenance": provenance_of(run),
         "bottlenecks": bottlenecks(run),
         "gaps": [_plain(gap, names) for gap in run.records(Gap)],
-        "files": [],
+        **describe_files(run.records(File), described["wall_seconds"]),
     }

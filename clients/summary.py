@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Job, Mark, Note
+from ..core.records import Action, AnyRecord, Ending, File, Finding, Gap, Job, Mark, Note
 from ..core.text import counted
+from .files import file_advice
 
 MAX_LISTED_ACTIONS = 8
 # Trouble that held for less of the run than this, and needed no repair, is reported without advice.
@@ -91,7 +92,12 @@ def summarise(
         lines.append(
             f"And {len(actions) - MAX_LISTED_ACTIONS} more; `trimtab report {job.key} --json` has them all."
         )
-    if not findings and not actions and not notes:
+    of_files = (
+        file_advice((record for record in records if isinstance(record, File)), wall_seconds, costly=True)
+        if ending
+        else []
+    )
+    if not findings and not actions and not notes and not of_files:
         lines.append("Found nothing wrong, and changed nothing.")
     elif findings and not actions:
         why = (
@@ -103,6 +109,7 @@ def summarise(
     if any(action.actuator in ("threads", "blas") for action in actions):
         lines.append("A changed thread count can move the rounding of sums; --exact rules that out.")
     lines += [f"Next time: {text}" for text in advice(findings, actions, wall_seconds)]
+    lines += [f"{text}." for text in of_files]
     lines += [note.text for note in notes]
     marks = [record for record in records if isinstance(record, Mark)][-MAX_LISTED_ACTIONS:]
     lines += [f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}" for mark in marks]

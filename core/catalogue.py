@@ -220,6 +220,20 @@ RANK_SIGNALS = _sensor("ranks", "process", "slow",
 )
 """Derived by the aggregator, for the rules of scope 'ranks'."""
 
+FILE_SIGNALS = _sensor("files", "look", "fast",
+    ("file_sequential", "gauge", "ratio", 1, "How likely it is that a file's latest accesses are sequential"),
+    ("file_strided", "gauge", "ratio", 1, "The same for strided"),
+    ("file_random", "gauge", "ratio", 1, "The same for random"),
+    ("file_reading", "gauge", "ratio", 1, "How likely it is that they include reading"),
+    ("file_uniform", "gauge", "ratio", 1, "How likely it is that they are all of one size"),
+    ("file_request", "gauge", "", 1e6, "Their mean size in bytes"),
+    ("file_predictable", "gauge", "ratio", 1, "Share of its latest jumps that earlier runs foretold"),
+    ("file_stall", "gauge", "ratio", 1, "Share of the time that a process waited for its reads of it"),
+    ("file_passes", "gauge", "ratio", 1, "Bytes moved through it, over the furthest offset"),
+    ("file_prefetching", "gauge", "", 1, "1 while data that was not cached is being prefetched"),
+)
+"""Derived by the agent, for the rules of scope 'file'."""
+
 ACTIVITY = _sensor("activity", "job", "fast",
     ("activity_busy", "gauge", "ratio", 1, "Threads that ran or wanted to, up to one"),
     ("activity_contention", "gauge", "ratio", 1, "Share of that time spent waiting for a CPU"),
@@ -241,14 +255,21 @@ THREAD_LOOKS = SensorSpec(
     tuple(m for spec in (*_SENSORS, SIGNALS) for m in spec.metrics if m.name in ("cpu", "wait", *_OWN)),
 )
 OTHER_INPUTS = _sensor("inputs", "look", "fast", ("input", "gauge", "", 1, "Any other input of the rules"))
-TRAILS = {spec.name: spec for spec in (ACTIVITY, JOB_LOOKS, THREAD_LOOKS, OTHER_INPUTS)}
+JOB_SIGNALS_FOR_FILES = ("memory_use", "memory_stall")
+FILE_LOOKS = SensorSpec(
+    "file_looks",
+    "look",
+    "fast",
+    (_SPAN, *FILE_SIGNALS.metrics, *(m for m in SIGNALS.metrics if m.name in JOB_SIGNALS_FOR_FILES)),
+)
+TRAILS = {spec.name: spec for spec in (ACTIVITY, JOB_LOOKS, THREAD_LOOKS, OTHER_INPUTS, FILE_LOOKS)}
 """Stored with the samples, for training and replay. They are not exported."""
 
 SENSORS = {sensor.name: sensor for sensor in _SENSORS}
 METRICS = {metric.name: metric for sensor in _SENSORS for metric in sensor.metrics}
 RULE_INPUTS = {
     metric.name: metric
-    for metric in (*METRICS.values(), *SIGNALS.metrics, *RANK_SIGNALS.metrics)
+    for metric in (*METRICS.values(), *SIGNALS.metrics, *RANK_SIGNALS.metrics, *FILE_SIGNALS.metrics)
     if metric.scope not in ("disk", "interface", "numa", "variable")
 }
 """The metrics that have one value for each thread: its own, or its process's, CPU's, job's or node's."""

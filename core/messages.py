@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, Signature, Summary
+from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, RouteModel, Signature, Summary
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -87,6 +87,8 @@ class Brief(Message, tag=18):
     model: Hmm | None = None
     lessons: list[Lesson] = []
     signature: Signature | None = None
+    routes: dict[str, RouteModel] = {}
+    """By path."""
 
 
 class Counters(Message, tag=6):

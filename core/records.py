@@ -13,6 +13,7 @@ from .identity import TaskId
 
 RAW_VALUE_BYTES = 4
 """Savings are counted against float32."""
+MAX_ROUTE_STEPS = 32768
 
 
 class Record(msgspec.Struct, tag=str.lower, tag_field="record"):
@@ -252,6 +253,54 @@ class Region(Record):
     line: int | None = None
 
 
+class Traffic(msgspec.Struct):
+    reads: int = 0
+    read_bytes: int = 0
+    read_seconds: float = 0.0
+    writes: int = 0
+    written_bytes: int = 0
+    write_seconds: float = 0.0
+
+
+class File(Record):
+    """What the job's processes on one node did with one file."""
+
+    path: str
+    layers: dict[str, Traffic]
+    """Of 'system', 'stdio' and 'mpi', or with no probe, 'proc'."""
+    processes: int = 0
+    kernel_reads: int = 0
+    kernel_writes: int = 0
+    """System calls, with those that stdio made."""
+    syncs: int = 0
+    stalled_seconds: float = 0.0
+    prefetches: int = 0
+    reading: dict[str, float] = {}
+    writing: dict[str, float] = {}
+    """About how many accesses had each pattern: in windows with reads, and in those of writes alone."""
+    sizes: dict[str, float] = {}
+
+
+class Route(Record):
+    """Where one process's reads of a file jumped to, in order."""
+
+    path: str
+    steps: bytes
+    """Zstandard over little-endian words: a block of 4 KiB in the low 40 bits, and a length in the next
+    16."""
+
+
+class RouteModel(msgspec.Struct):
+    """A sparse hidden Markov model of a file's routes, as little-endian arrays."""
+
+    steps: bytes
+    """What each state emits, in the order of the blocks."""
+    starts: bytes
+    """Where each state's transitions start, likeliest first, and where the last state's end."""
+    targets: bytes
+    chances: bytes
+
+
 class Totals(Record):
     """One sensor's counters for one task, exactly as last read."""
 
@@ -368,7 +417,7 @@ class Ending(Record, kw_only=True):
 
 AnyRecord = (
     Job | Task | Rules | Finding | Decision | Action | Phase | Learned | Lesson | Profile | Region | Totals
-    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries
+    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries | File | Route
 )  # fmt: skip
 
 

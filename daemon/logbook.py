@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from ..core.records import Action, AnyRecord, Ending, Finding, Gap, Mark, Note, Task, Totals, Usage
+from ..core.records import Action, AnyRecord, Ending, File, Finding, Gap, Mark, Note, Task, Totals, Usage
 
 # While nothing can be sent, tasks that come and go are named only up to this many.
 MAX_UNSENT = 100_000
@@ -26,7 +26,7 @@ class Logbook:
         """Call it again after changing a record."""
         if len(self._unsent) < MAX_UNSENT or not isinstance(record, Task | Totals):
             self._unsent[type(record), record.key] = record
-        if isinstance(record, Finding | Action | Note | Usage | Gap | Mark | Ending):
+        if isinstance(record, Finding | Action | Note | Usage | Gap | Mark | File | Ending):
             self.keep(record)
 
     def keep(self, record: AnyRecord) -> None:

@@ -14,6 +14,8 @@ import numpy as np
 
 VERSION = 1
 SLOTS, VARIABLES, NAME_BYTES, BLAS_TIDS = 1024, 64, 256, 256
+FILES, PATH_BYTES, WINDOW, PAST_WINDOWS = 128, 1024, 64, 8
+ROUTE_STEPS, FORECASTS, FORECAST_STEPS = 32768, 4, 16384
 MAX_WAITING_LINES = 256
 
 
@@ -54,9 +56,14 @@ class Header(NamedTuple):
     stack_bytes: int
     blas_state: int
     blas_asked: int
+    file_calls: int
+    file_bytes: int
+    file_stall_ns: int
+    files_used: int
+    route_steps: int
 
 
-_HEADER = struct.Struct("11Qd9Q")
+_HEADER = struct.Struct("11Qd14Q")
 COMMANDS = ("lease", "stop_spin", "blas_threads", "vetted")
 SLOT = np.dtype([
     ("kind", "u8"), ("offset", "u8"), ("team", "u8"), ("count", "u8"), ("total_ns", "u8"), ("squares", "f8"),
@@ -66,10 +73,21 @@ VARIABLE = np.dtype([
     ("kind", "u8"), ("tuned", "u8"), ("value", "f8"), ("fallback", "f8"), ("low", "f8"), ("high", "f8"),
     ("setting", "u8"), ("name", "S64"), ("choices", f"S{NAME_BYTES}"),
 ])  # fmt: skip
+TALLIES = (3, 2, 3)
+"""By layer and direction: calls, bytes and nanoseconds."""
+ACCESS = np.dtype([("offset", "u8"), ("size", "u4"), ("direction", "u4")])
+FILE = np.dtype([
+    ("tallies", "u8", TALLIES), ("spills", "u8", 2), ("syncs", "u8"), ("stall_ns", "u8"),
+    ("prefetches", "u8"), ("unprefetched", "u8"), ("drops", "u8"),
+    ("extent", "u8"), ("accesses", "u8"), ("ready", "u8"), ("thread", "u8"),
+    ("prefetch", "u8"), ("no_readahead", "u8"), ("drop_behind", "u8"),
+    ("window", ACCESS, WINDOW), ("past", ACCESS, (PAST_WINDOWS, WINDOW)), ("path", f"S{PATH_BYTES}"),
+])  # fmt: skip
 LAYOUT = np.dtype([
     ("header", f"V{_HEADER.size}"), *((name, "u8") for name in COMMANDS), ("program", "S16"),
     ("blas_tids", "u4", BLAS_TIDS), ("slots", SLOT, SLOTS), ("variables", VARIABLE, VARIABLES),
-    ("names", f"S{NAME_BYTES}", SLOTS),
+    ("names", f"S{NAME_BYTES}", SLOTS), ("other_files", "u8", TALLIES), ("files", FILE, FILES),
+    ("route", "u8", ROUTE_STEPS), ("forecasts", "u8", (FORECASTS, FORECAST_STEPS)),
 ])  # fmt: skip
 
 
@@ -91,6 +109,8 @@ class Page:
         whole = np.frombuffer(self._memory, LAYOUT)
         self.slots, self.variables, self.names = whole["slots"][0], whole["variables"][0], whole["names"][0]
         self.blas_tids = whole["blas_tids"][0]
+        self.other_files, self.files = whole["other_files"][0], whole["files"][0]
+        self.route, self.forecasts = whole["route"][0], whole["forecasts"][0]
         self.program = bytes(whole["program"][0])
 
     def header(self) -> Header:
@@ -110,6 +130,9 @@ class Page:
 
     def limit_team(self, slot: int, threads: int) -> None:
         self._write(_offset(LAYOUT, "slots") + slot * SLOT.itemsize + _offset(SLOT, "threads"), threads)
+
+    def hint(self, file: int, name: str, value: int) -> None:
+        self._write(_offset(LAYOUT, "files") + file * FILE.itemsize + _offset(FILE, name), value)
 
     def set_knob(self, index: int, value: float | None, low: float, *, whole: bool) -> None:
         if value is None:

@@ -28,6 +28,12 @@ def answers(path: Path) -> bool:
         return line.connect_ex(os.fspath(path)) == 0
 
 
+def _seccomp_level() -> int:
+    """Its mode plus its number of filters. The probe leaves alone the files of a process that has more."""
+    lines = Path("/proc/self/status").read_bytes().split(b"\n")
+    return sum(int(line.split()[1]) for line in lines if line.startswith(b"Seccomp"))
+
+
 def variables(preloaded: Path, address: Path, private: Path, *, blas: bool) -> dict[str, str]:
     """What to add to this process's environment for a job. `private` is a folder of the user's own."""
     if set(str(preloaded)) & set(" :"):  # which LD_PRELOAD splits on
@@ -40,6 +46,8 @@ def variables(preloaded: Path, address: Path, private: Path, *, blas: bool) -> d
         name for name in os.environ.get("LD_PRELOAD", "").replace(":", " ").split() if name != str(preloaded)
     ]
     added = {"LD_PRELOAD": ":".join([*own, str(preloaded)]), "TRIMTAB_PROBE": f"{os.getpid()}:{address}"}
+    if level := _seccomp_level():
+        added["TRIMTAB_SECCOMP"] = str(level)
     if blas and (spec := find_spec("threadpoolctl")):
         added["TRIMTAB_BLAS_HOOK"] = f"{str(_HERE / 'blas_hook.py')!a}, {spec.origin!a}"
     return added

@@ -1,5 +1,5 @@
 # Trimtab's shipped rules. To change them: `trimtab rules show > mine.yaml`, edit, then `--rules mine.yaml`.
-# They are evaluated for each thread, or each rank. `trimtab metrics` describes the inputs.
+# They are evaluated for each thread, rank or file. `trimtab metrics` describes the inputs.
 
 inputs:
   wait:                     # under 0.1 when healthy; 0.5 each for two busy threads on one CPU
@@ -81,6 +81,25 @@ inputs:
     metric: outlier
     range: [0, 1]
     terms: {yes: {triangle: [0, 1, 1]}}
+  file_sequential: &likely
+    range: [0, 1]
+    terms: {likely: {trapezoid: [0.3, 0.8, 1, 1]}}
+  file_strided: *likely
+  file_random: *likely
+  file_reading: *likely
+  file_predictable:
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.3, 0.6, 1, 1]}}
+  file_stall:
+    range: [0, 1]
+    terms: {high: {trapezoid: [0.05, 0.15, 1, 1]}}
+  file_request:
+    range: [0, 1048576]
+    terms: {small: {trapezoid: [0, 0, 8192, 65536]}}
+  file_passes:
+    range: [0, 4]
+    terms: {single: {trapezoid: [0, 0, 1.1, 1.4]}}
+  file_prefetching: *flag
 
 outputs:
   stacked:
@@ -235,6 +254,7 @@ outputs:
     scope: job
     finding: $tasks waited for I/O about $blocked_share of the time.
     advice: read and write in larger blocks, sync less often, or use faster storage
+    unless: foreseeable_reads
 
   straggler:
     range: [0, 1]
@@ -277,6 +297,43 @@ outputs:
     hold: 20
     scope: ranks
     finding: $tasks stopped behaving like the others, most of all in $difference.
+
+  foreseeable_reads:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 0.05
+    cooldown: 0.2
+    scope: file
+    actuator: prefetch
+    depth: reads_ahead
+    finding: Reads of $files waited for storage, in a pattern that the kernel does not read ahead.
+
+  reads_ahead:
+    range: [0, 64]
+    terms:
+      few: {triangle: [4, 12, 20]}
+      many: {triangle: [40, 48, 56]}
+    scope: file
+
+  scattered_reads:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    scope: file
+    actuator: no_readahead
+
+  streaming:
+    range: [0, 1]
+    terms: *verdict
+    on: 0.55
+    off: 0.45
+    hold: 1
+    scope: file
+    actuator: drop_behind
 
 # Each verdict has a rule for it and one against, so that its value follows the weight of the evidence.
 rules:
@@ -351,3 +408,22 @@ rules:
 
   - if left_class is yes then outlier is present
   - if left_class is not yes then outlier is absent
+
+  # Prefetching hides its own symptom, so it is kept for as long as it finds data that is not cached.
+  - if (file_strided is likely or file_predictable is high) and file_reading is likely
+    and (file_stall is high or file_prefetching is yes) then foreseeable_reads is present
+  - if (file_strided is not likely and file_predictable is not high) or file_reading is not likely
+    or (file_stall is not high and file_prefetching is not yes) then foreseeable_reads is absent
+
+  - if file_request is small then reads_ahead is many
+  - if file_request is not small then reads_ahead is few
+
+  - if file_random is likely and file_predictable is not high and file_stall is high
+    then scattered_reads is present
+  - if file_random is not likely or file_predictable is high or file_stall is not high
+    then scattered_reads is absent
+
+  - if file_sequential is likely and file_passes is single and (memory_use is full or memory_stall is high)
+    then streaming is present
+  - if file_sequential is not likely or file_passes is not single
+    or (memory_use is not full and memory_stall is not high) then streaming is absent

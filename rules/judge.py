@@ -82,6 +82,10 @@ class Judge:
         task = min(verdict.firing[output], key=lambda i: (-values[i], verdict.view.keys[i]))
         return task, float(values[task])
 
+    def value(self, verdict: Verdict[S], output: str, task: int) -> float:
+        """NaN if no rule gave it one."""
+        return float(verdict.inference.outputs[self._row[output], task])
+
     def degree(self, verdict: Verdict[S], output: str) -> float:
         """How strongly the strongest rule behind a firing output holds."""
         task, _ = self.strongest(verdict, output)
@@ -108,7 +112,7 @@ class Judge:
             at=at,
             output=output,
             task=verdict.view.keys[task],
-            value=round(float(verdict.inference.outputs[self._row[output], task]), 4),
+            value=round(self.value(verdict, output, task), 4),
             inputs={name: None if isnan(value) else round(value, 4) for name, value in values},
             memberships=memberships,
             strengths=self._strengths(verdict, output, task),

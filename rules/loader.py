@@ -8,13 +8,15 @@ from string import Template
 from typing import Any, cast
 
 from ..actuators.start import PINNINGS
-from ..core.catalogue import PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
+from ..core.catalogue import FILE_LOOKS, FILE_SIGNALS, PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
 from ..core.errors import UserError, suggest
 from ..core.phases import PHASE_SIGNALS, PHASES
 from ..core.yamlfile import Entry, read_yaml
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
 from .model import (
     ACTUATORS,
+    FILE_ACTUATORS,
+    FILE_TEXT_FIELDS,
     RANK_TEXT_FIELDS,
     START_PREFIXES,
     TEXT_FIELDS,
@@ -40,7 +42,7 @@ _OPERATORS = {
 }  # fmt: skip
 _OUTPUT_KEYS = (
     "range", "terms", "on", "off", "hold", "rehold", "cooldown", "scope", "finding", "advice", "unless",
-    "actuator", "renews",
+    "actuator", "renews", "depth",
 )  # fmt: skip
 
 
@@ -55,6 +57,12 @@ def load_rules(path: Path) -> RuleBase:
     inputs = {name: _input(name, e) for name, e in _named(top["inputs"], "inputs", MAX_VARIABLES).items()}
     entries = _named(top["outputs"], "outputs", MAX_VARIABLES)
     outputs = {name: _output(name, entry, inputs, entries) for name, entry in entries.items()}
+    depths = [name for name, output in outputs.items() if output.scope == "file" and not output.actuator]
+    for name, output in outputs.items():
+        if output.depth and (output.actuator != "prefetch" or output.depth not in depths):
+            raise entries[name].error(
+                "'depth' goes with 'actuator: prefetch', and names another output of scope 'file'"
+            )
     sentences = top["rules"].sequence("rules")
     if not 0 < len(sentences) <= MAX_RULES:
         raise top["rules"].error(f"give from 1 to {MAX_RULES} rules")
@@ -108,7 +116,16 @@ def _out_of_scope(base: RuleBase) -> Iterator[tuple[int, str]]:
                 RULE_INPUTS.get(base.inputs[clause.input].metric),
                 base.outputs[output].scope == "ranks",
             )
-            if of_ranks and metric and metric.scope != "process":
+            of_files = base.outputs[output].scope == "file"
+            if of_files and metric not in FILE_LOOKS.metrics:
+                name = base.inputs[clause.input].metric
+                yield (
+                    rule.line,
+                    f"scope 'file' cannot read '{name}'; use a file_ signal, memory_use or memory_stall",
+                )
+            elif not of_files and metric in FILE_SIGNALS.metrics and metric:
+                yield rule.line, f"only scope 'file' can read '{metric.name}'; give '{output}' that scope"
+            elif of_ranks and metric and metric.scope != "process":
                 yield rule.line, f"scope 'ranks' cannot read '{metric.name}'; use a metric of processes"
             elif not of_ranks and metric and metric.sensor == RANK_SIGNALS.name:
                 yield rule.line, f"only scope 'ranks' can read '{metric.name}'; give '{output}' that scope"
@@ -201,10 +218,16 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
     named = keys["actuator"].text("an actuator") if "actuator" in keys else ""
     sets_knob = named.startswith("knob.")
     on = number("on", low if sets_knob else low + 0.6 * (high - low), low, high)
-    scope = choice("scope", ("thread", "job", "ranks")) or "thread"
+    scope = choice("scope", ("thread", "job", "ranks", "file")) or "thread"
     if scope == "ranks" and (named or "renews" in keys):
         raise keys["scope"].error("an output of scope 'ranks' only reports; remove its actuator")
-    fields = [*(RANK_TEXT_FIELDS if scope == "ranks" else TEXT_FIELDS), *inputs]
+    if scope == "file" and (sets_knob or "renews" in keys):
+        raise keys["scope"].error(
+            f"an output of scope 'file' takes only {', '.join(FILE_ACTUATORS)}, and renews none"
+        )
+    if scope != "file" and named.lower() in FILE_ACTUATORS:
+        raise keys["actuator"].error(f"{named} acts on files; give the output 'scope: file'")
+    fields = [*{"ranks": RANK_TEXT_FIELDS, "file": FILE_TEXT_FIELDS}.get(scope, TEXT_FIELDS), *inputs]
     return Output(
         range=(low, high),
         terms=terms,
@@ -217,7 +240,8 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
         finding=_template(keys["finding"], fields) if "finding" in keys else None,
         advice=_template(keys["advice"], fields) if "advice" in keys else "",
         unless=tuple(unless),
-        actuator=named if sets_knob else choice("actuator", ACTUATORS),
+        actuator=named if sets_knob else choice("actuator", FILE_ACTUATORS if scope == "file" else ACTUATORS),
+        depth=keys["depth"].text("an output") if "depth" in keys else None,
         renews=tuple(e.choice("actuator", ACTUATORS) for e in keys["renews"].several())
         if "renews" in keys
         else (),

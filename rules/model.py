@@ -10,12 +10,14 @@ Shape = Literal["triangle", "trapezoid", "gaussian"]
 HEDGE_POWERS = {"very": 2.0, "extremely": 3.0, "slightly": 0.5, "somewhat": 0.5}
 ACTUATORS = ("pin", "spin", "threads", "blas", "slice")
 """And 'knob.NAME', which sets one of the program's own knobs to the output's value."""
+FILE_ACTUATORS = ("prefetch", "no_readahead", "drop_behind")
 START_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "BLIS_")
 """The variables that a rule file may set: only those of threading libraries."""
 TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding", "share")
 """What `finding` and `advice` may name after a '$', besides the inputs."""
 RANK_TEXT_FIELDS = ("tasks", "nodes", "evidence", "difference")
 """The same, in scope 'ranks'."""
+FILE_TEXT_FIELDS = ("files",)
 
 
 class Term(msgspec.Struct, frozen=True):
@@ -48,7 +50,7 @@ class Output(msgspec.Struct, kw_only=True):
     rehold_seconds: float | None = None
     """The hold, once its actuator has been seen to help in this phase."""
     cooldown_seconds: float = 0.0
-    scope: Literal["thread", "job", "ranks"] = "thread"
+    scope: Literal["thread", "job", "ranks", "file"] = "thread"
     """The aggregator judges 'ranks', over all of a job's nodes."""
     finding: str | None = None
     advice: str = ""
@@ -56,6 +58,8 @@ class Output(msgspec.Struct, kw_only=True):
     """Findings that explain this one. If the run has any of them, this advice is withheld."""
     actuator: str | None = None
     renews: tuple[str, ...] = ()
+    depth: str | None = None
+    """The output whose value says how many reads ahead to prefetch."""
     line: int = 0
 
 

@@ -26,7 +26,7 @@ def _output(output: Output) -> dict[str, Any]:
         "actuator": output.actuator, "renews": list(output.renews), "scope": output.scope, "on": output.on,
         "off": output.off, "hold": output.hold_seconds, "rehold": output.rehold_seconds,
         "cooldown": output.cooldown_seconds, "finding": output.finding, "advice": output.advice,
-        "unless": list(output.unless),
+        "unless": list(output.unless), "depth": output.depth,
     }  # fmt: skip
     return {key: value for key, value in keys.items() if value not in (None, "", [])} | _variable(output)
 

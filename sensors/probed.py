@@ -9,6 +9,7 @@ import numpy as np
 from ..core.identity import TaskId, read_task_stat
 from ..core.text import decode
 from ..probe.page import Kind, Page
+from .accesses import Accesses
 
 MAX_TEAM = 65536
 # A process counts as using OpenMP for this long after it last opened a region or passed a barrier.
@@ -55,6 +56,7 @@ class Probed:
         self.page, self.number = page, number
         self.rank: int | None = None
         self.header = page.header()
+        self.accesses = Accesses(page)
         self.sites: dict[int, Site] = {}
         self.knobs: dict[int, Knob] = {}
         self.sensors: dict[int, str] = {}
@@ -70,6 +72,7 @@ class Probed:
         self.mpi_seconds = max(self.mpi_seconds, (header.mpi_ns + under_way) / 1e9)
         if (steps := header.regions + header.barriers) != self._steps:
             self._steps, self._active_at = steps, now
+        self.accesses.find_files(header.files_used)
         if header.slots_used != self._slots_read:
             self._slots_read = header.slots_used
             self._find_sites()

@@ -16,6 +16,13 @@ class Progress(NamedTuple):
     reports: int = 0
     reported: float = 0.0
     """The sum of the amounts that the program itself has reported."""
+    file_calls: int = 0
+    file_bytes: int = 0
+
+    @property
+    def work(self) -> tuple[int, int, float]:
+        """Without its files, which show progress only to a trial of a hint."""
+        return self.steps, self.reports, self.reported
 
 
 def _progress(start: Progress, probes: list[Probed]) -> Progress:
@@ -24,6 +31,8 @@ def _progress(start: Progress, probes: list[Probed]) -> Progress:
         start.steps + sum(header.regions + header.barriers + header.mpi_steps for header in headers),
         start.reports + sum(header.reports for header in headers),
         start.reported + sum(header.progress for header in headers if 0 < header.progress < 1e200),
+        start.file_calls + sum(header.file_calls for header in headers),
+        start.file_bytes + sum(header.file_bytes for header in headers),
     )
 
 
@@ -79,7 +88,8 @@ class Probes:
             openmp = (h.regions, h.region_ns / 1e9, h.barriers, h.team) if h.regions or h.team else [nan] * 4
             waited = probed.mpi_seconds
             mpi = (h.mpi_calls, h.mpi_collectives, waited, h.mpi_bytes) if waited else [nan] * 4
-            rows[probed.key] = (*openmp, *mpi, h.progress if h.reports else nan)
+            if h.slots_used or h.reports or h.regions or h.team:
+                rows[probed.key] = (*openmp, *mpi, h.progress if h.reports else nan)
         return rows
 
     def program(self) -> Reading:

@@ -59,7 +59,8 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
       trimtab report last
       trimtab report last --html run.html
     """
-    from ...core.records import Region, Task
+    from ...core.records import File, Region, Task
+    from ..files import FILE_HEADERS, file_advice, file_rows
     from ..names import task_names
     from ..phases import phase_lines
     from ..report import REGION_HEADERS, account, describe_run, full_report, region_rows
@@ -97,6 +98,11 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
         if rows := region_rows(found.records(Region)):
             show("", "The longest regions, over all processes:")
             show_table(REGION_HEADERS, rows)
+        if rows := file_rows(files := found.records(File)):
+            show("", "The costliest files, over all processes:")
+            show_table(FILE_HEADERS, rows)
+            for text in file_advice(files, about["wall_seconds"], costly=False):
+                show(f"{text}.")
         show("", sizes_line(run_sizes(found), found.job.tolerances))
         show(
             *grouping_lines(groupings(found, task_names(found.records(Task)))),

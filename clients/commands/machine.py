@@ -56,9 +56,9 @@ def metrics(as_json: bool) -> None:
     """
     import msgspec
 
-    from ...core.catalogue import METRICS, RANK_SIGNALS, SIGNALS
+    from ...core.catalogue import FILE_SIGNALS, METRICS, RANK_SIGNALS, SIGNALS
 
-    listed = [*METRICS.values(), *SIGNALS.metrics, *RANK_SIGNALS.metrics]
+    listed = [*METRICS.values(), *SIGNALS.metrics, *RANK_SIGNALS.metrics, *FILE_SIGNALS.metrics]
     if as_json:
         show_json(msgspec.to_builtins(listed))
     else:

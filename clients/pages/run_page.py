@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from ...core.records import Action, Finding, Grouping, Mark, Phase, Region, Task, Usage
+from ...core.records import Action, File, Finding, Grouping, Mark, Phase, Region, Task, Usage
 from ...store.reader import Run
 from ..efficiency import describe_efficiency
+from ..files import file_advice, file_rows
 from ..names import region_name, task_names
 from ..phases import phase_lines
 from ..report import account, describe_run, region_rows
@@ -135,6 +136,11 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
         )
         yield Part("heading", "Regions, longest first")
         yield table([">Calls", ">Total s", ">Mean ms", ">Min ms", ">Max ms", ">Processes", "Region"], rows)
+    if files := run.records(File):
+        yield Part("heading", "Files, costliest first")
+        headers = [">Read", ">Written", ">Calls", ">System s", ">Stdio s", ">MPI-IO s", "Pattern", "File"]
+        yield table(headers, ([cell or "" for cell in row] for row in file_rows(files, MAX_REGIONS)))
+        yield from (Part("", f"{text}.") for text in file_advice(files, wall, costly=False))
     yield Part("quiet", sizes_line(run_sizes(run), run.job.tolerances))
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from ...core.catalogue import PROGRAM_SENSOR
+from ...core.catalogue import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
 from ...core.clock import next_tick
 from ...core.messages import Brief
 from ...core.records import Ending, Gap, Job, Rules, Task
@@ -31,6 +31,7 @@ from ..logbook import Logbook
 from .contract import Contract
 from .controller import Controller
 from .crowd import Crowd
+from .files.watch import FileWatch
 from .host import Host
 from .observer import Observer
 from .phases import Phases
@@ -102,6 +103,7 @@ class JobWatch:
         self.steering = Steering(
             job, self._controller, self.logbook, host, self.probes, self.regions.shrinkable, uid
         )
+        self.files = FileWatch(job, base, self.probes, self.steering, self.recording)
         self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
         self._phases = Phases(
             Activity(self.tree, self.probes), self.logbook, self.recording, self.steering.ledger
@@ -128,6 +130,11 @@ class JobWatch:
     def next_due(self) -> float:
         watch_due = self._watch_due if self.steering.acting or self.steering.ledger.in_force else math.inf
         return min(self.samplers.next_due, self._judge_due, watch_due)
+
+    @property
+    def holding(self) -> list[str]:
+        """The findings that hold now."""
+        return [*self.findings.holding, *self.files.findings.holding]
 
     @property
     def cpu_seconds(self) -> float:
@@ -172,6 +179,7 @@ class JobWatch:
         self.refresh(now)
         self.steering.undo(now, because)
         self.findings.close()
+        self.files.findings.close()
         self.steering.automatic, self.job.exact, self.job.allow = steer, True, []
         if steer and not self.job.steer:
             self.job.steer = True
@@ -195,6 +203,7 @@ class JobWatch:
         if brief.model:
             self._phases.adopt(brief.model)
         self.steering.ledger.memory.inherit(brief.lessons)
+        self.files.brief(brief.routes)
         self._contract.signature = brief.signature
         self._watch_due = min(self._watch_due, next_tick(self._watched_at, ALERT_WATCH_SECONDS))
 
@@ -204,6 +213,7 @@ class JobWatch:
         self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
         self.findings.follow(self._controller)
         self.steering.obey(self._controller)
+        self.files.obey(base)
         self.logbook.write(Rules(self.logbook.new_key(), self.logbook.at(now), msgspec.to_builtins(base)))
 
     def attach(self, pid: int, page: Page) -> None:
@@ -228,11 +238,14 @@ class JobWatch:
         else:
             self.tree.discover(newest_pid)
         self.steering.tick(now, JUDGE_SECONDS * self._slowdown)
+        self.files.tick(now)
         self._watch_due = next_tick(now, self._watch_seconds(now) * self._slowdown)
         if not sampling:
             return
         self.samplers.set_tick(self.tick_seconds(now))
         self.recording.add(self.samplers.poll(now))
+        if self.job.probe != "on" or self._roster.static:
+            self.files.look_without_probe(self.tree.processes.values())
         self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
         self.observer.note_blocked(now, *self._tasks.threads())
         if judging:
@@ -279,6 +292,7 @@ class JobWatch:
             self.regions.update(now, self.probes.live.values(), ended)
             for probed in ended:
                 self.steering.part_with(probed)
+                self.files.part_with(probed)
         if self._cgroup.pid not in tree.processes:
             self._cgroup.pid = next(iter(tree.processes), self._cgroup.pid)
         if self._cpu_before is None:
@@ -294,6 +308,7 @@ class JobWatch:
                 if metric.startswith(PROGRAM_SENSOR):
                     values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
                     view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
+            self.files.of_job = {name: view.number(name) for name in JOB_SIGNALS_FOR_FILES}
             crowd = Crowd(view, threads, self.probes.live)
             self.steering.survey(crowd)
             if self._meter:
@@ -358,6 +373,7 @@ class JobWatch:
             self.findings.close()
             self.recording.close()
             self.regions.close(self.probes.live.values())
+            self.files.close()
             self._note_limits()
             if ending is None:
                 ending = Ending(wall_seconds=self.logbook.at(now), cpu_seconds=round(self.cpu_seconds, 3))

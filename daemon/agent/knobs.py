@@ -158,7 +158,7 @@ def _leave_note(watch: JobWatch, now: float, who: str, text: str) -> str:
 
 
 def _plan_accept(watch: JobWatch, kind: str) -> Callable[[], str]:
-    offered = watch.steering.acceptable(watch.findings.holding)
+    offered = watch.steering.acceptable(watch.holding)
     if not offered:
         why = (
             "the rules already act"

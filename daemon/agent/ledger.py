@@ -3,7 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...core.phases import activity_of
 from ...core.records import Action
@@ -23,12 +23,14 @@ BACK_OFF_SECONDS = 20.0
 # Past this many, a job gets no more automatic actions: something keeps undoing them.
 MAX_ACTIONS = 10000
 NO_GAIN = "a trial showed no gain"
+Yardstick = Literal["steps", "reports", "files"]
+"""A hint changes how a job spends its time, and so its phase. So a trial by 'files' ignores phases."""
 
 
 class _Case(NamedTuple):
     trial: Trial
     actions: Sequence[Action]
-    reported: bool
+    yardstick: Yardstick
     phase: str
     switch: Callable[[bool], None]
     reject: Callable[[float], None]
@@ -64,11 +66,11 @@ class Ledger:
 
     @property
     def progressing(self) -> bool:
-        return len(self._history) > 1 and self._history[0][1] != self._history[-1][1]
+        return len(self._history) > 1 and self._history[0][1].work != self._history[-1][1].work
 
     @property
     def advanced_in_phase(self) -> bool:
-        seen = [progress for time, progress in self._history if time > self._phase_since]
+        seen = [progress.work for time, progress in self._history if time > self._phase_since]
         return len(seen) > 2 and seen[1] != seen[-1]
 
     @property
@@ -140,8 +142,8 @@ class Ledger:
             elif action.remembered and not self.progressing and seconds >= SETTLE_SECONDS:
                 self.memory.learn(self.phase, action, helps=False)
 
-    def marks(self, *, reported: bool) -> list[Mark]:
-        return [_mark(time, progress, reported) for time, progress in self._history]
+    def marks(self, yardstick: Yardstick) -> list[Mark]:
+        return [_mark(time, progress, yardstick) for time, progress in self._history]
 
     def reports_progress(self) -> bool:
         """Whether the program's own reports are the signal to go by."""
@@ -150,9 +152,12 @@ class Ledger:
         first, last = self._history[0][1], self._history[-1][1]
         return last.reports - first.reports >= MIN_EVENTS or (last.reports > 0 and last.steps == first.steps)
 
-    def rates(self, since: float, until: float) -> list[float]:
-        """Only within the present phase."""
-        marks, since = self.marks(reported=self.reports_progress()), max(since, self._phase_since)
+    def _yardstick(self, files: bool) -> Yardstick:
+        return "files" if files else "reports" if self.reports_progress() else "steps"
+
+    def rates(self, since: float, until: float, *, files: bool = False) -> list[float]:
+        """Only within the present phase, unless they are of the bytes that go through `files`."""
+        marks, since = self.marks(self._yardstick(files)), since if files else max(since, self._phase_since)
         # A look's times are rounded to the millisecond.
         return log_rates([mark for mark in marks if since - 0.001 <= mark.time <= until + 0.001])
 
@@ -162,13 +167,15 @@ class Ledger:
         before: Sequence[float],
         switch: Callable[[bool], None],
         reject: Callable[[float], None],
+        *,
+        files: bool = False,
     ) -> None:
         """Starts a trial of actions that are in force, in place of any other. `reject` must undo them."""
         self.drop_trial()
         if self._history:
-            reported = self.reports_progress()
-            trial = Trial(_mark(*self._history[-1], reported), before, self.budget, self.chance)
-            self._case = _Case(trial, actions, reported, self.phase, switch, reject)
+            yardstick = self._yardstick(files)
+            trial = Trial(_mark(*self._history[-1], yardstick), before, self.budget, self.chance)
+            self._case = _Case(trial, actions, yardstick, self.phase, switch, reject)
 
     def drop_trial(self) -> None:
         """Leaves its actions in force, with the gain found so far."""
@@ -181,7 +188,8 @@ class Ledger:
         if (case := self._case) is None:
             return
         trial, was_on, had = case.trial, case.trial.on, case.trial.gain
-        (trial.observe if self.phase == case.phase else trial.suspend)(_mark(now, progress, case.reported))
+        comparable = self.phase == case.phase or case.yardstick == "files"
+        (trial.observe if comparable else trial.suspend)(_mark(now, progress, case.yardstick))
         if trial.on != was_on:
             case.switch(trial.on)
         if trial.gain != had:
@@ -199,9 +207,9 @@ class Ledger:
             case.reject(now)
 
 
-def _mark(time: float, progress: Progress, reported: bool) -> Mark:
-    return (
-        Mark(time, progress.reported, progress.reports)
-        if reported
-        else Mark(time, progress.steps, progress.steps)
-    )
+def _mark(time: float, progress: Progress, yardstick: Yardstick) -> Mark:
+    if yardstick == "files":
+        return Mark(time, progress.file_bytes, progress.file_calls)
+    if yardstick == "reports":
+        return Mark(time, progress.reported, progress.reports)
+    return Mark(time, progress.steps, progress.steps)

@@ -1,9 +1,10 @@
 """Hands each of the rules' verdicts to the actuator that it names."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ...core.records import Job
-from ...rules.model import ACTUATORS
+from ...rules.model import ACTUATORS, Output
 from ...sensors.handles import Thread
 from ...sensors.probed import Probed, Site
 from ...sensors.probes import Probes
@@ -44,6 +45,8 @@ class Steering:
         self.automatic = job.steer
         self.accepted: set[str] = set()
         """The outputs that a person lets act while the rest only advise."""
+        self.other_outputs: dict[str, Output] = {}
+        """Those of the rules that start the enlisted remedies."""
         self._job, self._probes = job, probes
         ledger = self.ledger = Ledger(logbook, job.started_clock, job.key)
         self.pins = Pins(job, controller, ledger, host, uid)
@@ -52,10 +55,17 @@ class Steering:
         self.blas = LimitBlas(ledger, job)
         self.tuning = Tuning(ledger, probes)
         slicing = Slice(ledger, host.shared_runtime, job)
-        self._remedies: dict[str, Remedy] = {r.name: r for r in (self.spin, self.teams, self.blas, slicing)}
+        self._remedies: dict[str, Remedy[Crowd]] = {
+            r.name: r for r in (self.spin, self.teams, self.blas, slicing)
+        }
+        self._all: list[Remedy[Any]] = list(self._remedies.values())
         self.obey(controller)
         self.could_act = False
         """Whether a remedy for contention stands ready, as of the last look."""
+
+    def enlist(self, remedies: Iterable[Remedy[Any]]) -> None:
+        """Those that other rules start and renew. They are read back and undone with the rest."""
+        self._all += remedies
 
     def obey(self, controller: Controller) -> None:
         """Actions in force stay for as long as these rules renew them."""
@@ -69,7 +79,7 @@ class Steering:
 
     def acceptable(self, outputs: Iterable[str]) -> list[str]:
         """Those that would act if they were allowed to."""
-        known = self._controller.base.outputs
+        known = self._controller.base.outputs | self.other_outputs
         idle = (name for name in outputs if not self.automatic and name not in self.accepted)
         return [name for name in idle if name in known and known[name].actuator]
 
@@ -134,7 +144,7 @@ class Steering:
             for probed in self._probes.live.values():
                 probed.page.lease(next_seconds + GRACE_SECONDS)
             self.tuning.tick(now, may_search=self.automatic and not self._job.exact, ruled=self._ruled)
-        for remedy in self._remedies.values():
+        for remedy in self._all:
             remedy.tick(now)
 
     def part_with(self, probed: Probed) -> None:
@@ -147,7 +157,7 @@ class Steering:
         self.accepted.clear()
         self.ledger.drop_trial()
         try:
-            for remedy in self._remedies.values():
+            for remedy in self._all:
                 remedy.stop(now, because)
             self.tuning.release_all(now, because)
         finally:

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import zstandard
 from msgspec.structs import replace
 
 from ...core.catalogue import ACTIVITY
 from ...core.errors import UserError
 from ...core.messages import Brief
 from ...core.phases import activity_of
-from ...core.records import Job, Learned, Lesson, Phase, Profile
+from ...core.records import MAX_ROUTE_STEPS, Job, Learned, Lesson, Phase, Profile, Route, RouteModel
 from ...core.samples import Floats
 from ...rules.contracts import MAX_RUNS, signature_of
+from ...rules.patterns import routes
 from ...rules.phases.training import CannotLearnError, train
 from ...store.folder import kindred_paths, open_each, run_path
 
@@ -31,6 +33,9 @@ MAX_TICKS = 12000
 MAX_TRAINING_RUNS = 30
 # A phase shorter than this does not make a program worth a model.
 TELLING_PHASE_SECONDS = 0.5
+ROUTE_RUNS = 3
+MAX_MODELLED_FILES = 4
+MAX_MODELLED_STEPS = 4 * MAX_ROUTE_STEPS
 
 
 class Recalled(NamedTuple):
@@ -43,11 +48,14 @@ def recall(folder: Path, job: Job) -> Recalled:
     recent, comparable = set(of_program[-REMEMBERED_RUNS:]), set(of_command[-MAX_RUNS:])
     lessons: list[Lesson] = []
     profiles: list[Profile] = []
+    taken: list[Route] = []
     learned = Learned("")
     for run in open_each(sorted(recent | comparable), lambda _: None):
         try:
             if run.path in comparable:
                 profiles += [profile for profile in run.records(Profile) if not profile.key]
+            if run.path in of_program[-ROUTE_RUNS:]:
+                taken += run.records(Route)
             if run.path in recent:
                 lessons += run.records(Lesson)
                 lasted = run.ending.wall_seconds if run.ending else run.recorded_seconds()
@@ -58,7 +66,24 @@ def recall(folder: Path, job: Job) -> Recalled:
         except UserError:  # a damaged run teaches nothing
             continue
     signature = signature_of(profiles) if job.mode == "run" else None
-    return Recalled(Brief(job.key, learned.model, lessons, signature), learned)
+    return Recalled(Brief(job.key, learned.model, lessons, signature, _route_models(taken)), learned)
+
+
+def _route_models(taken: list[Route]) -> dict[str, RouteModel]:
+    """From the latest routes, as far as there is room."""
+    by_path: dict[str, list[routes.Steps]] = {}
+    room = MAX_MODELLED_STEPS
+    for route in reversed(taken):
+        with contextlib.suppress(zstandard.ZstdError, ValueError):
+            words = (
+                zstandard.ZstdDecompressor().stream_reader(route.steps).read(8 * min(MAX_ROUTE_STEPS, room))
+            )
+            if len(steps := np.frombuffer(words, "<u8")) and (
+                route.path in by_path or len(by_path) < MAX_MODELLED_FILES
+            ):
+                by_path.setdefault(route.path, []).append(steps)
+                room -= len(steps)
+    return {path: routes.train(steps) for path, steps in by_path.items()}
 
 
 def wanted_seconds(learned: Learned) -> float:

@@ -6,11 +6,12 @@ from math import nan
 
 import numpy as np
 
-from ...core.catalogue import JOB_LOOKS, METRICS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_LOOKS
+from ...core.catalogue import FILE_LOOKS, JOB_LOOKS, METRICS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...core.frames.playback import Tick
 from ...core.records import Task
 from ...core.samples import Floats, Samples
 from ...store.reader import Run
+from ..agent.files.sight import FileSight
 from ..agent.trail import unusual
 from ..agent.view import sampled
 
@@ -60,6 +61,18 @@ class Look:
             self._latest, name, self.keys, [p.key if p else "" for p in processes],
             np.broadcast_to(cpus, len(self.keys)).astype(int).tolist(),
         )  # fmt: skip
+
+
+def file_looks(run: Run) -> Iterator[tuple[float, FileSight]]:
+    """On the job's first node, each with its time. One that saw no busy file left only a gap."""
+    first, last = {i for i, source in enumerate(run.sources()) if not source.prefix}, None
+    for tick in (tick for tick in run.ticks([FILE_LOOKS.name]) if tick.source in first):
+        samples = _samples(tick)
+        known = dict(zip(tick.block.layout.metrics, samples.values.T, strict=True))
+        start = round(samples.time - float(known["span_ms"][0]) / 1000, 3)
+        if last is not None and start > last:
+            yield tick.time - (samples.time - start), FileSight(last, start, [], {})
+        yield tick.time, FileSight(start, last := samples.time, samples.rows, known)
 
 
 def _processes(tasks: Iterable[Task]) -> dict[str, Task]:

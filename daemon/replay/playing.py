@@ -14,7 +14,7 @@ from ..aggregator.overseer import Overseer
 from ..findings import Findings
 from ..logbook import Logbook
 from ..reduction.planner import Planner
-from .looks import looks
+from .looks import file_looks, looks
 
 
 def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
@@ -28,19 +28,27 @@ def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
 
 def replay(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> list[Decision]:
     """Each time that an output with a finding or an actuator came on, in order."""
-    records = [*_on_the_node(run, bases, watch), *_on_the_ranks(run, bases, watch)]
+    records = [
+        *_on_the_node(run, bases, watch, ["thread", "job"]),
+        *_on_the_node(run, bases, watch, ["file"]),
+        *_on_the_ranks(run, bases, watch),
+    ]
     return sorted((r for r in records if isinstance(r, Decision)), key=lambda decision: decision.at)
 
 
-def _on_the_node(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> list[AnyRecord]:
-    logbook, judges = Logbook(run.job.started_clock), [(at, Judge(b, ["thread", "job"])) for at, b in bases]
+def _on_the_node(
+    run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher, scopes: list[str]
+) -> list[AnyRecord]:
+    logbook, judges = Logbook(run.job.started_clock), [(at, Judge(b, scopes)) for at, b in bases]
     metrics = {variable.metric for _, judge in judges for variable in judge.base.inputs.values()}
     findings = Findings(judge := judges.pop(0)[1], logbook)
-    for look in looks(run, metrics):
-        while judges and judges[0][0] < look.at:
+    seen = file_looks(run) if "file" in scopes else ((look.at, look) for look in looks(run, metrics))
+    for at, look in seen:
+        while judges and judges[0][0] < at:
             findings.follow(judge := judges.pop(0)[1])
         findings.update(verdict := judge.judge(look), lambda *_: {})
-        watch(look.at, judge, verdict)
+        if look.keys:
+            watch(at, judge, verdict)
     return logbook.take_unsent()
 
 

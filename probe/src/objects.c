@@ -96,6 +96,18 @@ static int count_candidates(struct dl_phdr_info *info, size_t size __attribute__
     return 0;
 }
 
+static int find_candidate(struct dl_phdr_info *info, size_t size, void *data) {
+    count_candidates(info, size, data);
+    return ((struct search *)data)->count;
+}
+
+/* Unlike dlsym it never calls malloc, which may itself be reading a file as it starts. */
+void *following_function(const char *name) {
+    struct search search = {.wanted = name};
+    dl_iterate_phdr(find_candidate, &search);
+    return search.first;
+}
+
 /* Another of the caller's imports from the same family, if one is bound yet, and where it is bound. */
 static const char *bound_import(const struct object *caller, const char *const *family, void **target) {
     static const ElfW(Sxword) tags[][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};

@@ -94,6 +94,8 @@ struct page *get_page(void) {
     return LOAD(attached);
 }
 
+struct page *page_if_made(void) { return LOAD(attached); }
+
 static uint32_t checked(const struct page *page, const command *place) {
     uint64_t word = LOAD(*place), offset = (uint64_t)((const char *)place - (const char *)page);
     uint32_t value = (uint32_t)word;
@@ -105,11 +107,15 @@ uint32_t obey(const struct page *page, const command *place, uint64_t now) {
     return value && now / 100000000u < checked(page, &page->lease) ? value : 0;
 }
 
-/* The place of a name in a table of hashes, or -1 if the table is full. */
-static int claim(uint64_t *keys, unsigned size, uint64_t hash, const char *name, bool *fresh) {
+uint64_t hash_name(uint64_t hash, const char *name) {
     for (; *name; name++)
         hash = (hash ^ (unsigned char)*name) * 0x100000001b3u; /* FNV-1a */
-    hash |= 1;
+    return hash | 1;
+}
+
+/* The place of a name in a table of hashes, or -1 if the table is full. */
+static int claim(uint64_t *keys, unsigned size, uint64_t seed, const char *name, bool *fresh) {
+    uint64_t hash = hash_name(seed, name);
     for (unsigned step = 0; step < size; step++) {
         unsigned index = (unsigned)((hash >> 24) + step) % size;
         *fresh = !LOAD(keys[index]) && SWAP_IF(keys[index], 0, hash);

@@ -10,6 +10,13 @@
 #define VARIABLES 64
 #define NAME_BYTES 256
 #define BLAS_TIDS 256
+#define FILES 128
+#define PATH_BYTES 1024
+#define WINDOW 64
+#define PAST_WINDOWS 8
+#define ROUTE_STEPS 32768
+#define FORECASTS 4
+#define FORECAST_STEPS 16384
 
 /* A value in the low half, and in the high half a check of that value and of the command's place. */
 typedef uint64_t command;
@@ -33,6 +40,35 @@ struct variable {
     char name[64], choices[NAME_BYTES];
 };
 
+enum layer { SYSTEM, STDIO, MPI_IO, LAYERS };
+enum direction { READ, WRITE, DIRECTIONS };
+
+struct tally {
+    uint64_t calls, bytes, ns;
+};
+
+struct access {
+    uint64_t offset;
+    uint32_t size, direction;
+};
+
+/* A run of reads that began with a jump: its first block of 4 KiB in the low 40 bits, its length in blocks in
+ * the next 16, and its file's place in the top 8. */
+typedef uint64_t step;
+
+struct file {
+    struct tally tallies[LAYERS][DIRECTIONS];
+    uint64_t spills[DIRECTIONS]; /* stdio calls that reached the kernel */
+    uint64_t syncs, stall_ns;
+    uint64_t prefetches, unprefetched, drops; /* how often each hint was followed */
+    uint64_t extent, accesses, ready, thread;
+    command prefetch; /* a depth, and from bit 16 the number of a forecast, or 0 to follow a stride */
+    command no_readahead, drop_behind;
+    struct access window[WINDOW];             /* a ring */
+    struct access past[PAST_WINDOWS][WINDOW]; /* evenly spread over its accesses */
+    char path[PATH_BYTES];
+};
+
 struct page {
     uint64_t version;
     uint64_t regions, region_ns, barriers; /* of outermost regions */
@@ -43,6 +79,8 @@ struct page {
     uint64_t team, slots_used, variables_used, overflowed;
     uint64_t spin_state, spin_threads, stack_bytes; /* stopping the spin takes this many such threads */
     uint64_t blas_state, blas_asked;
+    uint64_t file_calls, file_bytes, file_stall_ns; /* estimated from the calls that are timed */
+    uint64_t files_used, route_steps;
 
     command lease; /* when the others lapse, in tenths of a second on CLOCK_MONOTONIC */
     command stop_spin, blas_threads;
@@ -53,4 +91,9 @@ struct page {
     struct slot slots[SLOTS];
     struct variable variables[VARIABLES];
     char names[SLOTS][NAME_BYTES]; /* for OpenMP, the library's path */
+
+    struct tally other_files[LAYERS][DIRECTIONS];
+    struct file files[FILES];
+    step route[ROUTE_STEPS];                   /* a ring */
+    step forecasts[FORECASTS][FORECAST_STEPS]; /* from the agent; each ends at a 0 */
 };

@@ -24,6 +24,8 @@ static inline uint64_t now_ns(void) {
 /* page.c */
 extern unsigned openmp_slots;
 struct page *get_page(void); /* NULL where no agent can be reached */
+struct page *page_if_made(void);
+uint64_t hash_name(uint64_t seed, const char *name); /* never 0 */
 uint32_t obey(const struct page *, const command *, uint64_t now); /* 0 unless it is in force */
 struct slot *slot_for(struct page *, enum kind, const char *name, uint64_t offset);
 struct variable *variable_for(struct page *, enum kind, const char *name);
@@ -49,6 +51,7 @@ struct object {
 };
 bool object_at(const void *address, struct object *);
 void *object_function(const struct object *, const char *name);
+void *following_function(const char *name); /* the first after the probe's own */
 void *next_function(const char *name, const void *caller, const char *const *family);
 
 /* sites.c: what is known about one place that calls one wrapped function */

@@ -21,7 +21,7 @@ def sanitized(pytestconfig):
     library = pytestconfig.cache.mkdir("probe") / f"{digest:08x}.so"
     flags = [
         "-std=gnu11",
-        "-O1",
+        "-O0",
         "-g",
         "-Wall",
         "-Wextra",

@@ -10,7 +10,8 @@ from trimtab.probe import page, preload
 
 def test_both_languages_lay_the_page_out_alike():
     places = {f"offsetof(struct page, {name})": 8 * i for i, name in enumerate(page.Header._fields)}
-    for record, layout in (("page", page.LAYOUT), ("slot", page.SLOT), ("variable", page.VARIABLE)):
+    records = {"slot": page.SLOT, "variable": page.VARIABLE, "file": page.FILE, "access": page.ACCESS}
+    for record, layout in (records | {"page": page.LAYOUT}).items():
         places[f"sizeof(struct {record})"] = layout.itemsize
         places |= {
             f"offsetof(struct {record}, {name})": at
@@ -44,7 +45,7 @@ time.sleep(1)
 chance = random.Random(0)
 for turn in range(60):
     words = [chance.choice([0, 1, 2, 3, 4, 5, 6, 2**64 - 1, chance.getrandbits(64)]) for _ in range(997)]
-    ctypes.memmove(start, b"".join(word.to_bytes(8, "little") for word in words) * 99, end - start)
+    ctypes.memmove(start, b"".join(word.to_bytes(8, "little") for word in words) * 999, end - start)
     until = time.time() + 0.05
     while time.time() < until: probe.progress()
 """

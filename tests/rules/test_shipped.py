@@ -4,8 +4,11 @@ import pytest
 from simulation import thread, view
 from support import flat_machine
 
+from trimtab.core.catalogue import FILE_LOOKS
 from trimtab.core.phases import PHASES
 from trimtab.daemon.agent.controller import Controller
+from trimtab.daemon.agent.files.sight import FileSight
+from trimtab.rules.judge import Judge
 from trimtab.rules.loader import load_rules
 from trimtab.rules.memory import INHERITED_TRUST
 from trimtab.rules.shipped import SHIPPED
@@ -112,3 +115,36 @@ def test_threads_are_given_back_when_the_neighbour_leaves(idle, renewed):
     controller = Controller(BASE, "seed")
     verdict = settle(controller, [thread(0, {0, 1})], idle, asked_threads=2, shrunk=1)
     assert bool(controller.renewed(verdict, "threads")) == renewed
+
+
+COLD = {"file_reading": 1, "file_stall": 0.8}
+STREAMED = {"file_sequential": 1, "file_passes": 1}
+FILE_CASES = {
+    "cold and strided": (COLD | {"file_strided": 1}, "prefetch"),
+    "cached and strided": ({"file_strided": 1, "file_reading": 1}, None),
+    "relieved by prefetching": ({"file_strided": 1, "file_reading": 1, "file_prefetching": 1}, "prefetch"),
+    "strided writes": (COLD | {"file_strided": 1, "file_reading": 0}, None),
+    "cold and sequential": (COLD | STREAMED, None),
+    "cold and random": (COLD | {"file_random": 1}, "no_readahead"),
+    "cached and random": ({"file_random": 1, "file_reading": 1}, None),
+    "on a known route": (COLD | {"file_random": 1, "file_predictable": 0.9}, "prefetch"),
+    "streamed with memory short": (STREAMED | {"memory_use": 0.97}, "drop_behind"),
+    "read again with memory short": (STREAMED | {"memory_use": 0.97, "file_passes": 2}, None),
+}
+
+
+def judge_file(signals):
+    judge, known = Judge(BASE, ["file"]), dict.fromkeys((m.name for m in FILE_LOOKS.metrics), 0) | signals
+    return judge, [judge.judge(FileSight(tick, tick + 1, ["file"], known)) for tick in range(2)][-1]
+
+
+@pytest.mark.parametrize(("signals", "expected"), FILE_CASES.values(), ids=FILE_CASES)
+def test_hints(signals, expected):
+    actuators = {BASE.outputs[name].actuator for name in judge_file(signals)[1].firing}
+    assert actuators - {None} == {expected} - {None}
+
+
+@pytest.mark.parametrize(("size", "depth"), [(4096, 48), (36864, 30), (2**24, 12)])
+def test_smaller_reads_are_prefetched_deeper(size, depth):
+    judge, verdict = judge_file({"file_request": size})
+    assert judge.value(verdict, "reads_ahead", 0) == pytest.approx(depth, abs=0.5)

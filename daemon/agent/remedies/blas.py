@@ -14,7 +14,7 @@ def _pooled(member: Member) -> bool:
     return member.in_blas and member.probed is not None and member.probed.header.blas_state != State.DECLINED
 
 
-class LimitBlas(Remedy):
+class LimitBlas(Remedy[Crowd]):
     name = "blas"
     linger_seconds = 0.5
 
@@ -23,12 +23,12 @@ class LimitBlas(Remedy):
         self._job = job
         self.shares = Shares()
 
-    def ability(self, crowd: Crowd) -> float:
+    def ability(self, crowd: Crowd, /) -> float:
         return float(
             not self._job.exact and any(_pooled(m) and crowd.share(m) < m.asked - 0.25 for m in crowd.members)
         )
 
-    def plan(self, crowd: Crowd) -> None:
+    def plan(self, crowd: Crowd, /) -> None:
         self.shares.follow(crowd, filter(_pooled, crowd.members))
 
     def send(self, on: bool) -> None:

@@ -1,10 +1,12 @@
 """The life of an action on a whole job: commanded, read back, tried, renewed while wanted, and undone."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
 
 from ....core.records import Action, Decision
-from ..crowd import Crowd
+from ....rules.judge import Sight
 from ..ledger import NO_GAIN, Ledger
 
 # How long a job has to take a command. It may be in one long parallel region.
@@ -14,18 +16,28 @@ RELAPSE_SECONDS = 1.0
 MAX_LINGER_SECONDS = 10.0
 
 
+class Scene(Protocol):
+    @property
+    def view(self) -> Sight: ...
+
+
+S = TypeVar("S", bound=Scene)
+
+
 class _Pending(NamedTuple):
     decision: Decision
     at: float
     before: list[float]
-    wait: float
+    wait: float | None
 
 
-class Remedy(ABC):
+class Remedy(ABC, Generic[S]):
     name: ClassVar[str]
     linger_seconds: float
     """How long it stays once the rules no longer want it."""
     tried: ClassVar[bool] = True
+    relieves: ClassVar[Literal["contention", "files"]] = "contention"
+    ended: ClassVar[str] = "the contention had ended"
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -37,11 +49,11 @@ class Remedy(ABC):
         self._on = False
 
     @abstractmethod
-    def ability(self, crowd: Crowd) -> float:
+    def ability(self, scene: S, /) -> float:
         """From 0 to 1: how much of the job it could act on."""
 
     @abstractmethod
-    def plan(self, crowd: Crowd) -> None:
+    def plan(self, scene: S, /) -> None:
         """Brings the commands up to date with the job, without sending them."""
 
     @abstractmethod
@@ -52,36 +64,37 @@ class Remedy(ABC):
     def read_back(self) -> tuple[str, list[str]] | None:
         """What has taken effect, in words, and on which tasks; None if nothing has."""
 
-    def forget(self) -> None:  # noqa: B027
+    def forget(self) -> None:
         """Drops the plan, once it has been withdrawn."""
 
     @property
     def engaged(self) -> bool:
         return self.action is not None or self._pending is not None
 
-    def signal(self, crowd: Crowd) -> float:
-        free = not self.by_user and self._ledger.rested(self.name, crowd.view.end)
-        return self.ability(crowd) if free else 0.0
+    def signal(self, scene: S) -> float:
+        free = not self.by_user and self._ledger.rested(self.name, scene.view.end)
+        return self.ability(scene) if free else 0.0
 
-    def start(self, crowd: Crowd, decision: Decision, since: float) -> None:
-        now = self.began_at = self._wanted_at = crowd.view.end
+    def start(self, scene: S, decision: Decision, since: float) -> None:
+        now = self.began_at = self._wanted_at = scene.view.end
         if now - self._ended_at < RELAPSE_SECONDS:
             self.linger_seconds = min(2 * self.linger_seconds, MAX_LINGER_SECONDS)
-        wait = round(float(crowd.view.column("wait").sum()), 3)
-        self._pending = _Pending(decision, now, self._ledger.rates(since, now), wait)
+        files = self.relieves == "files"
+        wait = None if files else round(float(np.sum(scene.view.value("wait"))), 3)
+        self._pending = _Pending(decision, now, self._ledger.rates(since, now, files=files), wait)
         self._ledger.drop_trial()
-        self.plan(crowd)
+        self.plan(scene)
         self._switch(True)
 
-    def follow(self, crowd: Crowd, wanted: bool) -> None:
+    def follow(self, scene: S, wanted: bool) -> None:
         """Call with each verdict while it is engaged."""
-        now = crowd.view.end
+        now = scene.view.end
         if wanted or self.by_user:
             self._wanted_at = now
         if now - self._wanted_at > self.linger_seconds:
-            self.stop(now, "the contention had ended")
+            self.stop(now, self.ended)
         else:
-            self.plan(crowd)
+            self.plan(scene)
             self.send(self._on)
 
     def tick(self, now: float) -> None:
@@ -98,7 +111,13 @@ class Remedy(ABC):
             ledger.logbook.write(decision)
             ledger.begin(self.action, now)
             if self.tried:
-                ledger.try_out([self.action], pending.before, self._switch, lambda at: self.stop(at, NO_GAIN))
+                ledger.try_out(
+                    [self.action],
+                    pending.before,
+                    self._switch,
+                    lambda at: self.stop(at, NO_GAIN),
+                    files=self.relieves == "files",
+                )
         elif now - pending.at > PATIENCE_SECONDS:
             self.stop(now, "")
             if self.tried:

@@ -25,7 +25,7 @@ def _groups(crowd: Crowd) -> dict[str, list[TaskId]]:
     return groups
 
 
-class Slice(Remedy):
+class Slice(Remedy[Crowd]):
     name = "slice"
     linger_seconds = 5.0
     tried = False  # a job that is stopped half the time has no steady progress to judge by
@@ -36,10 +36,10 @@ class Slice(Remedy):
         self._slicers: dict[str, tuple[Slicer, list[TaskId]]] = {}
         self._rivals, self._rivalled_at = 0, 0.0
 
-    def ability(self, crowd: Crowd) -> float:
+    def ability(self, crowd: Crowd, /) -> float:
         return float("slice" in self._job.allow and bool(_groups(crowd)))
 
-    def plan(self, crowd: Crowd) -> None:
+    def plan(self, crowd: Crowd, /) -> None:
         for name, processes in _groups(crowd).items():
             if name not in self._slicers:
                 self._slicers[name] = Slicer(self._folder, self._job.key, name, crowd.reach), []
@@ -67,7 +67,7 @@ class Slice(Remedy):
         if self._rivals:
             self._rivalled_at = now
         elif self.action and now - self._rivalled_at > ALONE_SECONDS:
-            self.stop(now, "the contention had ended")
+            self.stop(now, self.ended)
 
     def read_back(self) -> tuple[str, list[str]] | None:
         tasks = [f"p{p.id}.{p.start_ticks}" for _, processes in self._slicers.values() for p in processes]

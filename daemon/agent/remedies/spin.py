@@ -28,7 +28,7 @@ def _spins(member: Member) -> bool:
     return not passive and not 0 < header.spin_threads < member.team and header.spin_state != State.DECLINED
 
 
-class StopSpin(Remedy):
+class StopSpin(Remedy[Crowd]):
     name = "spin"
     linger_seconds = 0.25
 
@@ -42,10 +42,10 @@ class StopSpin(Remedy):
         self.wish = Wish()
         """Where a person has stopped it."""
 
-    def ability(self, crowd: Crowd) -> float:
+    def ability(self, crowd: Crowd, /) -> float:
         return float(any(_spins(member) and member.probed not in self._refused for member in crowd.members))
 
-    def plan(self, crowd: Crowd) -> None:
+    def plan(self, crowd: Crowd, /) -> None:
         if self.by_user:
             self.admit(m.probed for m in crowd.members if m.probed and m.team and self.wish.of(m.probed.rank))
         else:

@@ -15,7 +15,7 @@ from .remedy import Remedy
 from .shares import Shares
 
 
-class ShrinkTeams(Remedy):
+class ShrinkTeams(Remedy[Crowd]):
     name = "threads"
     linger_seconds = 0.15
 
@@ -43,13 +43,13 @@ class ShrinkTeams(Remedy):
             self._times[probed] = own, whole, share
         return share
 
-    def ability(self, crowd: Crowd) -> float:
+    def ability(self, crowd: Crowd, /) -> float:
         return max(
             (self._shrinkable_share(m.probed) for m in crowd.members if m.probed and crowd.share(m) < m.team),
             default=0.0,
         )
 
-    def plan(self, crowd: Crowd) -> None:
+    def plan(self, crowd: Crowd, /) -> None:
         self.shares.follow(crowd, (m for m in crowd.members if m.probed and m.team and self.slots(m.probed)))
 
     def send(self, on: bool) -> None:

@@ -200,13 +200,13 @@ class Tuning:
         tuner = Tuner(candidates, self._ledger.chance, refine=not knob.choices, whole=knob.whole)
         before = [] if knob.name in self._values else self._ledger.rates(now - WARM_UP_SECONDS - 0.05, now)
         self.release(now, knob.name, "it was tuned again")
-        meter = Meter(self._ledger.marks(reported=True)[-1])
+        meter = Meter(self._ledger.marks("reports")[-1])
         self._search = _Search(knob, tuner, meter, before, self._ledger.phase)
         self._send(knob.name, tuner.value)
 
     def _step(self, now: float, search: _Search) -> None:
         knob, tuner, meter, before, phase = search
-        mark = self._ledger.marks(reported=True)[-1]
+        mark = self._ledger.marks("reports")[-1]
         if self._ledger.phase != phase:
             meter.restart(mark)
             return

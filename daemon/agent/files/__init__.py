@@ -1,0 +1,1 @@
+"""A job's files: their accounts, what the rules see of them, and the hints that follow."""

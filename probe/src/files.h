@@ -1,0 +1,103 @@
+/* What the wrappers of file I/O share. They see each call's size and place, and never its data.
+ *
+ * They may run in a signal handler, so there is no lock and no malloc. Threads that share a descriptor race on
+ * what is known about it. That can blur a pattern or waste a hint, and nothing else. */
+#pragma once
+#include "probe.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+/* Elsewhere these functions have several versions, or FILE is opaque, so files are left to /proc. */
+#if defined __GLIBC__ && (defined __x86_64__ || defined __aarch64__)
+#define WRAPS_FILES
+#endif
+
+/* Defines the C library's function NAME. The real one is looked up at once, as a signal handler could not. */
+#define WRAP(RESULT, NAME, PARAMETERS)                                                                     \
+    static RESULT(*next_##NAME) PARAMETERS;                                                                \
+    __attribute__((constructor)) static void find_##NAME(void) { next_##NAME = following_function(#NAME); } \
+    EXPORT RESULT wrap_##NAME PARAMETERS __asm__(#NAME);                                                   \
+    RESULT wrap_##NAME PARAMETERS
+#define NEXT(NAME) (next_##NAME ? next_##NAME : (find_##NAME(), next_##NAME))
+
+#define DESCRIPTORS 4096
+#define UNKNOWN (-1)
+#define BLOCK 4096u
+#define STEP_BLOCK(step) ((step) & (((uint64_t)1 << 40) - 1))
+#define STEP_BLOCKS(step) ((step) >> 40 & 0xffff)
+/* The clock costs more than all the rest. So after this many quick calls running, one in ONE_IN is timed. */
+#define CALM_CALLS 256
+#define ONE_IN 16
+
+struct descriptor {
+    int number, until_check;
+    unsigned epoch, calm;
+    uint64_t identity, dice;     /* no identity, for all but regular files */
+    struct file *file;           /* none, until it has been used enough to earn a place */
+    int64_t positions[MPI_IO];   /* the kernel's, and its stream's */
+    uint64_t seek_ns;            /* a stream's seek often does the reading for the next call */
+    uint64_t run, last, run_end; /* where the present run of accesses began, and its last one */
+    uint64_t step_number;
+    /* hints.c */
+    bool own_advice, random;
+    int flags;
+    int64_t stride;
+    unsigned contiguous, heat, credit, ahead, cursor, issued;
+    uint64_t dropped;
+};
+
+struct call {
+    struct descriptor *descriptor; /* none, if it is not counted */
+    unsigned weight;               /* for how many calls its time stands; 0 if it is not timed */
+    uint64_t began;
+};
+
+/* files.c */
+extern struct descriptor descriptors[DESCRIPTORS];
+extern unsigned epoch; /* raised by fork, and 0 while files are left alone */
+void check_descriptor(struct descriptor *, int number);
+void count_call(struct call, enum layer, enum direction, int64_t offset, int64_t bytes, bool spilled);
+void count_flush(struct call, enum layer);
+void forget_descriptor(int number);
+struct file *file_at(const char *path);
+
+/* hints.c */
+struct motion {
+    uint64_t offset, end;
+    uint64_t last_run, last_run_end; /* before this access */
+    bool jumped, timed, stalled;
+};
+void follow_hints(struct page *, struct file *, struct descriptor *, enum direction, const struct motion *);
+void restore_readahead(struct descriptor *);
+
+/* sandbox.c */
+bool confined(void);
+
+static inline bool hinted(const struct file *file) {
+    return LOAD(file->prefetch) | LOAD(file->no_readahead) | LOAD(file->drop_behind);
+}
+
+/* NULL if nothing is known about it. */
+static inline struct descriptor *known_descriptor(int number) {
+    struct descriptor *descriptor = &descriptors[(unsigned)number % DESCRIPTORS];
+    return descriptor->number == number && descriptor->epoch ? descriptor : NULL;
+}
+
+/* A call that is `buffered` is expected not to reach the kernel. */
+static inline struct call begin_call(int number, bool buffered) {
+    struct descriptor *descriptor = &descriptors[(unsigned)number % DESCRIPTORS];
+    if (number < 0 || !epoch)
+        return (struct call){0};
+    if (descriptor->number != number || descriptor->epoch != epoch || --descriptor->until_check <= 0)
+        check_descriptor(descriptor, number);
+    if (!descriptor->identity)
+        return (struct call){0};
+    unsigned weight = 1;
+    if (buffered || descriptor->calm >= CALM_CALLS) {
+        descriptor->dice = descriptor->dice * 6364136223846793005u + 1442695040888963407u; /* Knuth's */
+        weight = (descriptor->dice >> 40) % ONE_IN ? 0 : ONE_IN;
+    }
+    return (struct call){descriptor, weight, weight ? now_ns() : 0};
+}

@@ -1,0 +1,1 @@
+"""How a file is accessed: a network that names the pattern, and a model that predicts a route."""
