@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -58,33 +57,46 @@ CASES = [
     ("random", "reading", "uniform", "cube.h5", HDF5 % ("r", "[f['d'][i, j] for i, j in np.random.default_rng(0).integers(128, size=(500, 2))]")),
 ]  # fmt: skip
 
+# Calls through the probe, and straight to the C library, in alternate batches. It prints the median of each pair.
 COST = """
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
+#define PAIRS 1001
+#define CALLS 512
 static double now(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); return t.tv_sec * 1e9 + t.tv_nsec; }
-#define BEST(NAME, CALL) { double best = 1e18; for (int batch = 0; batch < 150; batch++) { \\
-    lseek(file, 0, SEEK_SET); rewind(in); rewind(out); double begun = now(); \\
-    for (long i = 0; i < 4000; i++) CALL; \\
-    double ns = (now() - begun) / 4000; best = ns < best ? ns : best; } printf("%s,%f\\n", NAME, best); }
+static int rising(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
+#define COMPARE(NAME, FUNCTION, ARGUMENTS) { \\
+    __typeof__(FUNCTION) *sides[] = {dlsym(dlopen("libc.so.6", RTLD_NOW), #FUNCTION), FUNCTION}; \\
+    double bare[PAIRS], added[PAIRS], ns[2]; \\
+    for (int turn = 0; turn < 2 * PAIRS; turn++) { \\
+        int side = (turn + turn / 2) % 2; \\
+        lseek(file, 0, SEEK_SET); rewind(in); rewind(out); \\
+        double begun = now(); \\
+        for (long i = 0; i < CALLS; i++) sides[side] ARGUMENTS; \\
+        ns[side] = (now() - begun) / CALLS; bare[turn / 2] = ns[0]; added[turn / 2] = ns[1] - ns[0]; } \\
+    qsort(bare, PAIRS, sizeof *bare, rising); qsort(added, PAIRS, sizeof *added, rising); \\
+    printf("%s,%f,%f\\n", NAME, bare[PAIRS / 2], added[PAIRS / 2]); }
 static void *once(void *file) { char data[64]; return (void *)pread((long)file, data, 64, 0); }
 int main(void) {
     char data[80] = {0};
     int file = open("data", O_RDWR), null = open("/dev/null", O_WRONLY);
-    FILE *in = fopen("data", "r"), *out = fopen("copy", "w");
-    BEST("read", read(file, data, 64))
-    BEST("pread with a stride", pread(file, data, 64, i % 256 * 8192))
-    BEST("write", write(file, data, 64))
-    BEST("write to a device", write(null, data, 64))
-    BEST("fread", fread(data, 8, 1, in))
-    BEST("fwrite", fwrite(data, 80, 1, out))
+    FILE *in = fopen("input", "r"), *out = fopen("copy", "w");
+    COMPARE("read", read, (file, data, 64))
+    COMPARE("pread with a stride", pread, (file, data, 64, i % 256 * 8192))
+    COMPARE("write", write, (file, data, 64))
+    COMPARE("write to a device", write, (null, data, 64))
+    COMPARE("fread", fread, (data, 8, 1, in))
+    COMPARE("fwrite", fwrite, (data, 80, 1, out))
     pthread_t thread;
     pthread_create(&thread, 0, once, (void *)(long)file);
     pthread_join(thread, 0);
-    BEST("pread of a file that threads share", pread(file, data, 64, i % 256 * 8192))
+    COMPARE("pread of a file that threads share", pread, (file, data, 64, i % 256 * 8192))
 }
 """
 
@@ -152,16 +164,13 @@ def cold() -> None:
 
 def cost() -> None:
     Path("cost.c").write_text(COST)
-    Path("data").write_bytes(bytes(2**22))
+    for name in ("data", "input"):
+        Path(name).write_bytes(bytes(2**22))
     subprocess.run(["cc", "-O2", "-w", "-pthread", "cost.c", "-o", "cost"], check=True)
-    runs = [[output(*prefix, "./cost").stdout for prefix in ((), (TRIMTAB, "run"))] for _ in range(3)]
-    alone, probed = (
-        [dict(line.split(",") for line in text.splitlines()) for text in side]
-        for side in zip(*runs, strict=True)
-    )
-    for name in alone[0]:
-        before, after = (statistics.median(float(run[name]) for run in side) for side in (alone, probed))
-        result(f"{name}, ns added", after - before, 100, f"{before:.0f} alone")
+    for name, bare, added in (
+        line.split(",") for line in output(TRIMTAB, "run", "./cost").stdout.splitlines()
+    ):
+        result(f"{name}, ns added", float(added), 100, f"{float(bare):.0f} alone")
 
 
 PAIRS = 4

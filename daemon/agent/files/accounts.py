@@ -22,7 +22,7 @@ _MOST = 2**56
 
 def _layers(tallies: NDArray[np.uint64]) -> dict[str, Traffic]:
     return {
-        name: Traffic(*reads[:2], reads[2] / 1e9, *writes[:2], writes[2] / 1e9)
+        name: Traffic(reads[0], reads[1], reads[2] / 1e9, writes[0], writes[1], writes[2] / 1e9)
         for name, (reads, writes) in zip(LAYERS, (tallies * (tallies < _MOST)).tolist(), strict=True)
         if reads[0] or writes[0]
     }

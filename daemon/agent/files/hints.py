@@ -60,7 +60,7 @@ class Hint(Remedy[Verdict[FileSight]]):
 
     def send(self, on: bool) -> None:
         for row, order in self._orders.items():
-            row.probed.page.hint(row.index, self.name, order * on)
+            row.probed.page.hint(row.place, self.name, order * on)
 
     def read_back(self) -> tuple[str, list[str]] | None:
         if rows := [row for row, before in self._counts.items() if row.count(self.counter) > before]:
@@ -71,7 +71,7 @@ class Hint(Remedy[Verdict[FileSight]]):
         return None
 
     def _drop(self, row: Opened) -> None:
-        row.probed.page.hint(row.index, self.name, 0)
+        row.probed.page.hint(row.place, self.name, 0)
         del self._orders[row], self._wanted_at_by_file[row], self._counts[row]
 
     def part_with(self, probed: Probed) -> None:

@@ -19,18 +19,18 @@ MIN_ACCESSES = 8
 
 class Opened(NamedTuple):
     probed: Probed
-    index: int
+    place: int
 
     @property
     def path(self) -> str:
-        return self.probed.accesses.paths[self.index]
+        return self.probed.accesses.paths[self.place]
 
     @property
     def key(self) -> str:
-        return f"{self.path.rpartition('/')[2][-40:]}:{self.probed.id.id}#{self.index}"
+        return f"{self.path.rpartition('/')[2][-40:]}:{self.probed.id.id}#{self.place}"
 
     def count(self, name: str) -> int:
-        return int(self.probed.page.files[name][self.index])
+        return int(self.probed.page.files[name][self.place])
 
 
 class FileSight:
@@ -83,12 +83,12 @@ class Looker:
         rows = sorted(changes, key=lambda row: -changes[row][1])[:MAX_ROWS]
         if not rows:
             return FileSight(start, self.looked_at, [], of_job)
-        windows = np.array([row.probed.accesses.window(row.index) for row in rows])
+        windows = np.array([row.probed.accesses.window(row.place) for row in rows])
         classes = dict(zip(CLASSES, classify(windows).T, strict=True))
         _, stalled, prefetches = np.array([changes[row] for row in rows]).T
         moved = Counter[str]()
         for row in rows:
-            moved[row.path] += int(row.probed.page.files["tallies"][row.index, :2, :, 1].sum())
+            moved[row.path] += int(row.probed.page.files["tallies"][row.place, :2, :, 1].sum())
         located = [
             self._routes.locate(*row) if random > 0.2 else (None, 0.0)
             for row, random in zip(rows, classes["random"].tolist(), strict=True)
