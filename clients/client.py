@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from ..core.catalogue import SENSORS
 from ..core.errors import UserError, suggest
-from ..core.glimpses import LiveTask
 from ..core.messages import MAX_LOOKED_NODES
 from ..core.naming import choose_job
 from .feed import Feed, NodeFeed
+from .names import task_name
 from .remote import LiveJob, command, live_jobs
 from .report import describe_job
 
@@ -88,11 +88,6 @@ def _look_at(feed: Feed, sensors: Iterable[str], hosts: list[str], *, tasks: boo
     return found
 
 
-def _task_name(task: LiveTask) -> str:
-    rank = "" if task.rank is None else f"rank{task.rank}:"
-    return f"{rank}{task.name}:{task.pid}" + (f"/{task.tid}" if task.tid else "")
-
-
 def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
     tasks = {task.key: task for task in node.glimpse.tasks}
     processes = {str(task.pid): task for task in node.glimpse.tasks if task.tid is None}
@@ -112,7 +107,7 @@ def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
                         job,
                         node.glimpse.node,
                         spec.scope,
-                        _task_name(task) if task else row,
+                        task_name(task) if task else row,
                         task and task.rank,
                         metric.unit + "/s" * (metric.kind == "counter"),
                         (sensor, row, i),

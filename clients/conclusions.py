@@ -26,7 +26,7 @@ MAX_LISTED = 8
 
 
 def amount(verdict: Verdict, value: float) -> str:
-    return f"{value:.4g}" + " s" * (verdict.response == TIME)
+    return f"{value:.4g} {'s' if verdict.response == TIME else verdict.response}"
 
 
 def describe_verdict(experiment: Experiment, verdict: Verdict) -> dict[str, Any]:

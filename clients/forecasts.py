@@ -60,10 +60,15 @@ def by_law(
 ) -> dict[str, Any]:
     """For a table with `by`, the headline is that of the part that dominates."""
     data, experiment = open_table(table, [*filter(None, [response]), *at])
+    others = (
+        [name for name in experiment.spec.responses if name != TIME] if experiment and not response else []
+    )
     if not (response := response or (TIME if data.has(TIME) else None)):
         raise UserError(f"give --response, from among: {', '.join(data.columns[:30])}")
     data, whole, parts = data.where(conditions), None, {}
     warnings = list(data.notes)
+    if others:
+        warnings.append(f"This is the time of a whole run; --response also takes {series(others, 8)}.")
     if pooled := _pooled(data, at, by, experiment):
         warnings.append(
             f"Rows that differ in {series(pooled)} are averaged; choose with --where, or fit each with --by."

@@ -1,6 +1,25 @@
 """What tasks and regions are called in every output."""
 
+import re
+from collections.abc import Iterable
+
+from ..core.glimpses import LiveTask
 from ..core.records import Region, Task
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """Rank 2 comes before rank 10."""
+
+    def parts(name: str) -> list[str | int]:
+        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+
+    return sorted(names, key=parts)
+
+
+def task_name(task: Task | LiveTask, process: str | None = None) -> str:
+    """A thread is named after its `process`, if that name is known."""
+    process = process or f"{'' if task.rank is None else f'rank{task.rank}:'}{task.name}:{task.pid}"
+    return process if task.tid is None else f"{process}/{task.tid}"
 
 
 def task_names(tasks: list[Task]) -> dict[str, str]:
@@ -14,9 +33,9 @@ def task_names(tasks: list[Task]) -> dict[str, str]:
     for task in tasks:  # a process comes before its threads
         node = "".join(task.key.rpartition("/")[:2])
         if task.tid is None:
-            name = f"{node}{'' if task.rank is None else f'rank{task.rank}:'}{task.name}:{task.pid}"
+            name = node + task_name(task)
         else:
-            name = f"{programs.get((node, task.pid), node + str(task.pid))}/{task.tid}"
+            name = task_name(task, programs.get((node, task.pid), node + str(task.pid)))
         if name in taken:  # a reused PID
             name += "@" + task.key.rpartition(".")[2]
         if task.tid is None:
@@ -26,7 +45,15 @@ def task_names(tasks: list[Task]) -> dict[str, str]:
     return names
 
 
+def _function(region: Region) -> str | None:
+    """Cython's symbols spell out the whole package, with a number before each part. Only the end is kept."""
+    module = region.name.partition(".")[0]
+    pattern = rf"__pyx_\w*?_{len(module)}{re.escape(module)}_(.+)"
+    found = re.fullmatch(pattern, region.function or "")
+    return re.sub(r"(^|_)\d+", r"\1", found[1], count=2) if found else region.function
+
+
 def region_name(region: Region, *, short: bool = False) -> str:
     file = region.file.rpartition("/")[2] if short and region.file else region.file
     place = f"at {file}:{region.line}" if file else f"in {region.name}"
-    return f"{region.function} {place}" if region.function else region.name
+    return f"{_function(region)} {place}" if region.function else region.name

@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from ..core.drafts import drafting
 from ..core.errors import UserError
 from ..core.text import printable
 
@@ -83,10 +83,5 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         return
     if not (path := path.resolve()).parent.is_dir():
         raise UserError(f"there is no folder {path.parent}; make it, or choose another")
-    draft = path.with_name(f".trimtab-{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with drafting(path) as file:
+        yield file

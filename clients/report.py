@@ -22,15 +22,14 @@ from ..core.records import (
     Region,
     Summary,
     Task,
-    Totals,
     Usage,
 )
 from ..core.users import user_name
 from ..store.reader import Run
 from .efficiency import describe_efficiency, efficiency_lines
-from .names import region_name, task_names
+from .names import in_natural_order, task_names
 from .phases import describe_model, describe_phases
-from .run_tables import bottlenecks
+from .run_tables import bottlenecks, region_totals, task_totals
 from .savings import describe_reduction
 from .summary import advice, summarise
 
@@ -105,33 +104,27 @@ def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
     if fields.get("phase"):
         fields["phase"] = phase_label(fields["phase"])
     if "tasks" in fields:
-        fields["tasks"] = [names.get(key, key) for key in fields["tasks"]]
+        fields["tasks"] = in_natural_order(names.get(key, key) for key in fields["tasks"])
     if "task" in fields:
         fields["task"] = names.get(fields["task"], fields["task"])
     return {"id": names.get(key := fields.pop("key"), key), **fields}
 
 
 def region_rows(regions: list[Region], most: int = MAX_LISTED_REGIONS) -> list[list[object]]:
-    by_name: dict[str, list[Region]] = {}
-    for region in regions:
-        by_name.setdefault(region_name(region), []).append(region)
-    totals = {name: sum(region.total_seconds for region in group) for name, group in by_name.items()}
-    rows: list[list[object]] = []
-    for name in sorted(totals, key=totals.__getitem__, reverse=True)[:most]:
-        group = by_name[name]
-        calls = sum(region.count for region in group)
-        times = totals[name] / calls, min(r.min_seconds for r in group), max(r.max_seconds for r in group)
-        processes = len({region.task for region in group})
-        rows.append([calls, f"{totals[name]:.3f}", *(f"{1000 * t:.3f}" for t in times), processes, name])
-    return rows
+    """The longest, under REGION_HEADERS."""
+    return [
+        [
+            row["calls"], f"{row['time']:.3f}", *(f"{1000 * row[key]:.3f}" for key in ("mean", "min", "max")),
+            row["processes"], row["region"],
+        ]
+        for row in sorted(region_totals(regions), key=lambda row: -row["time"])[:most]
+    ]  # fmt: skip
 
 
 def full_report(run: Run) -> dict[str, Any]:
     tasks, findings, actions = run.records(Task), run.records(Finding), run.records(Action)
     names, described, ending = task_names(tasks), describe_run(run.summary()), run.ending
-    totals: dict[str, dict[str, float]] = {}
-    for record in run.records(Totals):
-        totals.setdefault(record.task, {}).update(record.counters)
+    totals = task_totals(run)
     return described | {
         "signal": ending and ending.signal,
         "totals_exact": bool(ending and ending.exact),
@@ -141,7 +134,7 @@ def full_report(run: Run) -> dict[str, Any]:
         "decisions": [_plain(decision, names) for decision in run.records(Decision)],
         "advice": advice(findings, actions, described["wall_seconds"]),
         "notes": [note.text for note in run.records(Note)],
-        "tasks": [_plain(task, names) | {"totals": totals.get(task.key, {})} for task in tasks],
+        "tasks": [_plain(task, names) | {"totals": totals[task.key]} for task in tasks],
         "reduction": describe_reduction(run, names),
         "regions": [_plain(region, names) for region in run.records(Region)],
         "phases": describe_phases(run, described["wall_seconds"]),

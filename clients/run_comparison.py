@@ -55,14 +55,14 @@ def _side(name: str, stored: list[Summary]) -> _Side:
 
 def compare_runs(a: str, b: str) -> dict[str, Any]:
     """A single run's spread is judged from the other runs of its command, with its tags, on its host."""
-    stored = list_runs()
+    stored = list_runs() if "=" in a + b else []
     sides = _side(a, stored), _side(b, stored)
     compared = {run.job.key for side in sides for run in side.runs}
     kinds = {(*s.runs[0].job.argv, s.runs[0].job.host): s.runs[0].job for s in sides if len(s.runs) == 1}
     others = [
         [
             r.wall_seconds
-            for r in stored
+            for r in stored or list_runs(like=job)
             if _sound(r)
             and r.job.key not in compared
             and (r.job.argv, r.job.host, r.job.tags) == (job.argv, job.host, job.tags)

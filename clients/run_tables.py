@@ -18,11 +18,17 @@ THRESHOLDS = {"waiting for a CPU": 0.1, "the kernel": 0.2, "MPI": 0.1}
 MAX_BOTTLENECKS = 6
 
 
-def _task_rows(run: Run) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Threads and processes, with exact totals. `time` is how long each ran or wanted to."""
-    tasks, totals = run.records(Task), defaultdict[str, dict[str, float]](dict)
+def task_totals(run: Run) -> dict[str, dict[str, float]]:
+    """By each task's key, over all its sensors. A task that has none gets an empty dictionary."""
+    totals = defaultdict[str, dict[str, float]](dict)
     for record in run.records(Totals):
         totals[record.task] |= record.counters
+    return totals
+
+
+def _task_rows(run: Run) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Threads and processes, with exact totals. `time` is how long each ran or wanted to."""
+    tasks, totals = run.records(Task), task_totals(run)
     names, threads, processes = task_names(tasks), [], {}
     for task in tasks:
         own, place = totals[task.key], (task.key.rpartition("/")[0], task.pid)
@@ -50,10 +56,10 @@ def _task_rows(run: Run) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     return threads, [row for key, row in processes.items() if isinstance(key, str)]
 
 
-def _region_rows(run: Run) -> list[dict[str, Any]]:
+def region_totals(regions: list[Region]) -> list[dict[str, Any]]:
     """Each over all its processes."""
     by_name: dict[str, list[Region]] = defaultdict(list)
-    for region in run.records(Region):
+    for region in regions:
         by_name[region_name(region)].append(region)
     rows = []
     for name, group in by_name.items():
@@ -68,7 +74,7 @@ def _region_rows(run: Run) -> list[dict[str, Any]]:
                 "min": min(r.min_seconds for r in group),
                 "max": max(r.max_seconds for r in group),
                 "bytes": sum(r.bytes for r in group),
-                "processes": len(group),
+                "processes": len({region.task for region in group}),
                 "imbalance": max(times) - sum(times) / len(times),
             }
         )
@@ -76,7 +82,7 @@ def _region_rows(run: Run) -> list[dict[str, Any]]:
 
 
 def run_table(run: Run, kind: str) -> Data:
-    rows = _region_rows(run) if kind == "regions" else _task_rows(run)[kind != "threads"]
+    rows = region_totals(run.records(Region)) if kind == "regions" else _task_rows(run)[kind != "threads"]
     rows = [row for row in rows if kind != "ranks" or row["rank"] is not None]
     return Data.of(f"run {run.job.key}'s {kind}", rows, ["task", "rank", "region", "kind"])
 
@@ -93,7 +99,7 @@ def bottlenecks(run: Run) -> list[dict[str, Any]]:
     }
     shares |= {
         (row["region"], "MPI"): row["time"] / row["processes"] / wall
-        for row in _region_rows(run)
+        for row in region_totals(run.records(Region))
         if row["kind"] == "mpi"
     }
     found = [

@@ -2,14 +2,15 @@
 
 import contextlib
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..core import paths
 from ..core.errors import UserError
 from ..core.messages import Fetch, ListRuns, Rows, RunList
 from ..core.naming import no_match
-from ..core.records import Summary
-from ..store.folder import choose_path, find_run, open_each, run_paths, siblings
+from ..core.records import Job, Summary
+from ..store.folder import choose_path, find_run, kindred_paths, open_each, run_paths, siblings
 from ..store.format import SUFFIX, TABLES
 from ..store.nodes import merged, scratch_database
 from ..store.reader import Run
@@ -26,15 +27,47 @@ def _doors() -> list[Path]:
     return [*paths.relay_doors(paths.runtime_folder()), *(paths.aggregator_doors(system) if system else ())]
 
 
-def list_runs() -> list[Summary]:
-    """Oldest first."""
-    stored = open_each(run_paths(paths.runs_folder()), lambda error: say(f"trimtab: {error}"))
-    found = [run.summary() for run in stored]
+def _skip(error: UserError) -> None:
+    say(f"trimtab: {error}")
+
+
+def _served() -> Iterator[tuple[Summary, Path]]:
+    """Each of the aggregators' runs, with its door."""
     for door, page in ask_each(_doors(), ListRuns(), FIND_SECONDS):
         while isinstance(page, RunList):
-            found += page.runs
+            yield from ((summary, door) for summary in page.runs)
             pages = ask_each([door], ListRuns(after=page.more), READ_SECONDS) if page.more else []
             page = pages[0][1] if pages else None
+
+
+def newest_runs() -> tuple[int, Iterator[Run]]:
+    """How many there are, and each in turn, newest first. Each is closed when the next is asked for."""
+    served = {Path(summary.path).name: (summary, door) for summary, door in _served()}
+    own = {path.name: path for path in run_paths(paths.runs_folder())}
+
+    def opened(names: list[str]) -> Iterator[Run]:
+        for name in names:
+            try:
+                run = Run(own[name]) if name in own else _fetched(*served[name], samples=True)
+            except UserError as error:
+                _skip(error)
+                continue
+            with run:
+                yield run
+
+    return len(names := sorted(own | served, reverse=True)), opened(names)
+
+
+def list_runs(like: Job | None = None) -> list[Summary]:
+    """Oldest first. With `like`, only other runs of its command, whose files are known by their names."""
+    folder = paths.runs_folder()
+    stored = open_each(kindred_paths(folder, like)[1] if like else run_paths(folder), _skip)
+    found = [run.summary() for run in stored]
+    found += [
+        summary
+        for summary, _ in _served()
+        if not like or (summary.job.argv == like.argv and summary.job.key != like.key)
+    ]
     # A step's private agents each store a file, and two doors may lead to one aggregator.
     distinct = {(s.job.key, s.job.mode == "batch" and s.job.started_unix): s for s in reversed(found)}
     return sorted(distinct.values(), key=lambda summary: summary.job.started_unix)

@@ -9,6 +9,7 @@ from ..core.records import RAW_VALUE_BYTES, Bounds, Grouping, Volume
 from ..core.text import counted, series
 from ..core.tolerances import DEFAULT_TOLERANCE, EVERY_METRIC
 from ..store.reader import Run
+from .names import in_natural_order
 
 MAX_LISTED_CLASSES = 6
 _PLURALS = {"process": "Processes", "thread": "Threads", "task": "Tasks"}
@@ -32,7 +33,10 @@ def run_sizes(run: Run) -> dict[str, Any]:
 
 
 def groupings(run: Run, names: Mapping[str, str]) -> list[Grouping]:
-    return [grouping.renamed(lambda key: names.get(key, key)) for grouping in run.records(Grouping)]
+    found = [grouping.renamed(lambda key: names.get(key, key)) for grouping in run.records(Grouping)]
+    for group in (group for grouping in found for group in grouping.classes):
+        group.tasks, group.ended = in_natural_order(group.tasks), in_natural_order(group.ended)
+    return found
 
 
 def describe_reduction(run: Run, names: Mapping[str, str]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from .drafts import drafting
 from .errors import UserError
 
 Role = Literal["agent", "login"]
@@ -69,16 +70,11 @@ def allowed_keys(folder: Path) -> tuple[list[Key], list[str]]:
     return keys, problems
 
 
-def _create(path: Path, value: Secret | Key, mode: int) -> None:
+def _create(path: Path, value: Secret | Key) -> None:
     """Whole or not at all, and owned as its folder is, so that root can make keys for the service's user."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
-        _own_alike(draft)
-        path.hardlink_to(draft)
-    finally:
-        draft.unlink(missing_ok=True)
+    with drafting(path, mode=0o600, replace=False) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+        _own_alike(Path(file.name))
 
 
 def _own_alike(path: Path) -> None:
@@ -101,13 +97,13 @@ def make_keys(folder: Path, names: list[str], role: Role) -> list[Path]:
     made = []
     if not (own := folder / f"{AGGREGATOR}.secret").exists():
         public, secret = map(bytes.decode, zmq.curve_keypair())
-        _create(own, Secret(AGGREGATOR, public, secret, public), 0o600)
+        _create(own, Secret(AGGREGATOR, public, secret, public))
         made.append(own)
     aggregator = read_secret(own).public
     for name in dict.fromkeys(names):
         public, secret = map(bytes.decode, zmq.curve_keypair())
-        _create(path := folder / f"{name}.secret", Secret(name, public, secret, aggregator), 0o600)
-        _create(folder / "allowed" / f"{name}.key", Key(name, role, public), 0o600)
+        _create(path := folder / f"{name}.secret", Secret(name, public, secret, aggregator))
+        _create(folder / "allowed" / f"{name}.key", Key(name, role, public))
         made.append(path)
     return made
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..core.drafts import drafting
 from ..core.records import Job
 
 BLOCK_BYTES = 4096
@@ -36,15 +37,12 @@ class Shelf:
         return range(min(self._sizes), max(self._sizes) + 1) if self._sizes else range(0)
 
     def _write(self, name: str, data: bytes) -> bool:
-        draft = self._folder / "draft"
         try:
             if not self._sizes:
                 self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            draft.write_bytes(data)
-            draft.replace(self._folder / name)
+            with drafting(self._folder / name) as file:
+                file.write(data)
         except OSError:
-            with contextlib.suppress(OSError):
-                draft.unlink()
             return False
         return True
 

@@ -16,6 +16,7 @@ import msgspec
 
 from ..analysis.data import Data
 from ..core import paths
+from ..core.drafts import drafting
 from ..core.errors import UserError, suggest
 from .designs import Trial, plan
 from .loader import NAME_PATTERN
@@ -56,12 +57,10 @@ def experiment_names() -> list[str]:
 
 
 def _write(path: Path, value: msgspec.Struct) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("wb") as file:
+    with drafting(path) as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)))
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def agree(first: str, second: str, tolerance: float) -> bool:

@@ -22,6 +22,7 @@ import msgspec
 from ..core.errors import UserError
 from ..core.provenance import system_facts
 from ..core.records import Receipt
+from ..core.syscalls import pidfd_open
 from ..core.text import variables
 from ..store.reader import Run
 from .commands import Commands, commands_of
@@ -77,7 +78,7 @@ def _execute(
         )  # fmt: skip
     except OSError as error:
         raise _FailedError(f"{command[0]} cannot be run ({error.strerror})") from None
-    ended = os.pidfd_open(process.pid)
+    ended = pidfd_open(process.pid)
     try:
         # `wait` with a time-out would poll, and take CPU time from the run.
         return process.wait() if select.select([ended], [], [], seconds)[0] else None

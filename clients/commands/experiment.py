@@ -67,14 +67,14 @@ def experiment() -> None:
 
 
 @experiment.command("run")
-@click.argument("file", type=options.FILE)
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
 @_running_options
 def run_file(
     file: Path, new_name: str | None, dry_run: bool, slurm: bool, no_wait: bool, as_json: bool
 ) -> None:
     """Run an experiment, or resume it.
 
-    It exits with status 1 if any run failed.
+    FILE may also be a folder with one YAML file. It exits with status 1 if any run failed.
 
     \b
     Example:
@@ -85,6 +85,10 @@ def run_file(
     from ...experiments.results import Experiment
     from ..conducting import conduct, outcome, show_plan
 
+    if file.is_dir():
+        if len(inside := list(file.glob("*.y*ml"))) != 1:
+            raise UserError(f"{file} is a folder with {len(inside)} YAML files; name the experiment's file")
+        file = inside[0]
     spec = load_spec(file)
     spec.name, trials = new_name or spec.name, plan(spec)
     if dry_run:
@@ -111,7 +115,7 @@ def block(name: str, number: int) -> None:
 
 
 @experiment.command()
-@click.argument("name")
+@click.argument("name", default="last")
 @click.option("--response", help="Judge by this, and not by the file's first response.")
 @options.html
 @click.option("--rules", type=_OUTPUT, help="Write the winner as a rule file, for `run --rules`.")
@@ -122,7 +126,7 @@ def report(
 ) -> None:
     """Say which setting is best, which are as good, and which factors and metrics matter.
 
-    NAME may also be `last`, or a pack.
+    NAME may also be a pack. The default is `last`.
 
     \b
     Example:

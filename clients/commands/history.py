@@ -52,7 +52,7 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
 def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
     """Say what happened in a run, what was done, and what to set next time.
 
-    RUN is an id, the start of one, a Slurm job id, `last`, or the path of a run's file.
+    RUN is an id, the start of one, a Slurm job id, the path of a run's file, or by default `last`.
 
     \b
     Example:

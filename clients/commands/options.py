@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -85,7 +86,9 @@ def job(*, required: bool = True):  # noqa: ANN201
 
 
 def run(name: str = "run"):  # noqa: ANN201
-    return click.argument(name, shell_complete=_run_ids)
+    """Left out, it is the last. Those that are compared, `a` and `b`, must be named."""
+    default = {"default": "last"} if name in ("run", "job") else {}
+    return click.argument(name, shell_complete=_run_ids, **default)
 
 
 def interval(help_text: str):  # noqa: ANN201 - the type of click's decorators is private
@@ -108,6 +111,13 @@ def tolerance(of_what: str):  # noqa: ANN201
         help=f"How far a recorded value may be from the truth, as a share of its metric's {of_what}. "
         "0 is lossless. [default: 0.05]",
     )  # fmt: skip
+
+
+def conditions(words: Sequence[str]) -> dict[str, str]:
+    """From --where. One word may hold several, as a report prints a setting: 'flags=-O2, threads=2'."""
+    return pairs(
+        [part for word in words for part in re.split(r",\s*(?=\w+=)", word)], "condition", "size=100"
+    )
 
 
 def pairs(words: Sequence[str], what: str, example: str) -> dict[str, str]:

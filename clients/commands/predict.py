@@ -24,7 +24,7 @@ def _numbers(texts: Sequence[str], what: str, example: str) -> dict[str, float]:
 @click.argument("table", metavar="TABLE|RUN")
 @click.option("--response", metavar="COLUMN", help="What to predict. [default: an experiment's time]")
 @click.option("--at", metavar="P=512,N=9000", multiple=True, help="Each parameter's column and value.")
-@click.option("--where", metavar="COLUMN=VALUE", multiple=True, help="Only these rows.")
+@click.option("--where", metavar="COLUMN=VALUE,...", multiple=True, help="Only these rows.")
 @click.option(
     "--by", metavar="COLUMN", help="Fit each region that this column names. An experiment has `region`."
 )
@@ -59,7 +59,7 @@ def predict(
     """
     from .. import forecasts
 
-    conditions = options.pairs(where, "condition", "method=naive")
+    conditions = options.conditions(where)
     if bool(at) == bool(other or changes):
         raise UserError("give --at, for a scaling law; or else --on or --what-if, for another machine")
     if at:

@@ -1,12 +1,12 @@
 """`rules replay` and `rules learn`: the rule tools that read stored runs."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...core import paths
 from ...core.errors import UserError
 from ...core.text import counted, printable
 from ..output import progress, replacing, say, seconds_bar, show, show_json, show_table
@@ -14,6 +14,7 @@ from . import options
 
 if TYPE_CHECKING:
     from ...rules.learning import Lesson, Score
+    from ...store.reader import Run
 
 MAX_LEARNED_RUNS = 200
 MAX_LISTED_DECISIONS = 40
@@ -132,22 +133,24 @@ def learn(runs: tuple[str, ...], tags: tuple[str, ...], output: Path | None, as_
     from ...rules.loader import load_rules
     from ...rules.shipped import SHIPPED
     from ...rules.writer import write_rules
-    from ...store.folder import find_run, open_each, run_paths
+    from ..runs import newest_runs, open_run
 
-    wanted, named = options.pairs(tags, "tag", "size=large").items(), set()
-    for name in runs:
-        with find_run(paths.runs_folder(), name) as run:
-            named.add(run.path)
-    chosen, examples = sorted(named, key=lambda path: path.name) or run_paths(paths.runs_folder()), []
-    newest = open_each(chosen[::-1], lambda error: say(f"trimtab: {error}"))
-    for run in progress(newest, "Reading runs", len(chosen) if runs else min(len(chosen), MAX_LEARNED_RUNS)):
+    def named() -> Iterator["Run"]:
+        for name in runs:
+            with open_run(name) as run:
+                yield run
+
+    wanted, by_file = options.pairs(tags, "tag", "size=large").items(), {}
+    count, chosen = (len(runs), named()) if runs else newest_runs()
+    for run in progress(chosen, "Reading runs", count if runs else min(count, MAX_LEARNED_RUNS)):
         try:
             if run.state != "running" and wanted <= run.job.tags.items():
-                examples.insert(0, examples_of(run))
+                by_file[run.path.name] = examples_of(run)
         except UserError as error:
             say(f"trimtab: {error}")
-        if not runs and len(examples) == MAX_LEARNED_RUNS:
+        if not runs and len(by_file) == MAX_LEARNED_RUNS:
             break
+    examples = [by_file[name] for name in sorted(by_file)]  # oldest first
     base, lessons = learn_rules(examples, load_rules(SHIPPED))
     report = [line for lesson in lessons for line in _lesson_lines(lesson)]
     if not lessons:

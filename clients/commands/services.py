@@ -55,6 +55,7 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
     import msgspec
 
     from ...actuators.pinning import recover
+    from ...core.syscalls import memfd_create
     from ...daemon.doors import answers
     from ..service_settings import agent_spec, service_runtime
 
@@ -81,7 +82,7 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
         raise UserError("an agent is already running; stop it, or set TRIMTAB_HOME to run another")
     # -P keeps the current folder off the import path.
     spec.reread = [sys.executable, "-P", "-m", "trimtab.clients", *sys.argv[1:], "--print-spec"]
-    handed = os.memfd_create("trimtab-agent", 0)
+    handed = memfd_create("trimtab-agent", inherited=True)
     os.pwrite(handed, msgspec.msgpack.encode(spec), 0)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "trimtab.daemon.agent", str(handed)])
 
