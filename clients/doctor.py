@@ -143,9 +143,18 @@ def _services() -> Iterator[Check]:
 
 def _settings(config: Path | None) -> Iterator[Check]:
     system = config is None and paths.SYSTEM_SETTINGS.exists()
-    for name, read in (("agent", agent_spec), ("aggregator", aggregator_spec)) if config or system else ():
+    if not (config or system):
+        return
+    keys, runtime = paths.keys_folder(system=True), paths.system_runtime_folder()
+    if system and keys.is_dir() and not os.access(keys, os.X_OK):
+        return  # only root and the services' user can tell whether the keys are sound
+    readers = {"agent": agent_spec, "aggregator": aggregator_spec}
+    # One file serves every host, and a host has only the keys of the services that it runs.
+    sockets = {"agent": paths.AGENT_DOOR, "aggregator": paths.AGGREGATOR_SOCKET}
+    running = [name for name, door in sockets.items() if system and runtime and (runtime / door).exists()]
+    for name in running or readers:
         try:
-            read(config, system)
+            readers[name](config, system)
             yield Check("settings", name, True, str(config or paths.SYSTEM_SETTINGS))
         except (UserError, OSError) as error:
             yield Check("settings", name, False, str(error))

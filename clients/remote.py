@@ -71,7 +71,10 @@ def live_jobs(skipped: Callable[[str], None] = say) -> list[LiveJob]:
 
 
 def find_job(name: str) -> LiveJob:
-    found = live_jobs()
+    if not (found := live_jobs()):
+        raise UserError(
+            f"no job matches '{name}': none is running; `trimtab runs` lists those that have ended"
+        )
     return found[choose_job(name, [live.job for live in found])]
 
 

@@ -12,6 +12,7 @@ from ..core import clock
 from ..core.cpulist import name_cpus
 from ..core.errors import UserError
 from ..core.identity import TaskId, boot_id, identify
+from ..core.paths import host_name
 from ..core.programs import program_of
 from ..core.provenance import checked_out, system_facts
 from ..core.records import AnyRecord, Ending, Job, Receipt, Usage
@@ -79,7 +80,7 @@ def _new_job(
         program=program_of(kept),
         mode=mode,
         uid=os.geteuid(),
-        host=decode(os.uname().nodename),
+        host=host_name(),
         boot_id=boot_id(),
         root=root,
         owner=identify(os.getpid()),

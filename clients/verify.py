@@ -15,7 +15,7 @@ from ..core import clock
 from ..core.errors import UserError
 from ..core.text import counted, decode
 from ..probe.page import Porter
-from .comparison import Agreement, Difference, Lines, compare, read_output
+from .answers import Agreement, Difference, Lines, compare, read_output
 from .launch import given_environment
 from .output import say
 from .probing import Probing

@@ -42,6 +42,8 @@ def _read(path: Path) -> bytes:
 def read_secret(path: Path) -> Secret:
     try:
         secret, mode = msgspec.json.decode(_read(path), type=Secret), path.stat().st_mode
+    except PermissionError:
+        raise UserError(f"you may not read the key {path}; run this as its owner, or as root") from None
     except OSError as error:
         raise UserError(
             f"cannot read the key {path} ({error.strerror}); `trimtab keys make` makes one"

@@ -133,7 +133,8 @@ def load_profile(name: str) -> Profile:
     if not (path := Path(name) if "/" in name or name.endswith(".json") else profile_path(name)).is_file():
         known = [path.stem for path in profile_path("").parent.glob("*.json")]
         others = f", or {suggest(name, known)}" if known else ""
-        raise UserError(f"there is no profile of '{name}'; run `trimtab machine` there{others}")
+        where = "first" if name == paths.host_name() else "there"
+        raise UserError(f"there is no profile of '{name}'; run `trimtab machine` {where}{others}")
     try:
         profile = msgspec.json.decode(read_small_file(path).decode("utf-8-sig"), type=Profile)
     except ValueError as error:

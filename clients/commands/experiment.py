@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,8 +16,6 @@ from . import options
 
 if TYPE_CHECKING:
     from ...experiments.results import Experiment
-
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 def _is_pack(name: str) -> bool:
@@ -43,16 +41,13 @@ def opened(name: str) -> Iterator["Experiment"]:
         yield unpack(Path(name), Path(folder))
 
 
-def _running_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed([
-        click.option("--name", "new_name", help="Store it under this name."),
-        click.option("--dry-run", is_flag=True, help="Only show what would be built and run, in order."),
-        click.option("--slurm", is_flag=True, help="Submit it as a job array, with one task for each block."),
-        click.option("--no-wait", is_flag=True, help="With --slurm, return once it is submitted."),
-        options.as_json,
-    ]):  # fmt: skip
-        function = option(function)
-    return function
+_running_options = options.together(
+    click.option("--name", "new_name", help="Store it under this name."),
+    click.option("--dry-run", is_flag=True, help="Only show what would be built and run, in order."),
+    click.option("--slurm", is_flag=True, help="Submit it as a job array, with one task for each block."),
+    click.option("--no-wait", is_flag=True, help="With --slurm, return once it is submitted."),
+    options.as_json,
+)  # fmt: skip
 
 
 @click.group()
@@ -118,8 +113,8 @@ def block(name: str, number: int) -> None:
 @click.argument("name", default="last")
 @click.option("--response", help="Judge by this, and not by the file's first response.")
 @options.html
-@click.option("--rules", type=_OUTPUT, help="Write the winner as a rule file, for `run --rules`.")
-@click.option("--csv", "table", type=_OUTPUT, help="Write every run, with its status and its metrics.")
+@click.option("--rules", type=options.OUTPUT, help="Write the winner as a rule file, for `run --rules`.")
+@click.option("--csv", "table", type=options.OUTPUT, help="Write every run, with its status and its metrics.")
 @options.as_json
 def report(
     name: str, response: str | None, html: Path | None, rules: Path | None, table: Path | None, as_json: bool
@@ -134,14 +129,15 @@ def report(
     """
     from ...experiments.reproduction import verdict_of
     from .. import conclusions
+    from ..experiment_exports import results_csv, winner_rules
 
     with opened(name) as found:
         if table:
             with replacing(table) as file:
-                file.write(conclusions.results_csv(found.results()).encode())
+                file.write(results_csv(found.results()).encode())
         verdict = verdict_of(found, response)
         if rules:
-            text = conclusions.winner_rules(found, verdict)
+            text = winner_rules(found, verdict)
             with replacing(rules) as file:
                 file.write(text.encode())
         if html:
@@ -197,7 +193,7 @@ def list_experiments(as_json: bool) -> None:
 
 @experiment.command()
 @click.argument("name")
-@click.option("--output", "-o", type=_OUTPUT, help="[default: NAME.tar.gz]")
+@click.option("--output", "-o", type=options.OUTPUT, help="[default: NAME.tar.gz]")
 def pack(name: str, output: Path | None) -> None:
     """Put an experiment, its results and its sources in one file.
 

@@ -1,6 +1,5 @@
 """`keys make`, `keys list` and `keys revoke`."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -10,14 +9,14 @@ from ...core.text import counted
 from ..output import say, show, show_json, show_table
 from . import options
 
-
-def _folder_options(function: Callable[..., None]) -> Callable[..., None]:
-    system = click.option("--system", is_flag=True, help=f"Use {paths.keys_folder(system=True)}.")
-    folder = click.option(
+_folder_options = options.together(
+    click.option(
         "--keys", "folder", type=click.Path(file_okay=False, path_type=Path),
         help="The aggregator's folder of keys. [default: ~/.config/trimtab/keys]",
-    )  # fmt: skip
-    return folder(system(options.as_json(function)))
+    ),
+    click.option("--system", is_flag=True, help=f"Use {paths.keys_folder(system=True)}."),
+    options.as_json,
+)  # fmt: skip
 
 
 @click.group()

@@ -3,18 +3,21 @@
 import contextlib
 import re
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import click
 
 from ...core.errors import UserError
 
+Decorator = Callable[[Any], Any]
+
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON value, for scripts.")
-html = click.option(
-    "--html", type=click.Path(dir_okay=False, path_type=Path), help="Write it as one self-contained page."
-)
+html = click.option("--html", type=OUTPUT, help="Write it as one self-contained page.")
 bounds = click.option(
     "--bounds",
     is_flag=True,
@@ -28,6 +31,11 @@ profile = click.option(
     metavar="PROFILE",
     help="A name or a file from `trimtab machine`. [default: the host's]",
 )
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator. The help lists them in this order."""
+    return lambda function: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), function)
 
 
 def _two_times(
@@ -48,18 +56,16 @@ in_core = click.option(
 )  # fmt: skip
 
 
-def counts(function: Callable[..., None]) -> Callable[..., None]:
-    def finite(_context: click.Context, _option: click.Parameter, count: float | None) -> float | None:
-        if count is not None and not 1 <= count < 1e30:
-            raise click.BadParameter("give a count, like 2e11.")
-        return count
+def _count(_context: click.Context, _option: click.Parameter, count: float | None) -> float | None:
+    if count is not None and not 1 <= count < 1e30:
+        raise click.BadParameter("give a count, like 2e11.")
+    return count
 
-    moved = click.option(
-        "--bytes", "moved", type=float, callback=finite, help="The bytes that a whole run moves."
-    )
-    return click.option("--flops", type=float, callback=finite, help="Its floating-point operations.")(
-        moved(function)
-    )
+
+counts = together(
+    click.option("--flops", type=float, callback=_count, help="A whole run's floating-point operations."),
+    click.option("--bytes", "moved", type=float, callback=_count, help="The bytes that a whole run moves."),
+)
 
 
 def _job_ids(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
@@ -81,17 +87,17 @@ def _run_ids(_context: click.Context, _parameter: click.Parameter, begun: str) -
     ]
 
 
-def job(*, required: bool = True):  # noqa: ANN201
+def job(*, required: bool = True) -> Decorator:
     return click.argument("job", required=required, shell_complete=_job_ids)
 
 
-def run(name: str = "run"):  # noqa: ANN201
+def run(name: str = "run") -> Decorator:
     """Left out, it is the last. Those that are compared, `a` and `b`, must be named."""
     default = {"default": "last"} if name in ("run", "job") else {}
     return click.argument(name, shell_complete=_run_ids, **default)
 
 
-def interval(help_text: str):  # noqa: ANN201 - the type of click's decorators is private
+def interval(help_text: str) -> Decorator:
     def check(_context: click.Context, _option: click.Parameter, seconds: float | None) -> float | None:
         if seconds is not None:
             from ...core.settings import MAX_INTERVAL_SECONDS, MIN_INTERVAL_SECONDS
@@ -105,7 +111,7 @@ def interval(help_text: str):  # noqa: ANN201 - the type of click's decorators i
     return click.option("--interval", type=float, metavar="SECONDS", callback=check, help=help_text)
 
 
-def tolerance(of_what: str):  # noqa: ANN201
+def tolerance(of_what: str) -> Decorator:
     return click.option(
         "--tolerance", "tolerances", metavar="[METRIC=]SHARE", multiple=True,
         help=f"How far a recorded value may be from the truth, as a share of its metric's {of_what}. "
@@ -118,6 +124,18 @@ def conditions(words: Sequence[str]) -> dict[str, str]:
     return pairs(
         [part for word in words for part in re.split(r",\s*(?=\w+=)", word)], "condition", "size=100"
     )
+
+
+def numbers(texts: Sequence[str], what: str, example: str, bare: float | None = None) -> dict[str, float]:
+    """Positive ones, from 'a=1,b=2'. A name with no number has the number `bare`, if that is given."""
+    words = [word.strip() for text in texts for word in text.split(",")]
+    found = pairs(
+        [word if "=" in word or bare is None else f"{word}={bare}" for word in words], what, example
+    )
+    with contextlib.suppress(ValueError):
+        if all(0 < float(value) < 1e100 for value in found.values()):
+            return {name.strip(): float(value) for name, value in found.items()}
+    raise UserError(f"each {what} takes a positive number; write it like {example}")
 
 
 def pairs(words: Sequence[str], what: str, example: str) -> dict[str, str]:

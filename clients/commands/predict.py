@@ -10,16 +10,6 @@ from ..output import say, show, show_json
 from . import options
 
 
-def _numbers(texts: Sequence[str], what: str, example: str) -> dict[str, float]:
-    pairs = options.pairs([word.strip() for text in texts for word in text.split(",")], what, example)
-    try:
-        if all(0 < float(value) < 1e100 for value in pairs.values()):
-            return {name.strip(): float(value) for name, value in pairs.items()}
-    except ValueError:
-        pass
-    raise UserError(f"each {what} takes a positive number; write it like {example}")
-
-
 @click.command()
 @click.argument("table", metavar="TABLE|RUN")
 @click.option("--response", metavar="COLUMN", help="What to predict. [default: an experiment's time]")
@@ -63,10 +53,12 @@ def predict(
     if bool(at) == bool(other or changes):
         raise UserError("give --at, for a scaling law; or else --on or --what-if, for another machine")
     if at:
-        found = forecasts.by_law(table, response, _numbers(at, "parameter", "ranks=512"), conditions, by)
+        found = forecasts.by_law(
+            table, response, options.numbers(at, "parameter", "ranks=512"), conditions, by
+        )
     else:
         found = forecasts.elsewhere(
-            table, other, _numbers(changes, "change", "memory=2"), conditions, **signature
+            table, other, options.numbers(changes, "change", "memory=2"), conditions, **signature
         )
     for warning in found["warnings"]:
         say(f"trimtab: warning: {warning}")

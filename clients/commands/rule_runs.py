@@ -111,12 +111,7 @@ def _lesson_lines(lesson: "Lesson") -> list[str]:
 @click.command()
 @click.argument("runs", metavar="[RUN]...", nargs=-1)
 @click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Only runs with this tag.")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The file to write. [default: stdout]",
-)
+@click.option("-o", "--output", type=options.OUTPUT, help="The file to write. [default: stdout]")
 @options.as_json
 def learn(runs: tuple[str, ...], tags: tuple[str, ...], output: Path | None, as_json: bool) -> None:
     """Learn a rule file from the trials of stored runs, and from what people set by hand.

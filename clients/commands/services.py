@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,15 @@ from ...core.text import printable
 from ..output import say, show
 from . import options
 
-
-def _service_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--check", is_flag=True, help="Only check the settings, rules and keys."),
-        click.option(
-            "--system", is_flag=True,
-            help=(f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in"
-            f" {paths.SYSTEM_SETTINGS}."),
-        ),
-        click.option("--config", type=options.FILE, help="A YAML file of settings; options override it."),
-    ):  # fmt: skip
-        function = option(function)
-    return function
+_service_options = options.together(
+    click.option("--config", type=options.FILE, help="A YAML file of settings; options override it."),
+    click.option(
+        "--system", is_flag=True,
+        help=(f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in"
+        f" {paths.SYSTEM_SETTINGS}."),
+    ),
+    click.option("--check", is_flag=True, help="Only check the settings, rules and keys."),
+)  # fmt: skip
 
 
 @click.command()

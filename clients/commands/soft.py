@@ -1,9 +1,9 @@
 """`query`, `rank` and `similar`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,73 +12,28 @@ from ...core.text import counted, series
 from ..output import say, show, show_json, show_table
 from . import options
 
-if TYPE_CHECKING:
-    from ...analysis.data import Data
-    from ...core.samples import Floats
-
 MAX_SIMILAR = 2000
 
-
-def _table_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        options.as_json,
-        click.option(
-            "--curve",
-            type=click.Choice(["linear", "s"], case_sensitive=False),
-            default="linear",
-            help="How a value becomes a score. [default: linear]",
-        ),
-        click.option(
-            "--of",
-            "kind",
-            type=click.Choice(["threads", "processes", "ranks", "regions"], case_sensitive=False),
-            help="A run's rows. [default: the first of these that has the columns]",
-        ),
-    ):
-        function = option(function)
-    return function
+_top = click.option(
+    "--top", type=click.IntRange(1), help="Only this many rows. [default: 20, or all with --json]"
+)
 
 
-def _open(name: str, kind: str | None, needed: Sequence[str]) -> "Data":
-    from ...experiments.results import experiment_names
-    from ...store.format import SUFFIX
-    from ..run_tables import KINDS, run_table
-    from ..runs import open_run
-    from ..statistics import open_table
-
-    if (
-        name in experiment_names()
-        or ("." in name and not name.endswith(SUFFIX))
-        or (Path(name).is_file() and not name.endswith(SUFFIX))
-    ):
-        data = open_table(name, needed)[0]
-    else:
-        with open_run(name, samples=False) as run:
-            tables = [table for own in ([kind] if kind else KINDS) if len(table := run_table(run, own))]
-        if not tables:
-            raise UserError(
-                f"run {name} has recorded no {kind or 'tasks'}; it may be too short, or still running"
-            )
-        data = max(tables, key=lambda table: sum(map(table.has, needed)))
-    for note in data.notes:
-        say(f"trimtab: {note}")
-    return data
-
-
-def _names(data: "Data") -> list[str]:
-    """What tells each row from the others."""
-    measured = data.numeric_columns()
-    naming = [
-        name
-        for name in data.columns
-        if name not in measured and not (name in ("rank", "kind") and data.columns[0] in ("task", "region"))
-    ]
-    cells = zip(*(data.texts(name) for name in naming[:6]), strict=True)
-    return (
-        [" ".join(filter(None, own)) for own in cells]
-        if naming
-        else [f"line {line}" for line in data.table.lines]
-    )
+_table_options = options.together(
+    click.option(
+        "--of",
+        "kind",
+        type=click.Choice(["threads", "processes", "ranks", "regions"], case_sensitive=False),
+        help="A run's rows. [default: the first of these that has the columns]",
+    ),
+    click.option(
+        "--curve",
+        type=click.Choice(["linear", "s"], case_sensitive=False),
+        default="linear",
+        help="How a value becomes a score. [default: linear]",
+    ),
+    options.as_json,
+)
 
 
 def _number(value: float) -> float | None:
@@ -89,7 +44,7 @@ def _number(value: float) -> float | None:
 @click.argument("table", metavar="TABLE|RUN")
 @click.argument("expression")
 @click.option("--rules", type=options.FILE, help="Its inputs' terms hold for the columns of those names.")
-@click.option("--top", type=click.IntRange(1), help="Only this many rows. [default: 20, or all with --json]")
+@_top
 @_table_options
 def query(
     table: str,
@@ -113,8 +68,9 @@ def query(
 
     from ...analysis.query import Query
     from ...rules.loader import load_rules
+    from ..soft_tables import open_rows, row_names
 
-    data = _open(table, kind, (asked := Query(expression)).columns)
+    data = open_rows(table, kind, (asked := Query(expression)).columns)
     degrees = asked.degrees(data, curve, load_rules(rules).inputs if rules else {})
     order = np.argsort(-degrees, kind="stable")[: top or (None if as_json else 20)].tolist()
     if as_json:
@@ -129,7 +85,7 @@ def query(
             ]
         )
     elif degrees.max() > 0:
-        names, values = _names(data), [data.numbers(name) for name in asked.columns]
+        names, values = row_names(data), [data.numbers(name) for name in asked.columns]
         rows = (
             [f"{degrees[i]:.3f}", *(f"{own[i]:.4g}" for own in values), names[i]]
             for i in order
@@ -138,33 +94,6 @@ def query(
         show_table(["DEGREE", *asked.columns, ""], rows)
     else:
         say(f"None of the {counted(len(data), 'row')} fits at all.")
-
-
-def _scores(data: "Data", metrics: Sequence[str], curve: str) -> tuple[list[str], "Floats"]:
-    import numpy as np
-
-    from ...analysis.soft import score
-
-    columns = {data.name(name): data.numbers(name) for name in metrics} or {
-        n: v for n, v in data.measurements().items() if np.nan_to_num(v).any()
-    }
-    if not columns:
-        raise UserError(f"{data.table.path} has no column of numbers; check its separator and its header")
-    return list(columns), np.column_stack([score(values, curve) for values in columns.values()])
-
-
-def _positive(words: Sequence[str], what: str) -> dict[str, float]:
-    pairs = [
-        word.strip().rpartition("=") if "=" in word else (word.strip(), "", "1")
-        for text in words
-        for word in text.split(",")
-    ]
-    try:
-        if all(0 < float(number) < 1e100 for *_, number in pairs):
-            return {name: float(number) for name, _, number in pairs}
-    except ValueError:
-        pass
-    raise UserError(f"each {what} must be a positive number; write it like time=2")
 
 
 @click.command()
@@ -177,7 +106,7 @@ def _positive(words: Sequence[str], what: str) -> dict[str, float]:
     multiple=True,
     help="Name the bottlenecks past this, and the near misses.",
 )
-@click.option("--top", type=click.IntRange(1), help="Only this many rows. [default: 20, or all with --json]")
+@_top
 @_table_options
 def rank(
     table: str,
@@ -197,13 +126,17 @@ def rank(
     import numpy as np
 
     from ...analysis import soft
+    from ..soft_tables import open_rows, row_names, scores_of
 
-    weights, limits = _positive(by, "weight"), _positive(thresholds, "threshold")
-    data = _open(table, kind, [*weights, *limits])
-    metrics, scores = _scores(data, [*(weights or limits)], curve)
+    weights, limits = (
+        options.numbers(by, "weight", "time=2", bare=1),
+        options.numbers(thresholds, "threshold", "time=2", bare=1),
+    )
+    data = open_rows(table, kind, [*weights, *limits])
+    metrics, scores = scores_of(data, [*(weights or limits)], curve)
     ranks, names = (
         soft.rank(scores, np.array([*weights.values()][: len(metrics)] or [1.0] * len(metrics))),
-        _names(data),
+        row_names(data),
     )
     classes, severities = (
         soft.degrees(ranks, soft.TERMS),
@@ -267,11 +200,12 @@ def similar(
     import numpy as np
 
     from ...analysis import soft
+    from ..soft_tables import open_rows, row_names, scores_of
 
     wanted = [word.strip() for text in by for word in text.split(",")]
-    data = _open(table, kind, [*wanted, *filter(None, [factor])])
+    data = open_rows(table, kind, [*wanted, *filter(None, [factor])])
     data.labels.update(map(data.name, filter(None, [factor])))
-    (metrics, scores), names = _scores(data, wanted, curve), _names(data)
+    (metrics, scores), names = scores_of(data, wanted, curve), row_names(data)
     if factor:
         levels, known = data.factor(factor), ~np.isnan(scores)
         sums = [

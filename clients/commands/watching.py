@@ -3,7 +3,6 @@
 import atexit
 import gc
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +17,21 @@ from . import options
 ALLOWANCES = ("shrink", "slice")
 
 
-def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed([
-        click.option("--observe", is_flag=True, help="Record and advise, but change nothing."),
-        click.option("--exact", is_flag=True,
-                     help="Leave the arithmetic alone: change no thread count, and tune no knob."),
-        click.option("--allow", metavar="shrink,slice", multiple=True,
-                     help="shrink: any OpenMP team (try `trimtab verify` first). slice: stop and resume the "
-                          "job, in turns with others that allow it."),
-        click.option("--no-probe", is_flag=True, help="Load nothing into the job. Pinning still works."),
-        click.option("--counters", is_flag=True, help="Record performance counters, such as cycles."),
-        click.option("--cpus", metavar="LIST", help="Move threads only among these CPUs, such as 0-3,8."),
-        click.option("--rules", type=options.FILE, help="Use this rule file, not the shipped one."),
-        click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Store a tag with the run."),
-        options.tolerance("scale"),
-        options.interval("How often to record. [default: 0.2 for the first minute, then 1]"),
-    ]):  # fmt: skip
-        function = option(function)
-    return function
+_shared_options = options.together(
+    click.option("--observe", is_flag=True, help="Record and advise, but change nothing."),
+    click.option("--exact", is_flag=True,
+                 help="Leave the arithmetic alone: change no thread count, and tune no knob."),
+    click.option("--allow", metavar="shrink,slice", multiple=True,
+                 help="shrink: any OpenMP team (try `trimtab verify` first). slice: stop and resume the "
+                      "job, in turns with others that allow it."),
+    click.option("--no-probe", is_flag=True, help="Load nothing into the job. Pinning still works."),
+    click.option("--counters", is_flag=True, help="Record performance counters, such as cycles."),
+    click.option("--cpus", metavar="LIST", help="Move threads only among these CPUs, such as 0-3,8."),
+    click.option("--rules", type=options.FILE, help="Use this rule file, not the shipped one."),
+    click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Store a tag with the run."),
+    options.tolerance("scale"),
+    options.interval("How often to record. [default: 0.2 for the first minute, then 1]"),
+)  # fmt: skip
 
 
 def _check(

@@ -7,5 +7,7 @@
 [ -z "${SLURM_STEP_ID:-}" ] || exit 0
 PATH=$PATH:/usr/local/bin
 output=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *StdOut=//p')
-[ -f "$output" ] && timeout 20 trimtab report --brief "$SLURM_JOB_ID" >> "$output" 2> /dev/null
+[ -f "$output" ] || exit 0
+# To trimtab, the job runs until this script has ended.
+timeout 20 trimtab report --brief "$SLURM_JOB_ID" 2> /dev/null | sed '1s/ is still running//' >> "$output"
 exit 0

@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 from support import CPUS, python, refusal, trimtab, trimtab_json, until
@@ -19,8 +20,9 @@ def exported(*arguments):
 
 def commands(group, path=()):
     yield path
-    for name, command in getattr(group, "commands", {}).items():
-        yield from commands(command, (*path, name))
+    for name in group.list_commands(None) if isinstance(group, click.Group) else ():
+        if not (command := group.get_command(None, name)).hidden:
+            yield from commands(command, (*path, name))
 
 
 @pytest.mark.parametrize("path", list(commands(top)), ids=" ".join)
