@@ -93,8 +93,9 @@ def job(*, required: bool = True) -> Decorator:
 
 def run(name: str = "run") -> Decorator:
     """Left out, it is the last. Those that are compared, `a` and `b`, must be named."""
-    default = {"default": "last"} if name in ("run", "job") else {}
-    return click.argument(name, shell_complete=_run_ids, **default)
+    if name in ("a", "b"):
+        return click.argument(name, shell_complete=_run_ids)
+    return click.argument(name, default="last", shell_complete=_run_ids)
 
 
 def interval(help_text: str) -> Decorator:

@@ -1,0 +1,37 @@
+import os
+import select
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from trimtab.core.drafts import drafting
+from trimtab.core.syscalls import memfd_create, pidfd_open
+
+
+def test_a_file_appears_whole_or_not_at_all():
+    path = Path("x" * 255)
+    with drafting(path, mode=0o600) as file:
+        file.write(b"old")
+        assert not path.exists()
+    with pytest.raises(ZeroDivisionError), drafting(path) as file:
+        file.write(b"new" * (1 // 0))
+    with pytest.raises(FileExistsError), drafting(path, replace=False) as file:
+        file.write(b"new")
+    assert (list(Path().iterdir()), path.read_bytes(), path.stat().st_mode & 0o777) == ([path], b"old", 0o600)
+
+
+@pytest.mark.parametrize("inherited", [False, True])
+def test_a_file_in_memory(inherited):
+    with os.fdopen(memfd_create("test", inherited=inherited), "rb") as file:
+        assert os.get_inheritable(file.fileno()) == inherited
+
+
+def test_a_processs_descriptor_tells_of_its_end():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        ended = pidfd_open(process.pid)
+        assert not select.select([ended], [], [], 0)[0]
+    assert select.select([ended], [], [], 0)[0]
+    os.close(ended)
+    with pytest.raises(ProcessLookupError):
+        pidfd_open(process.pid)
