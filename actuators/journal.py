@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..core.drafts import drafting
 from ..core.identity import TaskId, boot_id
 
 
@@ -37,12 +38,8 @@ class Journal:
         if not leases:
             self.path.unlink(missing_ok=True)
             return
-        draft = self.path.with_suffix(".draft")
-        try:
-            draft.write_bytes(msgspec.json.encode(Contents(boot_id(), holder, leases)))
-            draft.replace(self.path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with drafting(self.path) as file:
+            file.write(msgspec.json.encode(Contents(boot_id(), holder, leases)))
 
     def read(self) -> Contents | None:
         try:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..core.drafts import drafting
 from ..core.identity import TaskId, read_task_stat
 
 SLICE_SECONDS = 0.3
@@ -68,12 +69,9 @@ class Slicer:
     def enrol(self, now: float, processes: Collection[TaskId]) -> None:
         """Call often. Raises OSError if the folder cannot be written."""
         if list(processes) != self._written.processes or self._written.until - now < MEMBERSHIP_SECONDS / 2:
-            member, draft = (
-                Member(self._cpus, list(processes), now + MEMBERSHIP_SECONDS),
-                self._path.with_suffix(".draft"),
-            )
-            draft.write_bytes(msgspec.json.encode(member))
-            draft.replace(self._path)
+            member = Member(self._cpus, list(processes), now + MEMBERSHIP_SECONDS)
+            with drafting(self._path) as file:
+                file.write(msgspec.json.encode(member))
             self._written = member
 
     def take_turn(self, now: float) -> int:

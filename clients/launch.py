@@ -202,6 +202,8 @@ def _spawn(
         os.waitpid(pid, 0)
         missing = failure[0] == errno.ENOENT
         reason = "command not found; check its name and your PATH" if missing else os.strerror(failure[0])
+        if failure[0] == errno.EACCES:
+            reason += "; make it executable, or put its interpreter before it, as in `python script.py`"
         print(f"trimtab: {printable(argv[0])}: {reason}", file=sys.stderr)
         sys.exit(127 if missing else 126)
     os.close(verdict)

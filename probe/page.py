@@ -17,6 +17,8 @@ SLOTS, VARIABLES, NAME_BYTES, BLAS_TIDS = 1024, 64, 256, 256
 FILES, PATH_BYTES, WINDOW, PAST_WINDOWS = 128, 1024, 64, 8
 ROUTE_STEPS, FORECASTS, FORECAST_STEPS = 32768, 4, 16384
 MAX_WAITING_LINES = 256
+# From linux/fcntl.h. A Python that was built for an old C library, as conda's is, lacks them.
+_F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2
 
 
 class Kind(IntEnum):
@@ -99,7 +101,7 @@ def _offset(record: np.dtype, field: str) -> int:
 class Page:
     def __init__(self, descriptor: int) -> None:
         """Raises ValueError or OSError unless it is a page that the job cannot truncate."""
-        sealed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+        sealed = fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK
         if not sealed or os.fstat(descriptor).st_size != LAYOUT.itemsize:
             raise ValueError("not a probe's page")
         self._memory = mmap.mmap(descriptor, LAYOUT.itemsize)

@@ -4,12 +4,12 @@ Loading the parsers is a quarter of the CPU time that `trimtab run` takes from a
 """
 
 import contextlib
-import os
 import zlib
 from pathlib import Path
 
 import msgspec
 
+from ..core.drafts import drafting
 from .model import RuleBase
 
 SHIPPED = Path(__file__).with_name("default.yaml")
@@ -26,8 +26,6 @@ def shipped_rules(cache_folder: Path) -> RuleBase:
     from .loader import load_rules
 
     base = load_rules(SHIPPED)
-    with contextlib.suppress(OSError):
-        draft = cache.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(msgspec.msgpack.encode(base))
-        draft.replace(cache)
+    with contextlib.suppress(OSError), drafting(cache) as file:
+        file.write(msgspec.msgpack.encode(base))
     return base

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,15 @@ from ...core.text import printable
 from ..output import say, show
 from . import options
 
-
-def _service_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option("--check", is_flag=True, help="Only check the settings, rules and keys."),
-        click.option(
-            "--system", is_flag=True,
-            help=(f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in"
-            f" {paths.SYSTEM_SETTINGS}."),
-        ),
-        click.option("--config", type=options.FILE, help="A YAML file of settings; options override it."),
-    ):  # fmt: skip
-        function = option(function)
-    return function
+_service_options = options.together(
+    click.option("--config", type=options.FILE, help="A YAML file of settings; options override it."),
+    click.option(
+        "--system", is_flag=True,
+        help=(f"Serve every user, from {paths.SYSTEM_RUNTIME}, with the settings in"
+        f" {paths.SYSTEM_SETTINGS}."),
+    ),
+    click.option("--check", is_flag=True, help="Only check the settings, rules and keys."),
+)  # fmt: skip
 
 
 @click.command()
@@ -55,6 +50,7 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
     import msgspec
 
     from ...actuators.pinning import recover
+    from ...core.syscalls import memfd_create
     from ...daemon.doors import answers
     from ..service_settings import agent_spec, service_runtime
 
@@ -81,7 +77,7 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
         raise UserError("an agent is already running; stop it, or set TRIMTAB_HOME to run another")
     # -P keeps the current folder off the import path.
     spec.reread = [sys.executable, "-P", "-m", "trimtab.clients", *sys.argv[1:], "--print-spec"]
-    handed = os.memfd_create("trimtab-agent", 0)
+    handed = memfd_create("trimtab-agent", inherited=True)
     os.pwrite(handed, msgspec.msgpack.encode(spec), 0)
     os.execv(sys.executable, [sys.executable, "-P", "-m", "trimtab.daemon.agent", str(handed)])
 

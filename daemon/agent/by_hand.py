@@ -43,7 +43,9 @@ def plan_threads(watch: JobWatch, now: float, text: str, ranks: Ranks) -> Callab
     if not (text.isascii() and text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_TEAM):
         raise UserError(f"threads takes a number from 1 up, or auto, not '{text}'")
     if watch.job.exact:
-        raise UserError("--exact rules out a change of thread count; start the job without it")
+        batch = "the service keeps thread counts as they are; start the program under `trimtab run`"
+        own = "--exact rules out a change of thread count; start the job without it"
+        raise UserError(batch if watch.job.mode == "batch" and watch.job.probe != "on" else own)
     probes = _probes(watch, "threads", ranks)
     teams = any(map(watch.steering.teams.slots, probes))
     if not teams and any(probed.team(now) for probed in probes):

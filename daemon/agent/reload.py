@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from ...core.syscalls import memfd_create
 from .spec import AgentSpec
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class Reloader:
         return spec
 
     def _start(self, now: float) -> None:
-        output = os.memfd_create("trimtab-rules")
+        output = memfd_create("trimtab-rules")
         try:
             process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=output)
         except OSError as error:
