@@ -32,16 +32,17 @@ MAX_UNDELIVERED_BYTES = messages.MAX_MESSAGE_BYTES + 16 * 2**20
 MAX_FIRST_BYTES = 8 * 2**20
 # What ZMTP and CURVE add to a message, at most.
 ENVELOPE_BYTES = 42
+_MAKE_KEYS = "run `trimtab keys make NODE`, with --system for the system's service"
 _BYTES_RECEIVED = struct.Struct("128xQ")  # tcpi_bytes_received, in struct tcp_info
 
 
 def check_keys(endpoint: str, folder: Path | None) -> Secret:
     if folder is None or not (folder / f"{AGGREGATOR}.secret").exists():
         where = f"in {folder}" if folder else "yet"
-        raise UserError(f"{endpoint} needs keys, and there are none {where}; run `trimtab keys make NODE`")
+        raise UserError(f"{endpoint} needs keys, and there are none {where}; {_MAKE_KEYS}")
     secret, (keys, problems) = read_secret(folder / f"{AGGREGATOR}.secret"), allowed_keys(folder)
     if not keys:
-        raise UserError(next(iter(problems), f"{folder} allows no keys; run `trimtab keys make NODE`"))
+        raise UserError(next(iter(problems), f"{folder} allows no keys; {_MAKE_KEYS}"))
     return secret
 
 

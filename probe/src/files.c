@@ -11,16 +11,16 @@
 
 #define CANDIDATES 1024
 /* A descriptor may have been closed or moved unseen, so it is looked at again after this many calls. */
-#define CHECK_CALLS 512
-/* A place costs this many calls, where so many bytes count as one more. The price doubles as the places go. */
-#define PRICE_CALLS 8
-#define BYTES_AS_A_CALL 32768
+#define CHECK_CALLS 1024
+/* A call is worth its bytes and so many more. A place has a price, which doubles as the places go. */
+#define KERNEL_WORTH 32768
+#define BUFFERED_WORTH 512
+#define PRICE (8 * KERNEL_WORTH)
 #define PLACES_A_PRICE 16
 #define OTHER_CALLS_FOR_A_PAGE 4096
-#define QUICK_NS 3000
+#define QUICK_NS 8000
 /* A read has waited for storage if it took longer than this and a nanosecond a byte. */
 #define STALL_NS 12000
-#define SHARED 1
 
 struct candidate {
     uint64_t identity, worth;
@@ -38,7 +38,7 @@ static uint64_t path_keys[FILES];
 static struct descriptor *last_users[FILES];
 static unsigned used;
 static pid_t process;
-static PER_THREAD char this_thread;
+PER_THREAD char this_thread;
 
 static void after_fork(void) {
     memset(others, 0, sizeof others);
@@ -55,7 +55,7 @@ __attribute__((constructor)) static void begin_watching(void) {
 }
 
 /* A child of vfork shares this memory, but the page is not its to make. */
-static struct page *own_page(void) { return page_if_made() || getpid() == process ? get_page() : NULL; }
+static struct page *own_page(void) { return LOAD(attached) || getpid() == process ? get_page() : NULL; }
 
 static int64_t position_of(int number) {
     int saved = errno;
@@ -129,7 +129,8 @@ struct file *file_at(const char *path) {
 static void add_tally(struct tally *sum, const struct tally *tally, uint64_t sign) {
     ADD(sum->calls, sign * tally->calls);
     ADD(sum->bytes, sign * tally->bytes);
-    ADD(sum->ns, sign * tally->ns);
+    if (tally->ns)
+        ADD(sum->ns, sign * tally->ns);
 }
 
 static void promote(struct candidate *candidate, int number) {
@@ -170,25 +171,17 @@ __attribute__((noinline)) static void count_other(struct descriptor *descriptor,
     add_tally(&others[layer][direction], &call, 1);
     add_tally(&candidate->tallies[layer][direction], &call, 1);
     candidate->spills[direction] += spilled;
-    candidate->worth += (layer == SYSTEM || spilled) + call.bytes / BYTES_AS_A_CALL;
+    candidate->worth += (layer == SYSTEM || spilled ? KERNEL_WORTH : BUFFERED_WORTH) + call.bytes;
     unsigned places = LOAD(used);
-    if (places < FILES && candidate->worth >= (uint64_t)PRICE_CALLS << places / PLACES_A_PRICE)
+    if (places < FILES && candidate->worth >= (uint64_t)PRICE << places / PLACES_A_PRICE)
         promote(candidate, descriptor->number);
     descriptor->file = candidate->file;
     if (candidate->ignored)
         descriptor->identity = 0;
-    struct page *page = others[SYSTEM][direction].calls == OTHER_CALLS_FOR_A_PAGE ? own_page() : page_if_made();
+    struct page *page = others[SYSTEM][direction].calls == OTHER_CALLS_FOR_A_PAGE ? own_page() : LOAD(attached);
     if (page)
         memcpy(page->other_files, others, sizeof others);
     errno = saved;
-}
-
-/* Locked instructions are spared while only one thread has used the file. */
-static inline bool alone_with(struct file *file) {
-    uint64_t thread = LOAD(file->thread), self = (uintptr_t)&this_thread;
-    if (thread != self && thread != SHARED && (thread || !SWAP_IF(file->thread, 0, self)))
-        STORE(file->thread, SHARED);
-    return LOAD(file->thread) == self;
 }
 
 /* Keeps every window, then every second, then every fourth, so that those kept span the file's whole use. */
@@ -205,7 +198,7 @@ __attribute__((noinline)) static void keep_window(struct file *file, uint64_t wi
 }
 
 /* The place of an access that gave none. A duplicate of the descriptor may have moved it. */
-static inline int64_t advance(struct descriptor *descriptor, unsigned index, enum layer layer, int64_t bytes) {
+INLINE int64_t advance(struct descriptor *descriptor, unsigned index, enum layer layer, int64_t bytes) {
     int64_t position = descriptor->positions[layer];
     if (layer == SYSTEM && (position < 0 || last_users[index] != descriptor)) {
         last_users[index] = descriptor;
@@ -216,7 +209,7 @@ static inline int64_t advance(struct descriptor *descriptor, unsigned index, enu
     return position;
 }
 
-static inline void note_motion(struct page *page, unsigned index, struct descriptor *descriptor,
+INLINE void note_motion(struct page *page, unsigned index, struct descriptor *descriptor,
                                enum direction direction, struct motion *motion) {
     motion->last_run = descriptor->run;
     motion->last_run_end = descriptor->run_end;
@@ -233,20 +226,20 @@ static inline void note_motion(struct page *page, unsigned index, struct descrip
             STEP_BLOCK(block) | blocks << 40 | (uint64_t)index << 56;
 }
 
-/* `offset` is UNKNOWN for a call that goes on from the last. `spilled` is for a stream's that reached the kernel. */
-void count_call(struct call call, enum layer layer, enum direction direction, int64_t offset, int64_t bytes,
-                bool spilled) {
+INLINE void count(struct call call, enum layer layer, enum direction direction, int64_t offset, int64_t bytes,
+                  bool spilled) {
     struct descriptor *descriptor = call.descriptor;
     uint64_t ns = call.weight ? now_ns() - call.began : 0, size = bytes > 0 ? (uint64_t)bytes : 0;
-    struct tally tally = {1, size, ns * call.weight + descriptor->seek_ns};
-    bool timed = (call.weight && (layer == SYSTEM || spilled)) || descriptor->seek_ns;
+    uint64_t seek_ns = layer == STDIO ? descriptor->seek_ns : 0;
+    struct tally tally = {1, size, ns * call.weight + seek_ns};
+    bool timed = (call.weight && (layer == SYSTEM || spilled)) || seek_ns;
     if (timed) {
-        ns += descriptor->seek_ns;
+        ns += seek_ns;
         descriptor->seek_ns = 0;
         descriptor->calm = ns > QUICK_NS ? 0 : descriptor->calm + (descriptor->calm < CALM_CALLS);
     }
     struct file *file = descriptor->file;
-    struct page *page = page_if_made();
+    struct page *page = LOAD(attached);
     unsigned index = file && page ? (unsigned)(((uintptr_t)file - (uintptr_t)page->files) / sizeof *file) : FILES;
     if (index >= FILES) {
         int64_t *position = &descriptor->positions[layer];
@@ -255,17 +248,7 @@ void count_call(struct call call, enum layer layer, enum direction direction, in
         return;
     }
 
-    struct tally *sum = &file->tallies[layer][direction];
-    if (alone_with(file)) {
-        sum->calls++;
-        sum->bytes += size;
-        sum->ns += tally.ns;
-    } else {
-        ADD(sum->calls, 1);
-        ADD(sum->bytes, size);
-        if (tally.ns)
-            ADD(sum->ns, tally.ns);
-    }
+    add_call(file, layer, direction, size, tally.ns);
     if (spilled)
         ADD(file->spills[direction], 1);
     if (!size)
@@ -283,13 +266,31 @@ void count_call(struct call call, enum layer layer, enum direction direction, in
     motion.end = motion.offset + size;
     if (motion.end > file->extent)
         file->extent = motion.end;
-    uint64_t accesses = file->accesses++;
-    file->window[accesses % WINDOW] = (struct access){motion.offset, size >> 32 ? UINT32_MAX : (uint32_t)size, direction};
+    uint64_t accesses = file->accesses++, shown = motion.offset;
+    if (layer == STDIO && descriptor->streak < WINDOW)
+        descriptor->streak++;
+    else if (layer == STDIO) { /* the calls that were only counted leave no gap */
+        const struct access *last = &file->window[(accesses - 1) % WINDOW];
+        shown = last->offset + last->size;
+        descriptor->run_end = motion.offset;
+    }
+    file->window[accesses % WINDOW] = (struct access){shown, size >> 32 ? UINT32_MAX : (uint32_t)size, direction};
     if (accesses % WINDOW == WINDOW - 1)
         keep_window(file, accesses / WINDOW + 1);
     note_motion(page, index, descriptor, direction, &motion);
     if (descriptor->random || hinted(file))
-        follow_hints(page, file, descriptor, direction, &motion);
+        follow_hints(page, file, descriptor, direction, motion);
+}
+
+/* `offset` is UNKNOWN for a call that goes on from the last. `spilled` is for a stream's that reached the kernel. */
+void count_call(struct call call, enum layer layer, enum direction direction, int64_t offset, int64_t bytes,
+                bool spilled) {
+    count(call, layer, direction, offset, bytes, spilled);
+}
+
+/* The commonest case, compiled without what it does not need. */
+void count_untimed(struct descriptor *descriptor, enum direction direction, int64_t offset, int64_t bytes) {
+    count((struct call){descriptor, 0, 0}, SYSTEM, direction, offset, bytes, false);
 }
 
 /* An fsync, or a stream's flush. Its time counts as writing. */

@@ -22,14 +22,16 @@
     RESULT wrap_##NAME PARAMETERS
 #define NEXT(NAME) (next_##NAME ? next_##NAME : (find_##NAME(), next_##NAME))
 
+#define INLINE static inline __attribute__((always_inline))
 #define DESCRIPTORS 4096
 #define UNKNOWN (-1)
 #define BLOCK 4096u
 #define STEP_BLOCK(step) ((step) & (((uint64_t)1 << 40) - 1))
 #define STEP_BLOCKS(step) ((step) >> 40 & 0xffff)
 /* The clock costs more than all the rest. So after this many quick calls running, one in ONE_IN is timed. */
-#define CALM_CALLS 256
-#define ONE_IN 16
+#define CALM_CALLS 64
+#define ONE_IN 32
+#define SHARED 1
 
 struct descriptor {
     int number, until_check;
@@ -40,13 +42,14 @@ struct descriptor {
     uint64_t seek_ns;            /* a stream's seek often does the reading for the next call */
     uint64_t run, last, run_end; /* where the present run of accesses began, and its last one */
     uint64_t step_number;
+    unsigned streak; /* a stream's accesses since its last seek. Past a window of them, most are only counted */
     /* hints.c */
     bool own_advice, random;
     int flags;
     int64_t stride;
     unsigned contiguous, heat, credit, ahead, cursor, issued;
     uint64_t dropped;
-};
+} __attribute__((aligned(64)));
 
 struct call {
     struct descriptor *descriptor; /* none, if it is not counted */
@@ -55,10 +58,13 @@ struct call {
 };
 
 /* files.c */
+#pragma GCC visibility push(hidden)
 extern struct descriptor descriptors[DESCRIPTORS];
 extern unsigned epoch; /* raised by fork, and 0 while files are left alone */
+extern PER_THREAD char this_thread;
 void check_descriptor(struct descriptor *, int number);
 void count_call(struct call, enum layer, enum direction, int64_t offset, int64_t bytes, bool spilled);
+void count_untimed(struct descriptor *, enum direction, int64_t offset, int64_t bytes);
 void count_flush(struct call, enum layer);
 void forget_descriptor(int number);
 struct file *file_at(const char *path);
@@ -69,14 +75,33 @@ struct motion {
     uint64_t last_run, last_run_end; /* before this access */
     bool jumped, timed, stalled;
 };
-void follow_hints(struct page *, struct file *, struct descriptor *, enum direction, const struct motion *);
+void follow_hints(struct page *, struct file *, struct descriptor *, enum direction, struct motion);
 void restore_readahead(struct descriptor *);
 
 /* sandbox.c */
 bool confined(void);
+#pragma GCC visibility pop
 
 static inline bool hinted(const struct file *file) {
     return LOAD(file->prefetch) | LOAD(file->no_readahead) | LOAD(file->drop_behind);
+}
+
+/* Locked instructions are spared while only one thread has used the file. */
+INLINE void add_call(struct file *file, enum layer layer, enum direction direction, uint64_t bytes, uint64_t ns) {
+    struct tally *sum = &file->tallies[layer][direction];
+    uint64_t thread = LOAD(file->thread), self = (uintptr_t)&this_thread;
+    if (thread == self) {
+        sum->calls++;
+        sum->bytes += bytes;
+        sum->ns += ns;
+        return;
+    }
+    if (thread != SHARED && (thread || !SWAP_IF(file->thread, 0, self)))
+        STORE(file->thread, SHARED);
+    ADD(sum->calls, 1);
+    ADD(sum->bytes, bytes);
+    if (ns)
+        ADD(sum->ns, ns);
 }
 
 /* NULL if nothing is known about it. */
@@ -86,7 +111,7 @@ static inline struct descriptor *known_descriptor(int number) {
 }
 
 /* A call that is `buffered` is expected not to reach the kernel. */
-static inline struct call begin_call(int number, bool buffered) {
+INLINE struct call begin_call(int number, bool buffered) {
     struct descriptor *descriptor = &descriptors[(unsigned)number % DESCRIPTORS];
     if (number < 0 || !epoch)
         return (struct call){0};

@@ -101,7 +101,7 @@ static void drop_behind(struct file *file, struct descriptor *descriptor, uint64
 }
 
 void follow_hints(struct page *page, struct file *file, struct descriptor *descriptor, enum direction direction,
-                  const struct motion *motion) {
+                  struct motion motion) {
     if (descriptor->flags == UNKNOWN) {
         int saved = errno;
         descriptor->flags = fcntl(descriptor->number, F_GETFL);
@@ -113,17 +113,17 @@ void follow_hints(struct page *page, struct file *file, struct descriptor *descr
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
     uint64_t now = (uint64_t)time.tv_sec * 1000000000u + (uint64_t)time.tv_nsec;
     if (obey(page, &file->drop_behind, now))
-        drop_behind(file, descriptor, motion->end);
+        drop_behind(file, descriptor, motion.end);
     if (direction == WRITE)
         return;
 
     uint32_t order = obey(page, &file->prefetch, now);
     if (order)
-        prefetch_ahead(page, file, descriptor, motion, order);
-    descriptor->contiguous = motion->jumped ? 0 : descriptor->contiguous + (descriptor->contiguous < SEQUENTIAL_READS);
+        prefetch_ahead(page, file, descriptor, &motion, order);
+    descriptor->contiguous = motion.jumped ? 0 : descriptor->contiguous + (descriptor->contiguous < SEQUENTIAL_READS);
     if (descriptor->own_advice || descriptor->contiguous >= SEQUENTIAL_READS || !obey(page, &file->no_readahead, now))
         restore_readahead(descriptor);
-    else if (!descriptor->random && motion->jumped) {
+    else if (!descriptor->random && motion.jumped) {
         advise(descriptor, 0, 0, POSIX_FADV_RANDOM);
         descriptor->random = true;
         file->unprefetched++;

@@ -24,7 +24,7 @@ static inline const char *cursor_of(const FILE *stream, enum direction direction
 /* A stream in memory has a negative number, or else lacks the flag _IO_IS_FILEBUF. */
 static inline int number_of(const FILE *stream) { return stream && stream->_flags & 0x2000 ? stream->_fileno : -1; }
 
-static inline struct stream_call begin_stream(const FILE *stream, enum direction direction, size_t bytes) {
+INLINE struct stream_call begin_stream(const FILE *stream, enum direction direction, size_t bytes) {
     if (!epoch || number_of(stream) < 0)
         return (struct stream_call){{0}, NULL};
     const char *cursor = cursor_of(stream, direction);
@@ -34,9 +34,15 @@ static inline struct stream_call begin_stream(const FILE *stream, enum direction
 }
 
 /* The call stayed in the buffer if its cursor moved by just as much. */
-static inline void end_stream(struct stream_call begun, const FILE *stream, enum direction direction, int64_t bytes) {
+INLINE void end_stream(struct stream_call begun, const FILE *stream, enum direction direction, int64_t bytes) {
     bool spilled = bytes > 0 && (uintptr_t)cursor_of(stream, direction) - (uintptr_t)begun.cursor != (uint64_t)bytes;
-    count_call(begun.call, STDIO, direction, UNKNOWN, bytes, spilled);
+    struct descriptor *descriptor = begun.call.descriptor;
+    struct file *file = descriptor->file;
+    if (file && !spilled && !begun.call.weight && bytes > 0 && descriptor->streak >= WINDOW) {
+        add_call(file, STDIO, direction, (uint64_t)bytes, 0);
+        descriptor->positions[STDIO] += bytes;
+    } else
+        count_call(begun.call, STDIO, direction, UNKNOWN, bytes, spilled);
 }
 
 #define TRANSFER(RESULT, NAME, DIRECTION, PARAMETERS, ARGUMENTS, STREAM, ASKED, DONE) \
@@ -104,6 +110,7 @@ FORMATTED(__fprintf_chk, (FILE *stream, int level, const char *format, ...),
 static void note_seek(struct call call, FILE *stream, off_t offset, int whence) {
     int saved = errno;
     call.descriptor->seek_ns += call.weight ? (now_ns() - call.began) * call.weight : 0;
+    call.descriptor->streak = 0;
     call.descriptor->positions[STDIO] = whence == SEEK_SET ? offset : ftello(stream);
     errno = saved;
 }

@@ -8,8 +8,10 @@ struct iovec;
     WRAP(ssize_t, NAME, PARAMETERS) {                                  \
         struct call call = begin_call(number, false);                  \
         ssize_t bytes = NEXT(NAME) ARGUMENTS;                          \
-        if (call.descriptor)                                           \
+        if (call.weight)                                               \
             count_call(call, SYSTEM, DIRECTION, OFFSET, bytes, false); \
+        else if (call.descriptor)                                      \
+            count_untimed(call.descriptor, DIRECTION, OFFSET, bytes);  \
         return bytes;                                                  \
     }
 #define ONWARD(NAME, DIRECTION, DATA, SIZE) \

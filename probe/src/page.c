@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 unsigned openmp_slots;
-static struct page *attached;
+struct page *attached;
 static int tried;
 static uint64_t slot_keys[SLOTS], variable_keys[VARIABLES];
 static uint64_t owner;
@@ -93,8 +93,6 @@ struct page *get_page(void) {
     }
     return LOAD(attached);
 }
-
-struct page *page_if_made(void) { return LOAD(attached); }
 
 static uint32_t checked(const struct page *page, const command *place) {
     uint64_t word = LOAD(*place), offset = (uint64_t)((const char *)place - (const char *)page);

@@ -23,8 +23,8 @@ static inline uint64_t now_ns(void) {
 
 /* page.c */
 extern unsigned openmp_slots;
+extern struct page *attached;
 struct page *get_page(void); /* NULL where no agent can be reached */
-struct page *page_if_made(void);
 uint64_t hash_name(uint64_t seed, const char *name); /* never 0 */
 uint32_t obey(const struct page *, const command *, uint64_t now); /* 0 unless it is in force */
 struct slot *slot_for(struct page *, enum kind, const char *name, uint64_t offset);

@@ -43,6 +43,7 @@ def test_results_and_errno_are_unchanged_under_every_hint(bench, flags):
     assert set(files) - {""} == {"data", "shared", "text"}
     text, shared = files["text"].layers["stdio"], files["shared"].layers["system"]
     assert (text.writes, text.written_bytes, text.reads, text.read_bytes) == (3000, 24000, 3003, 24000)
+    assert list(files["text"].reading | files["text"].writing) == ["sequential"]
     assert 5 <= files["text"].kernel_writes <= 8
     assert shared.reads == pytest.approx(80010, abs=1)  # one may be lost as a second thread first joins in
     assert accounts(*bench.pages())["data"].layers["system"].read_bytes == 550, "the child has its own page"
