@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import UserError, suggest
 from ..core.samples import Floats
-from ..core.tables import Table
+from ..core.tables import MISSING, TEXT, Cells, Table, check_size, is_number
 
 MAX_VALUE = 1e100
 
@@ -36,17 +37,20 @@ class Data:
     def of(
         cls, source: str | Path, records: Sequence[Mapping[str, object]], labels: Iterable[str] = ()
     ) -> "Data":
-        header = list(dict.fromkeys(name for record in records for name in record))
-        rows = [
-            ["" if (cell := record.get(name)) is None else str(cell) for name in header] for record in records
-        ]
-        return cls(Table(Path(source), ",", header, rows, list(range(1, len(rows) + 1)), set()), (), labels)
+        header = {name: i for i, name in enumerate(dict.fromkeys(chain(*records)))}
+        check_size(source, len(records), len(header))
+        rows = np.zeros((len(records), len(header)), TEXT)
+        for row, record in zip(rows, records, strict=True):
+            row[[header[name] for name in record]] = [
+                "" if cell is None else str(cell) for cell in record.values()
+            ]
+        return cls(Table(Path(source), ",", list(header), rows, np.arange(1, len(rows) + 1)), (), labels)
 
     def __len__(self) -> int:
         return len(self.table.rows)
 
     def has(self, name: str) -> bool:
-        return name.casefold() in map(str.casefold, self.columns)
+        return bool(name) and name.casefold() in self.table.positions
 
     def name(self, written: str) -> str:
         """As the table spells it."""
@@ -54,18 +58,18 @@ class Data:
             raise UserError(f"{self.table.path} has no column '{written}'; {suggest(written, self.columns)}")
         return self.table.header[self.table.position(written)]
 
+    def _cells(self, name: str) -> Cells:
+        return self.table.rows[:, self.table.position(self.name(name))]
+
     def texts(self, name: str) -> list[str]:
-        position = self.table.position(self.name(name))
-        return [row[position] for row in self.table.rows]
+        return self._cells(name).tolist()
 
     def numbers(self, name: str) -> Floats:
         """NaN where a cell is empty."""
-        values = np.array(self.table.numbers([self.name(name)])[0], float)
+        values = self.table.numbers([self.name(name)])[0]
         for i in np.flatnonzero(abs(values) > MAX_VALUE)[:1]:
-            where = f"{self.table.path}, line {self.table.lines[i]}"
-            raise UserError(
-                f"{where}: '{self.texts(name)[i][:40]}' in column '{name}' is too large; leave the cell empty"
-            )
+            where = f"{self.table.path}, line {self.table.lines[i]}: '{self._cells(name)[i][:40]}'"
+            raise UserError(f"{where} in column '{name}' is too large; leave the cell empty")
         return values
 
     def numeric_columns(self) -> list[str]:
@@ -81,19 +85,13 @@ class Data:
         return found
 
     def _numeric(self, name: str) -> bool:
-        cells, count = (
-            [cell for cell in self.texts(name)[:: len(self) // 200 + 1] if cell.upper() not in ("", "NA")],
-            0,
-        )
-        for cell in cells:
-            with contextlib.suppress(ValueError):
-                float(cell.replace(",", ".").replace("−", "-"))
-                count += 1
-        return count > len(cells) / 2
+        sample = self._cells(name)[:: len(self) // 200 + 1].tolist()
+        cells = [cell for cell in sample if cell.lower() not in MISSING]
+        return sum(map(is_number, cells)) > len(cells) / 2
 
     def factor(self, name: str) -> Factor:
         places: dict[str, int] = {}
-        codes = np.array([places.setdefault(cell, len(places)) for cell in self.texts(name)], np.intp)
+        codes = np.fromiter((places.setdefault(cell, len(places)) for cell in self._cells(name)), np.intp)
         return Factor(self.name(name), list(places), codes)
 
     def where(self, conditions: Mapping[str, str]) -> "Data":
@@ -103,8 +101,4 @@ class Data:
             if value not in factor.levels:
                 raise UserError(f"no row has {factor.name}={value}; {suggest(value, factor.levels)}")
             kept &= factor.codes == factor.levels.index(value)
-        rows = np.flatnonzero(kept).tolist()
-        table = self.table._replace(
-            rows=[self.table.rows[i] for i in rows], lines=[self.table.lines[i] for i in rows]
-        )
-        return Data(table, self.notes, self.labels)
+        return Data(self.table.only(kept) if conditions else self.table, self.notes, self.labels)

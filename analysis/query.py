@@ -94,6 +94,7 @@ class Query:
 
     def degrees(self, data: Data, curve: str = "linear", inputs: Mapping[str, Input] = {}) -> Floats:
         """A column that is one of a rule file's `inputs` has that input's terms, in its own units."""
+        column = cache(data.numbers)
 
         def number(node: Any) -> Floats:
             if isinstance(node, Token):
@@ -101,7 +102,7 @@ class Query:
                     return np.full(len(data), float(node))
                 if not data.has(name := _name(node)):
                     raise self._error(node, f"there is no column '{name}'; {suggest(name, data.columns)}")
-                return data.numbers(name)
+                return column(name)
             if node.data == "negative":
                 return _ARITHMETIC[node.children[0]](0, number(node.children[1]))
             if node.data not in ("sum", "product"):

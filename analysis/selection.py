@@ -112,7 +112,8 @@ def _usable(columns: Mapping[str, Floats], notes: list[str]) -> tuple[dict[str, 
     def without(names: Sequence[str], why: str) -> dict[str, Floats]:
         if names:
             notes.append(f"Dropped {counted(len(names), 'column')} {why}: {series(names, 12)}.")
-        return {name: values for name, values in columns.items() if name not in names}
+        dropped = set(names)
+        return {name: values for name, values in columns.items() if name not in dropped}
 
     gaps = {name: np.isnan(values).mean() for name, values in columns.items()}
     most = min(gaps.values(), default=0) + MAX_EMPTY_SHARE

@@ -12,7 +12,7 @@ from ..core.errors import UserError, suggest
 from ..core.keys import NAME_PATTERN, read_secret
 from ..core.settings import Settings
 from ..core.tolerances import parse_tolerances
-from ..core.yamlfile import read_yaml
+from ..core.yamlfile import read_yaml, with_point
 from ..daemon.agent.reload import stamp_of
 from ..daemon.agent.spec import AgentSpec
 from ..daemon.aggregator.loop import AggregatorSpec
@@ -20,9 +20,22 @@ from ..daemon.sockets import is_tcp
 from ..rules.loader import load_live_rules
 from ..rules.shipped import SHIPPED
 
+_SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
 
 def settings_file(config: Path | None, *, system: bool) -> Path | None:
     return config or (paths.SYSTEM_SETTINGS if system and paths.SYSTEM_SETTINGS.exists() else None)
+
+
+def _respelled(name: str, value: object) -> object:
+    """YAML's other words for true and false, any letter case in a keyword, and decimal commas."""
+    if isinstance(value, dict):
+        return {key: _respelled(key, inner) for key, inner in value.items()}
+    if not isinstance(value, str) or name == "admins":  # whose commas part uids
+        return value
+    if name in ("act", "enabled", "reduce"):
+        return _SWITCHES.get(value.lower(), value.lower())
+    return with_point(value)
 
 
 def read_settings(path: Path | None) -> Settings:
@@ -30,7 +43,7 @@ def read_settings(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        settings = msgspec.convert(read_yaml(path).plain(), Settings, strict=False)
+        settings = msgspec.convert(_respelled("", read_yaml(path).plain()), Settings, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: {error}; systemd/trimtab.yaml shows every setting") from None
     for name in settings.agent.sensors:
@@ -41,6 +54,8 @@ def read_settings(path: Path | None) -> Settings:
     for section, name in ((settings.agent, "rules"), (settings.agent, "key"), (settings.aggregator, "keys")):
         if value := getattr(section, name):
             setattr(section, name, str(path.absolute().parent / value))
+    if settings.aggregator.metrics.lower() == "off":
+        settings.aggregator.metrics = "off"
     return settings
 
 

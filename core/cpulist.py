@@ -13,11 +13,14 @@ _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 def parse_cpulist(text: str) -> frozenset[int]:
     """'0-3,8', with taskset's strides ('0-14:2'). Blank text is the empty set, as in sysfs."""
     cpus: set[int] = set()
+    room = 4 * MAX_CPU  # ranges may overlap, but not without end
     for part in filter(None, map(str.strip, text.strip("\0\n").split(","))):
         match = _RANGE.fullmatch(part)
         if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_CPU:
-            raise UserError(f"'{text}' is not a CPU list; write it like 0-3,8")
-        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+            raise UserError(f"'{text[:80]}' is not a CPU list; write it like 0-3,8")
+        cpus.update(named := range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+        if (room := room - len(named)) < 0:
+            raise UserError("the CPU list names the same CPUs over and over; name each once, like 0-3,8")
     return frozenset(cpus)
 
 

@@ -7,111 +7,184 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, AnyStr
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .errors import UserError
+from .samples import Floats
 
 MAX_BYTES = 256 * 2**20
+MAX_CELLS = 2**26
 MAX_LINE_BYTES = 16 * 2**20
 MAX_TITLE_LINES = 50
-PIECE_CELLS = 2**18
+PIECE_CELLS = 2**16
 SEPARATORS = ",;\t|"
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
-_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf)")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+TEXT = np.dtypes.StringDType()
+"""16 bytes for a cell, where a list of strings takes 80."""
+Cells = NDArray[Any]
+
+_LEAD = r"[-+−]?[1-9]\d{0,2}"
+_NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.IGNORECASE)
+_GROUPED = re.compile(rf"{_LEAD}([.,'’ \xa0\u202f])\d{{3}}(\1\d{{3}})*((?!\1)[.,]\d+)?")
+# These are also sought in many cells at once, with a line for each. "1,234" may be a decimal or a thousand.
+_DOUBTFUL = re.compile(rf"^{_LEAD}[.,]\d{{3}}$", re.MULTILINE)
+_OTHER_MARK = {".": ",", ",": "."}
+_SURE_DECIMAL = {
+    mark: re.compile(rf"^(?!{_LEAD}[.,]\d{{3}}$)[-+−]?\d*[{mark}]\d+([eE][-+−]?\d+)?$", re.MULTILINE)
+    for mark in ".,"
+}
+_SURE_THOUSANDS = {
+    mark: re.compile(
+        rf"^{_LEAD}[{mark}]\d{{3}}(([{mark}]\d{{3}})+|[{other}]\d+)([{other}]\d+)?$", re.MULTILINE
+    )
+    for mark, other in _OTHER_MARK.items()
+}
 
 
-class Table(NamedTuple):
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell))
+
+
+def check_size(path: Path | str, rows: int, columns: int, max_cells: int = MAX_CELLS) -> None:
+    if rows * columns > max_cells:
+        raise UserError(f"{path} has more than the limit of {max_cells:,} cells; split it")
+
+
+@dataclass(frozen=True)
+class Table:
     path: Path
     separator: str
     header: list[str]
-    rows: list[list[str]]
-    lines: list[int]
-    marks: set[str]
-    """The decimal marks that the file has been seen to use."""
+    rows: Cells
+    lines: NDArray[np.int64]
+    decimal_marks: set[str] = field(default_factory=set)
+    thousands_marks: set[str] = field(default_factory=set)
+    """Those that the file has been seen to use."""
+
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """By title, with its case folded."""
+        found: dict[str, list[int]] = {}
+        for i, title in enumerate(self.header):
+            found.setdefault(title.casefold(), []).append(i)
+        return found
 
     def position(self, name: str) -> int:
-        exact = [i for i, title in enumerate(self.header) if title == name]
-        found = exact or [i for i, title in enumerate(self.header) if title.casefold() == name.casefold()]
+        alike = self.positions[name.casefold()]
+        found = [i for i in alike if self.header[i] == name] or alike
         if len(found) > 1:
             raise UserError(f"{self.path} has {len(found)} columns named '{name}'; keep one")
         return found[0]
 
-    def numbers(self, names: Sequence[str]) -> list[list[float]]:
-        """A list for each named column, with NaN for an empty cell."""
-        positions = [self.position(name) for name in names]
-        if self.separator == "," and not self.marks - {"."}:
-            with contextlib.suppress(ValueError):  # the plain case, ten times as fast
-                columns = [[row[i] or "nan" for row in self.rows] for i in positions]
-                if not any("_" in "".join(cells) for cells in columns):
-                    return [list(map(float, cells)) for cells in columns]
-        columns = [[row[i].lower().replace("−", "-") for row in self.rows] for i in positions]
-        # "1,234" may be a decimal or a thousand. It is a decimal only if the file agrees.
-        self.marks.update(
-            m
-            for cells in columns
-            for cell in cells
-            for m in ",."
-            if m in cell and not _GROUPED.fullmatch(cell)
-        )
-        decimal = self.marks or ({",", "."} if self.separator == ";" else {"."})
-        return [
-            [self._number(cell, line, name, decimal) for cell, line in zip(cells, self.lines, strict=True)]
-            for name, cells in zip(names, columns, strict=True)
-        ]
+    def only(self, rows: NDArray[np.bool_] | slice) -> "Table":
+        return replace(self, rows=self.rows[rows], lines=self.lines[rows])
 
-    def _number(self, cell: str, line: int, name: str, decimal: set[str]) -> float:
-        if cell in _MISSING:
+    def numbers(self, names: Sequence[str]) -> Floats:
+        """A row for each named column, with NaN for an empty cell."""
+        positions = [self.position(name) for name in names]
+        self._learn_marks(positions)
+        found, start = np.empty(len(self.rows) * len(names)), 0
+        for cells in self._pieces(positions):
+            found[start : start + len(cells)] = self._plain(cells) or [
+                self._number(cell, i, names) for i, cell in enumerate(cells, start)
+            ]
+            start += len(cells)
+        return found.reshape(-1, len(names)).T
+
+    def _pieces(self, positions: Sequence[int]) -> Iterator[list[str]]:
+        step = PIECE_CELLS // len(positions) + 1
+        for start in range(0, len(self.rows), step):
+            yield self.rows[start : start + step, positions].ravel().tolist()
+
+    def _learn_marks(self, positions: Sequence[int]) -> None:
+        """From these columns, or if they leave it open from the others, or else from the separator."""
+        decimal, doubtful = self.decimal_marks, False
+        for text in map("\n".join, self._pieces(positions)):
+            for mark in (mark for mark in ".," if mark in text):
+                if mark not in decimal and _SURE_DECIMAL[mark].search(text):
+                    decimal.add(mark)
+                if _SURE_THOUSANDS[mark].search(text):
+                    decimal.add(_OTHER_MARK[mark])
+                    self.thousands_marks.add(mark)
+                doubtful = doubtful or bool(not decimal and _DOUBTFUL.search(text))
+        if doubtful and not decimal:
+            for text in map(
+                "\n".join, self._pieces(range(len(self.header))) if self.separator != "," else ()
+            ):
+                decimal.update(mark for mark, sure in _SURE_DECIMAL.items() if sure.search(text))
+            decimal.update(() if decimal else ".," if self.separator == ";" else ".")
+
+    def _plain(self, cells: list[str]) -> list[float] | None:
+        """The usual case, ten times as fast."""
+        mark, text = max(self.decimal_marks, default="."), "".join(cells)
+        if len(self.decimal_marks) < 2 and _OTHER_MARK[mark] not in text and "_" not in text:
+            with contextlib.suppress(ValueError):
+                return [float(cell.replace(mark, ".") or "nan") for cell in cells]
+        return None
+
+    def _number(self, cell: str, at: int, names: Sequence[str]) -> float:
+        if cell.lower() in MISSING:
             return math.nan
-        if not _NUMBER.fullmatch(cell):
-            problem = "is not a number; write it like 1234.5, or leave the cell empty"
-        elif _GROUPED.fullmatch(cell) and decimal != {cell[-4]}:
-            problem = (
-                "may be a decimal or a thousand; save the file with commas between cells, and plain numbers"
-            )
+        problem = "may be a decimal or a thousand; save the file with commas between cells, and plain numbers"
+        grouped, plain = _GROUPED.fullmatch(cell), cell.replace("−", "-")
+        if grouped and _DOUBTFUL.fullmatch(cell):
+            if self.decimal_marks == {grouped[1]}:
+                return float(plain.replace(",", "."))
+            if grouped[1] in self.thousands_marks - self.decimal_marks:
+                return float(plain.replace(grouped[1], ""))
+        elif grouped or _NUMBER.fullmatch(cell):
+            return float((plain.replace(grouped[1], "") if grouped else plain).replace(",", "."))
         else:
-            return float(cell.replace(",", "."))
-        raise UserError(f"{self.path}, line {line}: '{cell[:40]}' in column '{name}' {problem}")
+            problem = "is not a number; write it like 1234.5, or leave the cell empty"
+        row, column = divmod(at, len(names))
+        raise UserError(
+            f"{self.path}, line {self.lines[row]}: '{cell[:40]}' in column '{names[column]}' {problem}"
+        )
 
 
 def read_table(path: Path, needed: Sequence[str], *, lenient: bool = False) -> Table:
     """The header is the first line that names every needed column. If `lenient`, and there is none, or none
     is needed, it is the first that is as wide as the rows below it."""
-    whole, *pieces = read_pieces(path, needed, MAX_BYTES, lenient=lenient)
-    for piece in pieces:
-        whole.rows.extend(piece.rows)
-        whole.lines.extend(piece.lines)
+    pieces = list(read_pieces(path, needed, MAX_BYTES, MAX_CELLS, lenient=lenient))
+    lines = np.concatenate([piece.lines for piece in pieces])
+    whole, end = (
+        replace(pieces[0], rows=np.empty((len(lines), len(pieces[0].header)), TEXT), lines=lines),
+        len(lines),
+    )
+    while pieces:  # each is freed once it is copied
+        rows = pieces.pop().rows
+        whole.rows[end - len(rows) : end], end = rows, end - len(rows)
     return whole
 
 
 def read_pieces(
-    path: Path, needed: Sequence[str], max_bytes: int, *, lenient: bool = False
+    path: Path, needed: Sequence[str], max_bytes: int, max_cells: int, *, lenient: bool = False
 ) -> Iterator[Table]:
     """A table some rows at a time, so that a large one is never held as text. A `.gz` file is unpacked."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
+        line_count = 0
+        if path.is_file():  # a pipe can be read only once
+            with opener(path, "rb") as raw:
+                blocks = _limited(path, iter(lambda: raw.read(2**20), b""), max_bytes)
+                line_count = sum(block.count(b"\n") for block in blocks)
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines = _limited(path, file, max_bytes)
+            lines = _limited(path, _lines(path, file), max_bytes)
             top = list(islice(lines, MAX_TITLE_LINES))
             start, separator, header = (_any_header if lenient else _find_header)(path, top, needed)
-            table, width = Table(path, separator, header, [], [], set()), len(header)
-            reader = csv.reader(chain(top[start + 1 :], lines), delimiter=separator, skipinitialspace=True)
-            for raw in reader:
-                row, line = list(map(str.strip, raw)), start + 1 + reader.line_num
-                if not any(row) or row[:width] == header or (row[0].startswith("# ") and not any(row[1:])):
-                    continue
-                if any(row[width:]):
-                    raise UserError(
-                        f"{path}, line {line}: more cells than the header; quote any with '{separator}'"
-                    )
-                if len(table.rows) * width >= PIECE_CELLS:
-                    yield table
-                    table = table._replace(rows=[], lines=[])
-                table.rows.append(row if len(row) == width else (row + [""] * width)[:width])
-                table.lines.append(line)
-            yield table
+            check_size(path, line_count - start - 1, len(header), max_cells)
+            table, count = Table(path, separator, header, np.empty(0, TEXT), np.empty(0, np.int64)), 0
+            for cells, numbers in _rows(table, chain(top[start + 1 :], lines), start + 1):
+                check_size(path, count := count + len(numbers), len(header), max_cells)
+                rows = np.array(list(map(str.strip, cells)), TEXT).reshape(-1, len(header))
+                yield _tidied(replace(table, rows=rows, lines=np.array(numbers, np.int64)))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except csv.Error as error:
@@ -120,32 +193,73 @@ def read_pieces(
         raise UserError(f"{path} is not a whole gzip file ({error}); copy it again") from None
 
 
-def _limited(path: Path, file: IO[str], max_bytes: int) -> Iterator[str]:
-    room = max_bytes if path.stat().st_size <= max_bytes else -1
-    while room >= 0 and (line := file.readline(MAX_LINE_BYTES)):
+def _lines(path: Path, file: IO[str]) -> Iterator[str]:
+    while line := file.readline(MAX_LINE_BYTES):
         if len(line) == MAX_LINE_BYTES:
             raise UserError(f"{path} has a line longer than the limit of 16 MiB; check that it is a CSV file")
-        room -= len(line)
         yield line
+
+
+def _limited(path: Path, parts: Iterator[AnyStr], max_bytes: int) -> Iterator[AnyStr]:
+    room = max_bytes if path.stat().st_size <= max_bytes else -1
+    while room >= 0 and (part := next(parts, None)):
+        room -= len(part)
+        yield part
     if room < 0:
         raise UserError(f"{path} is larger than the limit of {max_bytes >> 20} MiB; split it")
 
 
+def _rows(table: Table, lines: Iterator[str], skipped: int) -> Iterator[tuple[list[str], list[int]]]:
+    """Some rows' cells, as many for each as the header has, and the lines on which they begin."""
+    # The last, empty line gives an empty row unless an open quote swallows it.
+    reader = csv.reader(chain(lines, ["\n"]), delimiter=table.separator, skipinitialspace=True)
+    width, cells, numbers, row, line = len(table.header), [], [], [], skipped + 1
+    for row in reader:
+        if row:
+            if len(cells) >= PIECE_CELLS:
+                yield cells, numbers
+                cells, numbers = [], []
+            if len(row) > width and any(map(str.strip, row[width:])):
+                raise UserError(
+                    f"{table.path}, line {line}: more cells than the header;"
+                    f" quote any with '{table.separator}'"
+                )
+            cells += row if len(row) == width else (row + [""] * width)[:width]
+            numbers.append(line)
+        line = skipped + reader.line_num + 1
+    if row:
+        raise UserError(f"{table.path}, line {numbers[-1]}: a quote is never closed; close it, or remove it")
+    yield cells, numbers
+
+
+def _tidied(table: Table) -> Table:
+    """Without empty rows, comments, Markdown's fences, and the header where it comes again."""
+    first, alone = table.rows[:, 0], (table.rows[:, 1:] == "").all(axis=1)
+    remark = (first == "") | np.strings.startswith(first, "# ") | np.strings.startswith(first, "```")
+    unwanted = (alone & remark) | (table.rows == np.array(table.header, TEXT)).all(axis=1)
+    return table.only(~unwanted) if unwanted.any() else table
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+    except csv.Error:  # by the wrong separator, a wide table's line is one cell that is too long
+        return []
+
+
+def _trimmed(header: list[str]) -> list[str]:
+    return header[: max(i for i, title in enumerate(header) if title) + 1]
+
+
 def _find_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tuple[int, str, list[str]]:
     fewest = list(needed)
-    for number, line in enumerate(lines[:MAX_TITLE_LINES]):
+    for number, line in enumerate(lines):
         for separator in SEPARATORS:
-            header = [
-                cell.strip()
-                for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
-            titles = {title.casefold() for title in header}
+            titles = {title.casefold() for title in _split(line, separator) if title}
             missing = [name for name in needed if name.casefold() not in titles]
             if not missing:
-                while not header[-1]:
-                    header.pop()
                 # With one column there is no separator, and a comma can only be a decimal one.
-                return number, separator if separator in line else "\t", header
+                return number, separator if separator in line else "\t", _trimmed(_split(line, separator))
             fewest = min(fewest, missing, key=len)
     raise UserError(f"{path} has no column '{fewest[0]}'; its header must name {', '.join(needed)}")
 
@@ -156,9 +270,7 @@ def _any_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tupl
             return _find_header(path, lines, needed)
     best: tuple[tuple[bool, int], int, str, list[str]] | None = None
     for separator in SEPARATORS[::-1]:  # the comma last, since it may be a decimal one
-        rows = [
-            [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines
-        ]
+        rows = [_split(line, separator) for line in lines]
         filled = [sum(map(bool, row)) for row in rows]
         width = max(filled, default=0)
         for number, row in enumerate(rows):
@@ -168,7 +280,7 @@ def _any_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tupl
             ):
                 score = width > 1, sum(len(other) == len(row) for other in rows[number:])
                 if best is None or score > best[0]:
-                    best = score, number, separator, row[: max(i for i, cell in enumerate(row) if cell) + 1]
+                    best = score, number, separator, _trimmed(row)
                 break
     if best is None:
         raise UserError(f"{path} has no header; give it a first line that names its columns")

@@ -16,7 +16,7 @@ def tolerance_of(metric: str, tolerances: Tolerances) -> float:
 
 
 def parse_share(text: str) -> float:
-    word = text.strip().lower()
+    word = text.strip().lower().replace(",", ".")
     try:
         share = 0.0 if word == "lossless" else float(word.removesuffix("%")) / (100 if "%" in word else 1)
     except ValueError:
@@ -33,7 +33,8 @@ def parse_tolerances(words: Iterable[str], metrics: Collection[str]) -> dict[str
     found: dict[str, float] = {}
     by_lower = {metric.lower(): metric for metric in metrics} | {EVERY_METRIC: EVERY_METRIC}
     for word in words:
-        written, _, text = word.rpartition("=")
+        before, _, text = word.rpartition("=")
+        written = before if before in metrics else before.strip()
         name = written if written in metrics else by_lower.get(written.lower() or EVERY_METRIC)
         if name is None:
             raise UserError(f"'{written}' is no metric; {suggest(written, metrics)}")

@@ -1,7 +1,8 @@
 """A trace: CSV with the columns time, task, and then one for each metric."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from .errors import UserError
 from .samples import Floats
-from .tables import read_pieces
+from .tables import MISSING, Table, read_pieces
 
 MAX_TRACE_BYTES = 2**31
-MAX_TRACE_VALUES = 2**27
+MAX_TRACE_CELLS = 2**27
 MAX_TRACE_METRICS = 1024
+_LIKE_A_NUMBER = re.compile(r"\W*(\d|inf)", re.IGNORECASE)
 
 TraceTick = tuple[float, NDArray[np.int64], Floats]
 """A time, its tasks, and their values."""
@@ -31,6 +33,8 @@ class Trace(NamedTuple):
     owners: NDArray[np.int64]
     """Each row's task."""
     values: Floats
+    left_out: Sequence[str] = ()
+    """Columns of words, such as remarks."""
 
     def ranges(self) -> dict[str, float]:
         """Of each metric's finite values."""
@@ -46,27 +50,39 @@ class Trace(NamedTuple):
             yield float(self.times[start]), self.owners[start:end], self.values[start:end]
 
 
+def _columns(table: Table) -> tuple[list[str], list[str]]:
+    """The metrics, and the columns of words."""
+    keys = table.position("time"), table.position("task")
+    named = {i: name for i, name in enumerate(table.header) if i not in keys and name}
+    if not 0 < len(named) <= MAX_TRACE_METRICS:
+        raise UserError(
+            f"{table.path} has {len(named)} metrics; give from 1 to {MAX_TRACE_METRICS} columns of them"
+        )
+    words = []
+    for i, name in named.items():
+        cells = [cell for cell in set(table.rows[:, i].tolist()) if cell.lower() not in MISSING]
+        if cells and not any(map(_LIKE_A_NUMBER.match, cells)):
+            words.append(name)
+    metrics = [name for name in named.values() if name not in words]
+    return (metrics, words) if metrics else (words, [])
+
+
 def read_trace(path: Path) -> Trace:
     tasks: dict[str, int] = {}
-    metrics: list[str] = []
-    owners, lines, pieces = [], [], []
-    for table in read_pieces(path, ["time", "task"], MAX_TRACE_BYTES):
-        time, task = table.position("time"), table.position("task")
-        metrics = [name for i, name in enumerate(table.header) if i not in (time, task) and name]
-        if not 0 < len(metrics) <= MAX_TRACE_METRICS:
-            raise UserError(
-                f"{path} has {len(metrics)} metrics; give from 1 to {MAX_TRACE_METRICS} columns of them"
-            )
-        for i in (i for i, name in enumerate(table.header) if not name and any(row[i] for row in table.rows)):
+    metrics, words, pieces = [], [], []
+    for table in read_pieces(path, ["time", "task"], MAX_TRACE_BYTES, MAX_TRACE_CELLS):
+        if not metrics:
+            metrics, words = _columns(table)
+        for i in (i for i in table.positions.get("", ()) if (table.rows[:, i] != "").any()):
             raise UserError(f"{path}: column {i + 1} has values but no name; name it, or remove it")
-        if (len(lines) + len(table.rows)) * (len(metrics) + 8) > MAX_TRACE_VALUES:
-            raise UserError(f"{path} has more than the limit of about {MAX_TRACE_VALUES:,} values; split it")
-        pieces.append(np.array(table.numbers([table.header[time], *metrics])).T)
-        owners += [tasks.setdefault(row[task], len(tasks)) for row in table.rows]
-        lines += table.lines
-    if not lines:
+        owners = [
+            tasks.setdefault(task, len(tasks)) for task in table.rows[:, table.position("task")].tolist()
+        ]
+        time = table.header[table.position("time")]
+        pieces.append((table.numbers([time, *metrics]).T, np.array(owners, np.int64), table.lines))
+    if not tasks:
         raise UserError(f"{path} has no rows under its header; give a trace such as `trimtab export` prints")
-    numbers, whose = np.concatenate(pieces), np.array(owners)
+    numbers, whose, lines = map(np.concatenate, zip(*pieces, strict=True))
     del pieces
     for i in np.flatnonzero(~np.isfinite(numbers[:, 0]) | (whose == tasks.get("", -1)))[:1]:
         raise UserError(
@@ -81,4 +97,4 @@ def read_trace(path: Path) -> Trace:
             f"{path}, lines {lines[order[i]]} and {lines[order[i + 1]]}: one task has two rows at one time;"
             " keep one"
         )
-    return Trace(list(tasks), metrics, times, whose, numbers[:, 1:])
+    return Trace(list(tasks), metrics, times, whose, numbers[:, 1:], words)

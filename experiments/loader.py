@@ -3,47 +3,49 @@
 import re
 import shlex
 from collections.abc import Collection
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from ..actuators.start import PINNINGS
 from ..core.catalogue import METRICS
 from ..core.errors import suggest
 from ..core.yamlfile import Entry, read_yaml
 from .measures import TOTALS
-from .spec import METHOD, STEERING, TIME, Check, Design, Factor, Method, Response, Spec, placeholders
+from .spec import (
+    BUILT_IN,
+    MAX_BLOCKS,
+    MAX_FACTORS,
+    MAX_LEVELS,
+    METHOD,
+    PLOTS,
+    TIME,
+    Check,
+    Design,
+    Factor,
+    Method,
+    Response,
+    Spec,
+    level_problem,
+    placeholders,
+)
 
 NAME_PATTERN = r"\w[\w.+-]{0,79}"
-MAX_FACTORS = 16
-MAX_LEVELS = 200
-MAX_BLOCKS = 1000
+MAX_TEXT_CHARACTERS = 2**15
 _KEYS = (
-    "name",
-    "problem",
-    "methods",
-    "factors",
-    "given",
-    "design",
-    "fraction",
-    "blocks",
-    "seed",
-    "warmups",
-    "timeout",
-    "responses",
-    "check",
-    "files",
-    "slurm",
-)
-_RESERVED = ("build", "cpus", "block", "trial", "status", "run", "problem", TIME)
+    "name", "problem", "methods", "factors", "given", "design", "fraction", "blocks", "seed", "warmups",
+    "timeout", "responses", "check", "files", "slurm",
+)  # fmt: skip
+_RESERVED = (*BUILT_IN, "block", "trial", "status", "run", "problem", TIME)
 _SHELL = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&")
-_PLOTS = ("whole", "sub", "run")
-_DESIGN_PLOTS = {"split-plot": ["whole", "run"], "split-split-plot": list(_PLOTS)}
 
 
 def _text(entry: Entry, what: str) -> str:
     if "\0" in (text := entry.text(what)):
         raise entry.error(f"{what} holds a NUL character; remove it")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise entry.error(
+            f"{what} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters; use a script"
+        )
     return text
 
 
@@ -70,6 +72,8 @@ def _command(entry: Entry, known: Collection[str]) -> list[str]:
         words = _texts(entry, "an argument") if entry.is_list else shlex.split(_text(entry, "a command"))
     except ValueError as error:
         raise entry.error(f"the command cannot be split into arguments ({error}); check its quotes") from None
+    if not entry.is_list and "\xa0" in entry.text("a command"):
+        raise entry.error("the command has a no-break space; use a plain one, or list its arguments")
     if not words:
         raise entry.error("the command is empty; write it out")
     for word in set(words).intersection(_SHELL) if not entry.is_list else ():
@@ -115,18 +119,14 @@ def _factor(name: str, entry: Entry, methods: Collection[str]) -> Factor:
     levels = {" ".join(words) or "(none)": words for words in listed}
     if len(levels) < len(listed) or not 0 < len(levels) <= MAX_LEVELS:
         raise entry.error(f"{name} needs from 1 to {MAX_LEVELS} levels, each given once")
-    allowed = {METHOD: methods, "pinning": PINNINGS, "steering": STEERING}.get(name)
-    for level in levels:
-        if allowed and level not in allowed:
-            raise entry.error(f"'{level}' is no level of {name}; {suggest(level, allowed)}")
-        if name in ("threads", "ranks") and not re.fullmatch(r"[1-9]\d{0,5}", level, re.ASCII):
-            raise entry.error(f"each level of {name} is a whole number from 1 up, not '{level}'")
-    return Factor(levels, cast(Any, keys["plot"].choice("plot", _PLOTS)) if "plot" in keys else "run")
+    if problem := level_problem(name, levels, methods):
+        raise entry.error(problem)
+    return Factor(levels, cast(Any, keys["plot"].choice("plot", PLOTS)) if "plot" in keys else "run")
 
 
 def _pattern(entry: Entry, groups: Collection[int]) -> str:
     try:
-        if re.compile(text := entry.text("output")).groups in groups:
+        if re.compile(text := _text(entry, "output")).groups in groups:
             return text
     except (re.error, RecursionError, OverflowError) as error:
         raise entry.error(f"'output' is no regular expression ({error}); put it in single quotes") from None
@@ -163,35 +163,6 @@ def _check(entry: Entry, known: Collection[str]) -> Check:
     )
 
 
-def _check_design(spec: Spec, entry: Entry) -> None:
-    varying = {name: factor for name, factor in spec.factors.items() if len(factor.levels) > 1}
-    plots, wanted = (
-        list(dict.fromkeys(factor.plot for factor in varying.values())),
-        _DESIGN_PLOTS.get(spec.design),
-    )
-    if wanted and plots != wanted:
-        marks = " and one with 'plot: sub'" * (len(wanted) > 2)
-        raise entry.error(
-            f"a {spec.design} needs a varying factor with 'plot: whole'{marks}, and one with no plot"
-        )
-    if not wanted and set(plots) - {"run"}:
-        raise entry.error("a factor has a 'plot', so the design must be split-plot or split-split-plot")
-    if wanted and spec.blocks < 2:
-        raise entry.error(f"a {spec.design} needs at least 2 blocks, or its whole plots have no replicates")
-    if spec.design == "fractional":
-        for name in (name for name, factor in varying.items() if len(factor.levels) != 2):
-            raise entry.error(f"a fractional design takes two levels of each factor, and {name} has more")
-        if (
-            spec.fraction < 2
-            or spec.fraction.bit_count() != 1
-            or 2 ** len(varying) // spec.fraction <= len(varying)
-        ):
-            raise entry.error(
-                f"with that 'fraction', {len(varying)} factors' main effects would be confounded;"
-                f" give a smaller one, such as 1/2, or more factors"
-            )
-
-
 def load_spec(path: Path) -> Spec:
     top = (root := read_yaml(path)).mapping("an experiment", _KEYS, ["methods"])
     names = top["methods"].mapping("methods")
@@ -200,14 +171,9 @@ def load_spec(path: Path) -> Spec:
         raise top["methods"].error(f"give from 1 to {MAX_LEVELS} methods, and at most {MAX_FACTORS} factors")
     factors = {METHOD: Factor({name: [name] for name in names})} if len(names) > 1 else {}
     factors |= {name: _factor(name, entry, names) for name, entry in listed.items()}
-    known = [*factors, "build", "cpus"]
+    known = [*factors, *BUILT_IN]
     methods = {name: _method(entry, known) for name, entry in names.items()}
-    used = {
-        name
-        for m in methods.values()
-        for text in (*m.run, *chain(*m.build), *m.environment.values(), *m.modules)
-        for name in placeholders(text)
-    }
+    used = {name for method in methods.values() for name in method.placeholders()}
     for name in listed.keys() - used - {METHOD, "threads", "pinning", "steering"}:
         raise listed[name].error(
             f"no method uses the factor {name}; write {{{name}}} in a command or a variable"
@@ -230,7 +196,7 @@ def load_spec(path: Path) -> Spec:
         name=name,
         problem=top["problem"].text("problem") if "problem" in top else name,
         methods=methods,
-        factors=dict(sorted(factors.items(), key=lambda pair: _PLOTS.index(pair[1].plot))),
+        factors=dict(sorted(factors.items(), key=lambda pair: PLOTS.index(pair[1].plot))),
         given=given if "given" in top else ["size"] * ("size" in factors),
         design=design,
         fraction=(int(fraction) if re.fullmatch("[0-9]{1,5}", fraction) else 0)
@@ -245,5 +211,6 @@ def load_spec(path: Path) -> Spec:
         files=_texts(top.get("files"), "a file"),
         slurm=_texts(top.get("slurm"), "an option of sbatch"),
     )
-    _check_design(spec, top.get("design", root))
+    if problem := spec.design_problem():
+        raise top.get("design", root).error(problem)
     return spec

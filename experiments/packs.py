@@ -1,30 +1,40 @@
 """An experiment as one file, with its results and the sources that it needs, to be done again elsewhere."""
 
+import contextlib
+import gzip
+import re
 import shutil
 import tarfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
 from ..core.errors import UserError
 from .commands import commands_of
 from .designs import plan
-from .results import HEAD, Experiment
+from .loader import NAME_PATTERN
+from .results import HEAD, Experiment, Result
+from .spec import BUILT_IN, TIME, level_problem, placeholders
 
 MAX_BYTES = 2 * 2**30
 MAX_MEMBERS = 250_000
+MAX_PADDING_BYTES = 2**22
 SOURCE = "source"
+_CLASHES = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
 def _sources(experiment: Experiment) -> Iterator[Path]:
     """Those that `files` lists, and those in its folder that a command names."""
     spec, source = experiment.spec, experiment.source
     for pattern in spec.files:
-        if (
-            Path(pattern).is_absolute()
-            or ".." in Path(pattern).parts
-            or not (found := list(source.glob(pattern)))
-        ):
+        found = []
+        if not Path(pattern).is_absolute() and ".." not in Path(pattern).parts:
+            with contextlib.suppress(ValueError, IndexError):  # an empty pattern, or '**' inside a name
+                found = list(source.glob(pattern))
+        if not found:
             raise UserError(
                 f"'{pattern}' in 'files' matches nothing inside {source}; mend it, and run the"
                 f" experiment again"
@@ -56,6 +66,32 @@ def pack(experiment: Experiment, file: BinaryIO) -> list[str]:
     return [str(path.relative_to(experiment.source)) for path in sources]
 
 
+def _problems(experiment: Experiment) -> Iterator[str | None]:
+    """A pack comes from elsewhere, so nothing says that its parts agree."""
+    spec = experiment.spec
+    if not re.fullmatch(NAME_PATTERN, spec.name):
+        yield f"'{spec.name[:80]}' cannot name an experiment"
+    yield spec.design_problem()
+    yield from (level_problem(name, factor.levels, spec.methods) for name, factor in spec.factors.items())
+    used = {name for word in (spec.check.command if spec.check else ()) for name in placeholders(word)}
+    used = used.union(spec.given, *(method.placeholders() for method in spec.methods.values()))
+    yield from (f"'{name}' is no factor" for name in sorted(used.difference(spec.factors, BUILT_IN)))
+    for path in experiment.folder.glob("results/[0-9]*.json"):
+        try:
+            result = msgspec.json.decode(path.read_bytes(), type=Result)
+        except (ValueError, RecursionError, IsADirectoryError):
+            result = None
+        if not (
+            result
+            and path.stem == str(result.trial)
+            and 1 <= result.block <= spec.blocks
+            and result.setting.keys() == spec.factors.keys()
+            and all(level in spec.factors[name].levels for name, level in result.setting.items())
+            and (result.status != "ok" or TIME in result.values)
+        ):
+            yield f"{path.name} is no result of its experiment"
+
+
 def unpack(path: Path, folder: Path) -> Experiment:
     size = 0
     try:
@@ -74,14 +110,19 @@ def unpack(path: Path, folder: Path) -> Experiment:
                     with target.open("wb") as copy:
                         shutil.copyfileobj(file, copy)
                     target.chmod(0o755 if member.mode & 0o100 else 0o644)
-    except (tarfile.TarError, EOFError) as error:
+            # gzip's checksum is at the very end, where tarfile never looks.
+            if archive.fileobj:
+                archive.fileobj.read(MAX_PADDING_BYTES)
+    except (tarfile.TarError, EOFError, ValueError, zlib.error, gzip.BadGzipFile, *_CLASHES) as error:
         raise UserError(
             f"{path} is no whole pack ({' '.join(str(error).split())[:80]}); make it with `trimtab"
             f" experiment pack`"
         ) from None
-    if not (folder / HEAD).exists():
+    if not (folder / HEAD).is_file() or (folder / SOURCE).is_file():
         raise UserError(f"{path} holds no experiment; make it with `trimtab experiment pack`")
     (folder / SOURCE).mkdir(exist_ok=True)
     experiment = Experiment(folder)
     experiment.source = folder / SOURCE
+    for problem in filter(None, _problems(experiment)):
+        raise UserError(f"{path} is damaged ({problem}); make it again with `trimtab experiment pack`")
     return experiment

@@ -1,28 +1,45 @@
 """An experiment once its file has been read and checked. It is stored in this form."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
+from typing import Annotated, Literal
 
 import msgspec
+
+from ..actuators.start import PINNINGS
+from ..core.errors import suggest
+
+MAX_FACTORS = 16
+MAX_LEVELS = 200
+MAX_BLOCKS = 1000
+BUILT_IN = ("build", "cpus")
+"""The placeholders that are no factors."""
+_SOME = msgspec.Meta(min_length=1)
 
 Design = Literal["factorial", "fractional", "screening", "split-plot", "split-split-plot"]
 Setting = dict[str, str]
 """Each factor's level, by its label."""
 METHOD, TIME = "method", "time"
 STEERING = {"off": ["--observe"], "on": [], "exact": ["--exact"]}
+PLOTS = ("whole", "sub", "run")
+_DESIGN_PLOTS = {"split-plot": ["whole", "run"], "split-split-plot": list(PLOTS)}
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|(?<!\$)\{([^\W\d]\w*)\}")
 
 
 class Method(msgspec.Struct):
-    run: list[str]
-    build: list[list[str]] = []
+    run: Annotated[list[str], _SOME]
+    build: list[Annotated[list[str], _SOME]] = []
     environment: dict[str, str] = {}
     modules: list[str] = []
 
+    def placeholders(self) -> set[str]:
+        texts = chain(self.run, *self.build, self.environment.values(), self.modules)
+        return {name for text in texts for name in placeholders(text)}
+
 
 class Factor(msgspec.Struct):
-    levels: dict[str, list[str]]
+    levels: Annotated[dict[str, list[str]], msgspec.Meta(min_length=1, max_length=MAX_LEVELS)]
     """Each label with its arguments."""
     plot: Literal["whole", "sub", "run"] = "run"
 
@@ -44,24 +61,60 @@ class Check(msgspec.Struct):
 class Spec(msgspec.Struct, kw_only=True):
     name: str
     problem: str
-    methods: dict[str, Method]
-    factors: dict[str, Factor]
+    methods: Annotated[dict[str, Method], _SOME]
+    factors: Annotated[dict[str, Factor], msgspec.Meta(max_length=MAX_FACTORS + 1)]
     """From the whole plot's inwards. The method is one, if there are several."""
     given: list[str] = []
     """The factors that describe the problem, and are no choice."""
     design: Design = "factorial"
-    fraction: int = 1
-    blocks: int = 3
+    fraction: Annotated[int, msgspec.Meta(ge=1)] = 1
+    blocks: Annotated[int, msgspec.Meta(ge=1, le=MAX_BLOCKS)] = 3
     seed: int = 1
     warmups: int = 1
     timeout_seconds: float | None = None
-    responses: dict[str, Response]
+    responses: Annotated[dict[str, Response], _SOME]
     check: Check | None = None
     files: list[str] = []
     slurm: list[str] = []
 
     def method(self, setting: Setting) -> Method:
         return self.methods[setting[METHOD]] if METHOD in setting else next(iter(self.methods.values()))
+
+    def design_problem(self) -> str | None:
+        varying = {name: factor for name, factor in self.factors.items() if len(factor.levels) > 1}
+        plots = list(dict.fromkeys(factor.plot for factor in varying.values()))
+        wanted = _DESIGN_PLOTS.get(self.design)
+        if wanted and plots != wanted:
+            marks = " and one with 'plot: sub'" * (len(wanted) > 2)
+            return f"a {self.design} needs a varying factor with 'plot: whole'{marks}, and one with no plot"
+        if not wanted and set(plots) - {"run"}:
+            return "a factor has a 'plot', so the design must be split-plot or split-split-plot"
+        if wanted and self.blocks < 2:
+            return f"a {self.design} needs at least 2 blocks, or its whole plots have no replicates"
+        if self.design == "fractional":
+            for name in (name for name, factor in varying.items() if len(factor.levels) != 2):
+                return f"a fractional design takes two levels of each factor, and {name} has more"
+            if (
+                self.fraction < 2
+                or self.fraction.bit_count() != 1
+                or 2 ** len(varying) // self.fraction <= len(varying)
+            ):
+                return (
+                    f"with that 'fraction', {len(varying)} factors' main effects would be confounded;"
+                    f" give a smaller one, such as 1/2, or more factors"
+                )
+        return None
+
+
+def level_problem(name: str, levels: Collection[str], methods: Collection[str]) -> str | None:
+    """Some factors have a meaning of their own."""
+    allowed = {METHOD: methods, "pinning": PINNINGS, "steering": STEERING}.get(name)
+    for level in levels:
+        if allowed and level not in allowed:
+            return f"'{level}' is no level of {name}; {suggest(level, allowed)}"
+        if name in ("threads", "ranks") and not re.fullmatch(r"[1-9]\d{0,5}", level, re.ASCII):
+            return f"each level of {name} is a whole number from 1 up, not '{level}'"
+    return None
 
 
 def placeholders(text: str) -> list[str]:

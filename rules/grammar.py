@@ -27,7 +27,7 @@ _GRAMMAR = rf"""
     conclusions: conclusion ("and"i conclusion)*
     conclusion: NAME "is"i NAME
     NAME: /{NAME_PATTERN}/i
-    NUMBER: /[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?/
+    NUMBER: /[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?/
     {SHARED_GRAMMAR}
 """
 _IN_WORDS = {"NAME": "a name", "NUMBER": "a number", "LPAR": "'('", "RPAR": "')'", "$END": "the end"}
@@ -38,7 +38,7 @@ class _Build(Transformer[Token, Any]):
     def rule(
         self, condition: Clause | Join, conclusions: list[tuple[str, str]], weight: Token | None
     ) -> Rule:
-        return Rule(condition, conclusions, float(weight or 1))
+        return Rule(condition, conclusions, float((weight or "1").replace(",", ".")))
 
     def either(self, *parts: Clause | Join) -> Join:
         return Join("or", parts)

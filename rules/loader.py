@@ -18,7 +18,9 @@ from .model import (
     RANK_TEXT_FIELDS,
     START_PREFIXES,
     TEXT_FIELDS,
+    Clause,
     Input,
+    Join,
     Output,
     Rule,
     RuleBase,
@@ -243,12 +245,23 @@ def _rule(entry: Entry, inputs: Mapping[str, Input], outputs: Mapping[str, Outpu
         raise entry.error(f"{error}; a rule reads 'if wait is very high then relief is urgent'") from None
     if not 0 <= rule.weight <= 1:
         raise entry.error(f"a weight must be from 0 to 1, not {rule.weight:g}")
-    asked = [(clause.input, clause.term) for clause in clauses(rule.condition)]
-    for kind, variables, pairs in (("input", inputs, asked), ("output", outputs, rule.conclusions)):
-        for name, term in pairs:
-            if name not in variables:
-                raise entry.error(f"'{name}' is no {kind}; {suggest(name, variables)}")
-            if term not in variables[name].terms:
-                raise entry.error(f"'{term}' is no term of '{name}'; {suggest(term, variables[name].terms)}")
+
+    def spelled(word: str, known: Collection[str], what: str) -> str:
+        alike = [word] if word in known else [name for name in known if name.lower() == word.lower()]
+        if len(alike) != 1:
+            raise entry.error(f"'{word}' is no {what}; {suggest(word, known)}")
+        return alike[0]
+
+    def pair(name: str, term: str, variables: Mapping[str, Input | Output], kind: str) -> tuple[str, str]:
+        name = spelled(name, variables, kind)
+        return name, spelled(term, variables[name].terms, f"term of '{name}'")
+
+    def condition(part: Clause | Join) -> Clause | Join:
+        if isinstance(part, Join):
+            return Join(part.operator, tuple(map(condition, part.parts)))
+        return Clause(*pair(part.input, part.term, inputs, "input"), part.hedges)
+
+    rule.condition = condition(rule.condition)
+    rule.conclusions = [pair(name, term, outputs, "output") for name, term in rule.conclusions]
     rule.text, rule.line = text, entry.line
     return rule

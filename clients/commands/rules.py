@@ -3,6 +3,8 @@
 import csv
 import math
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import click
@@ -37,38 +39,36 @@ def evaluate(rule_file: Path, input_file: Path, as_json: bool) -> None:
     Example:
       trimtab rules eval examples/relief.yaml examples/relief.csv
     """
-    import numpy as np
-
     from ...core.tables import read_table
     from ...rules.engine import Engine
     from ...rules.loader import load_rules
 
     base = load_rules(rule_file)
     table = read_table(input_file, list(base.inputs))
-    inputs = np.array(table.numbers(list(base.inputs))).reshape(len(base.inputs), -1)
-    engine = Engine(base)
-    blocks = np.array_split(inputs, inputs.shape[1] // ROWS_AT_ONCE + 1, axis=1)
-    outputs = np.concatenate([engine.infer(block).outputs for block in blocks], axis=1)
-
+    inputs, engine = table.numbers(list(base.inputs)), Engine(base)
     # Other columns, such as a label, pass through. One named like an output is replaced by it.
-    at = {
-        table.position(name): (name, values.tolist())
-        for name, values in zip(base.inputs, inputs, strict=True)
-    }
+    parsed = {table.position(name): (name, values) for name, values in zip(base.inputs, inputs, strict=True)}
     replaced = {name.casefold() for name in base.outputs}
     columns = [
-        at.get(i) or (title, [row[i] for row in table.rows])
+        parsed.get(i) or (title, table.rows[:, i])
         for i, title in enumerate(table.header)
-        if i in at or (title.casefold() not in replaced and (title or any(row[i] for row in table.rows)))
+        if i in parsed or (title.casefold() not in replaced and (title or (table.rows[:, i] != "").any()))
     ]
-    columns += [
-        (name, [float(f"{v:.7g}") for v in row]) for name, row in zip(base.outputs, outputs, strict=True)
-    ]
-    titles, rows = [title for title, _ in columns], zip(*(cells for _, cells in columns), strict=True)
+    titles = [*(title for title, _ in columns), *base.outputs]
+
+    def rows() -> Iterator[tuple[float | str, ...]]:
+        for start in range(0, len(table.rows), ROWS_AT_ONCE):
+            block = slice(start, start + ROWS_AT_ONCE)
+            outputs = engine.infer(inputs[:, block]).outputs.tolist()
+            rounded = ([float(f"{value:.7g}") for value in row] for row in outputs)
+            yield from zip(*(cells[block].tolist() for _, cells in columns), *rounded, strict=True)
+
     if as_json:
-        show_json([dict(zip(titles, map(_json_value, row), strict=True)) for row in rows])
+        show_json([dict(zip(titles, map(_json_value, row), strict=True)) for row in rows()])
     else:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_cell, row) for row in (titles, *rows))
+        csv.writer(sys.stdout, lineterminator="\n").writerows(
+            map(_cell, row) for row in chain([titles], rows())
+        )
 
 
 def _json_value(value: float | str) -> float | str | None:

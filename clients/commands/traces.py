@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from ...core.errors import UserError
-from ..output import show, show_json
+from ...core.text import series
+from ..output import say, show, show_json
 from . import options
 
 MAX_BATCH_TICKS = 10000
@@ -58,6 +59,8 @@ def reduce(
         raise UserError("--frames names the trace itself; choose another file")
     trace = read_trace(trace_file)
     shares = parse_tolerances(tolerances, trace.metrics)
+    if trace.left_out:
+        say(f"trimtab: Left out {series(trace.left_out)}: only columns of numbers are metrics.")
     with replacing(frames) as file:
         ticks = progress(trace.ticks(), "Reducing", len(np.unique(trace.times)))
         outcome = rehearse(

@@ -16,6 +16,8 @@ Ints = NDArray[np.int64]
 MAX_WIDTH = 56
 # What a group's values are: all 1, all 1 or -1, or any (plus the order of their code).
 _ONES, _SIGNS, _ANY = range(3)
+# An index of set bits takes up to 64 times their room, so a large frame's is made a part at a time.
+_INDEXED_BYTES = 2**16
 
 
 def bit_lengths(values: NDArray[np.number]) -> NDArray[np.int32]:
@@ -29,6 +31,10 @@ def _rice_order(places: Ints | int, taken: Ints | int) -> Ints:
 
 def _edges(shapes: Sequence[tuple[int, int]]) -> Ints:
     return np.array([0, *(size for groups, size in shapes for _ in range(groups))]).cumsum()
+
+
+def _set_bits(data: NDArray[np.uint8]) -> Ints:
+    return np.unpackbits(data).view(np.bool_).nonzero()[0]
 
 
 class Writer:
@@ -90,7 +96,8 @@ class Reader:
 
     def __init__(self, data: bytes) -> None:
         self._size = 8 * len(data)
-        self._ones = np.unpackbits(np.frombuffer(data, np.uint8)).view(np.bool_).nonzero()[0]
+        self._bytes, self._indexed = np.frombuffer(data, np.uint8), _INDEXED_BYTES
+        self._ones = _set_bits(self._bytes[:_INDEXED_BYTES])
         self._words = np.ndarray(len(data) + 1, ">u8", data + bytes(8), strides=(1,))
         self._at = 0
 
@@ -100,9 +107,12 @@ class Reader:
 
     def _unary(self, count: int) -> Ints:
         first = int(self._ones.searchsorted(self._at))
-        ends = self._ones[first : first + count]
-        if ends.size < count:
-            raise ValueError("the frame is cut short")
+        while (ends := self._ones[first : first + count]).size < count:
+            if (start := max(self._indexed, self._at // 8)) >= self._bytes.size:
+                raise ValueError("the frame is cut short")
+            self._indexed = start + max(_INDEXED_BYTES, count // 8)
+            self._ones = np.concatenate([ends, 8 * start + _set_bits(self._bytes[start : self._indexed])])
+            first = int(self._ones.searchsorted(self._at))
         starts = np.concatenate([[self._at], ends + 1])
         self._at = int(starts[-1])
         return ends - starts[:-1]
@@ -134,6 +144,8 @@ class Reader:
         return arrays
 
     def _fill(self, flat: Ints, edges: Ints, groups: int) -> None:
+        if groups >= edges.size:
+            raise ValueError("the frame has more values than places")
         used = (self._rice(groups, _rice_order(edges.size - 1, groups)) + 1).cumsum() - 1
         counts, kinds = self.numbers(2 * groups).reshape(2, -1)
         counts = counts + 1

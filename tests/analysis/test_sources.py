@@ -86,4 +86,4 @@ def test_sadf_by_cpu(ask):
     folded = [rows[i] + rows[i + 1][3:] + rows[i + 2][3:] for i in range(0, len(rows), 3)]
     restart = ["node01", "-1", "2026-12-25 16:32:05 UTC", "LINUX-RESTART\t(2 CPU)"]
     Path("h.csv").write_text("\n".join(map(";".join, [[*header[:-1], "%idle[...]"], restart, *folded])))
-    assert read_data(Path("h.csv")).table.rows == rows
+    assert read_data(Path("h.csv")).table.rows.tolist() == rows

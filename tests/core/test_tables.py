@@ -9,7 +9,7 @@ from trimtab.core.tables import read_table
 
 def numbers(text):
     Path("t.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    return read_table(Path("t.csv"), ["a", "b"]).numbers(["a", "b"])
+    return read_table(Path("t.csv"), ["a", "b"]).numbers(["a", "b"]).tolist()
 
 
 @pytest.mark.parametrize(
