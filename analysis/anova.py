@@ -84,7 +84,7 @@ def _complete_rows(data: Data, response: str, names: Sequence[str]) -> tuple[Flo
     kept = np.ones(len(y), bool)
     for name, empty in (
         (data.name(response), np.isnan(y)),
-        *((f.name, np.array(f.levels)[f.codes] == "") for f in factors),
+        *((f.name, np.array([not level for level in f.levels])[f.codes]) for f in factors),
     ):
         if empty.any():
             lines = series([str(data.table.lines[i]) for i in np.flatnonzero(empty)[:100]])

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import IO, Any, AnyStr
 
@@ -31,7 +31,7 @@ TEXT = np.dtypes.StringDType()
 Cells = NDArray[Any]
 
 _LEAD = r"[-+−]?[1-9]\d{0,2}"
-_NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)(e[-+−]?\d+)?|inf(inity)?)", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?((\d+([.,]\d*)?|[.,]\d+)([eE][-+−]?\d+)?|(?ai:inf(inity)?))")
 _GROUPED = re.compile(rf"{_LEAD}([.,'’ \xa0\u202f])\d{{3}}(\1\d{{3}})*((?!\1)[.,]\d+)?")
 # These are also sought in many cells at once, with a line for each. "1,234" may be a decimal or a thousand.
 _DOUBTFUL = re.compile(rf"^{_LEAD}[.,]\d{{3}}$", re.MULTILINE)
@@ -89,44 +89,48 @@ class Table:
     def numbers(self, names: Sequence[str]) -> Floats:
         """A row for each named column, with NaN for an empty cell."""
         positions = [self.position(name) for name in names]
-        self._learn_marks(positions)
-        found, start = np.empty(len(self.rows) * len(names)), 0
-        for cells in self._pieces(positions):
-            found[start : start + len(cells)] = self._plain(cells) or [
-                self._number(cell, i, names) for i, cell in enumerate(cells, start)
+        blocks = self._blocks(len(positions))
+        texts = ["\n".join(self._cells(block, positions)) for block in blocks]
+        self._learn_marks(texts)
+        found = np.empty((len(self.rows), len(names)))
+        for block, text in zip(blocks, texts, strict=True):
+            found[block].flat = self._plain(text, found[block].size) or [
+                self._number(cell, at, names)
+                for at, cell in enumerate(self._cells(block, positions), block.start * len(names))
             ]
-            start += len(cells)
-        return found.reshape(-1, len(names)).T
+        return found.T
 
-    def _pieces(self, positions: Sequence[int]) -> Iterator[list[str]]:
-        step = PIECE_CELLS // len(positions) + 1
-        for start in range(0, len(self.rows), step):
-            yield self.rows[start : start + step, positions].ravel().tolist()
+    def _blocks(self, width: int) -> list[slice]:
+        step = PIECE_CELLS // width + 1
+        return [slice(start, start + step) for start in range(0, len(self.rows), step)]
 
-    def _learn_marks(self, positions: Sequence[int]) -> None:
-        """From these columns, or if they leave it open from the others, or else from the separator."""
-        decimal, doubtful = self.decimal_marks, False
-        for text in map("\n".join, self._pieces(positions)):
-            for mark in (mark for mark in ".," if mark in text):
-                if mark not in decimal and _SURE_DECIMAL[mark].search(text):
-                    decimal.add(mark)
-                if _SURE_THOUSANDS[mark].search(text):
-                    decimal.add(_OTHER_MARK[mark])
-                    self.thousands_marks.add(mark)
-                doubtful = doubtful or bool(not decimal and _DOUBTFUL.search(text))
-        if doubtful and not decimal:
-            for text in map(
-                "\n".join, self._pieces(range(len(self.header))) if self.separator != "," else ()
-            ):
-                decimal.update(mark for mark, sure in _SURE_DECIMAL.items() if sure.search(text))
-            decimal.update(() if decimal else ".," if self.separator == ";" else ".")
+    def _cells(self, block: slice, positions: Sequence[int]) -> list[str]:
+        return self.rows[block].take(positions, axis=1).ravel().tolist()
 
-    def _plain(self, cells: list[str]) -> list[float] | None:
+    def _learn_marks(self, texts: Sequence[str]) -> None:
+        """From some columns, or if they leave it open from the others, or else from the separator."""
+        decimal = self.decimal_marks
+        for text, mark in product(texts, ".,"):
+            if mark in text and mark not in decimal and _SURE_DECIMAL[mark].search(text):
+                decimal.add(mark)
+            if mark in text and _SURE_THOUSANDS[mark].search(text):
+                decimal.add(_OTHER_MARK[mark])
+                self.thousands_marks.add(mark)
+        if decimal or not any(map(_DOUBTFUL.search, texts)):
+            return
+        for block in self._blocks(len(self.header)) if self.separator != "," else ():
+            text = "\n".join(self.rows[block].ravel().tolist())
+            decimal.update(mark for mark, sure in _SURE_DECIMAL.items() if sure.search(text))
+        if not decimal:
+            decimal.update(".," if self.separator == ";" else ".")
+
+    def _plain(self, text: str, count: int) -> list[float] | None:
         """The usual case, ten times as fast."""
-        mark, text = max(self.decimal_marks, default="."), "".join(cells)
+        mark = max(self.decimal_marks, default=".")
         if len(self.decimal_marks) < 2 and _OTHER_MARK[mark] not in text and "_" not in text:
             with contextlib.suppress(ValueError):
-                return [float(cell.replace(mark, ".") or "nan") for cell in cells]
+                found = [float(cell or "nan") for cell in text.replace(mark, ".").split("\n")]
+                return found if len(found) == count else None
         return None
 
     def _number(self, cell: str, at: int, names: Sequence[str]) -> float:

@@ -74,8 +74,8 @@ def _problems(experiment: Experiment) -> Iterator[str | None]:
     yield spec.design_problem()
     yield from (level_problem(name, factor.levels, spec.methods) for name, factor in spec.factors.items())
     used = {name for word in (spec.check.command if spec.check else ()) for name in placeholders(word)}
-    used = used.union(spec.given, *(method.placeholders() for method in spec.methods.values()))
-    yield from (f"'{name}' is no factor" for name in sorted(used.difference(spec.factors, BUILT_IN)))
+    used = used.union(*(method.placeholders() for method in spec.methods.values())).difference(BUILT_IN)
+    yield from (f"'{name}' is no factor" for name in sorted(used.union(spec.given).difference(spec.factors)))
     for path in experiment.folder.glob("results/[0-9]*.json"):
         try:
             result = msgspec.json.decode(path.read_bytes(), type=Result)
@@ -121,7 +121,10 @@ def unpack(path: Path, folder: Path) -> Experiment:
     if not (folder / HEAD).is_file() or (folder / SOURCE).is_file():
         raise UserError(f"{path} holds no experiment; make it with `trimtab experiment pack`")
     (folder / SOURCE).mkdir(exist_ok=True)
-    experiment = Experiment(folder)
+    try:
+        experiment = Experiment(folder)
+    except (UnicodeDecodeError, RecursionError):
+        raise UserError(f"{path} is damaged ({HEAD} is not JSON); copy it again") from None
     experiment.source = folder / SOURCE
     for problem in filter(None, _problems(experiment)):
         raise UserError(f"{path} is damaged ({problem}); make it again with `trimtab experiment pack`")

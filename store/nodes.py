@@ -43,7 +43,8 @@ def merged(runs: Sequence[Run]) -> Run:
         for table in TABLES:
             for row in run.all_rows(table):
                 if table == "records" and number:
-                    record = msgspec.json.decode(row[2], type=AnyRecord)
+                    with run.reading():
+                        record = msgspec.json.decode(row[2], type=AnyRecord)
                     if isinstance(record, Job | Learned):
                         continue
                     if isinstance(record, Grouping):

@@ -21,6 +21,7 @@ from ..core.samples import Floats
 from .format import APPLICATION_ID, FORMAT_VERSION, TABLES, Source
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 
 # A writer on another host commits far more often than this.
 LIVE_SECONDS = 120
@@ -40,7 +41,7 @@ class Run:
     def __init__(self, path: Path, copy: sqlite3.Connection | None = None, state: str | None = None) -> None:
         """A `copy` is read in place of the file, and comes with its `state`."""
         self.path, self._state = path, state
-        with self._reading():
+        with self.reading():
             # Writable where it can be: rolling back after a writer's crash is done by the next reader.
             self._db = copy or sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
         try:
@@ -48,7 +49,7 @@ class Run:
                 raise UserError(f"{path} is not a trimtab run; `trimtab runs` lists the stored ones")
             if (version := self._query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
                 raise UserError(f"{path} has format {version}, from a newer trimtab; upgrade to open it")
-            with self._reading():
+            with self.reading():
                 (self.job,) = self.records(Job)
             self._endings = {ending.key: ending for ending in self.records(Ending)}
             self.ending = self._whole_ending()
@@ -77,14 +78,15 @@ class Run:
         self._db.close()
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
+        """Turns what a damaged file raises into a message."""
         try:
             yield
-        except (sqlite3.Error, ValueError, TypeError) as error:
+        except (sqlite3.Error, ValueError, TypeError, RecursionError) as error:
             raise UserError(f"{self.path} cannot be read as a run ({error}); copy it again") from None
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
-        with self._reading():
+        with self.reading():
             return self._db.execute(sql, parameters).fetchall()
 
     def records(self, kind: type[R]) -> list[R]:
@@ -92,11 +94,19 @@ class Run:
         rows = self._query(
             "SELECT body FROM records WHERE record = ? ORDER BY rowid", kind.__struct_config__.tag
         )
-        with self._reading():
+        with self.reading():
             return [msgspec.json.decode(body, type=kind) for (body,) in rows]
 
+    def _checked(self, sql: str, row: type[T]) -> list[T]:
+        """SQLite lets any column hold any type."""
+        with self.reading():
+            return [msgspec.convert(found, row) for found in self._query(sql)]
+
     def metrics(self) -> list[Metric]:
-        return [Metric(*row) for row in self._query("SELECT * FROM metrics ORDER BY rowid")]
+        rows = self._checked(
+            "SELECT * FROM metrics ORDER BY rowid", tuple[str, Any, str, float, str, Any, str]
+        )
+        return [Metric(*row) for row in rows]
 
     def hosts(self) -> set[str]:
         return {self.job.host, *(source.prefix[:-1] for source in self.sources() if source.prefix)}
@@ -106,7 +116,7 @@ class Run:
         if table not in TABLES:
             raise UserError(f"a run has no table '{table}'")
         found, size = [], 0
-        with self._reading(), contextlib.closing(self._db.cursor()) as cursor:
+        with self.reading(), contextlib.closing(self._db.cursor()) as cursor:
             for row in cursor.execute(
                 f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid", [after]
             ):
@@ -129,33 +139,42 @@ class Run:
         )
         return Summary(msgspec.structs.replace(self.job, rules=None), state, seconds, ending, str(self.path))
 
+    def _sources(self) -> dict[int, Source]:
+        rows = self._checked(
+            "SELECT id, session, prefix, zero FROM sources ORDER BY id", tuple[int, str, str, float]
+        )
+        return {row[0]: Source(*row[1:]) for row in rows}
+
     def sources(self) -> list[Source]:
-        return [Source(*row) for row in self._query("SELECT session, prefix, zero FROM sources ORDER BY id")]
+        return list(self._sources().values())
+
+    def _played(self, source: int, sensors: Collection[str] | None) -> Iterator[list[Block]]:
+        return play(self._batches(source, 0), self._batches(source, 1), sensors)
 
     def ticks(self, sensors: Collection[str] | None = None) -> Iterator[Tick]:
         """The samples of these sensors, or of all. Times count from the start."""
-        sources = self._query("SELECT id, zero FROM sources ORDER BY id")
-        played = [play(self._batches(source, 0), self._batches(source, 1), sensors) for source, _ in sources]
-        with self._reading():
-            yield from in_time_order(played, [zero for _, zero in sources])
+        sources = self._sources()
+        played = [self._played(number, sensors) for number in sources]
+        with self.reading():
+            yield from in_time_order(played, [source.zero for source in sources.values()])
 
     def blocks(self, sensors: Collection[str]) -> Iterator[tuple[str, Floats, Block]]:
         """Whole frames, one node after another, each with its tasks' prefix and its times from the start."""
-        for source, prefix, zero in self._query("SELECT id, prefix, zero FROM sources ORDER BY id"):
-            with self._reading():
-                for blocks in play(self._batches(source, 0), self._batches(source, 1), sensors):
+        for number, (_, prefix, zero) in self._sources().items():
+            with self.reading():
+                for blocks in self._played(number, sensors):
                     yield from ((prefix, (block.times - zero).round(3), block) for block in blocks)
 
     def arrivals(self) -> Iterator[tuple[Source, Frames, bool]]:
         """Every batch as the aggregator got it, and whether it is its source's last."""
         lasts = {row for (row,) in self._query("SELECT max(rowid) FROM batches GROUP BY source")}
-        sources, last = {row[0]: Source(*row[1:4]) for row in self._query("SELECT * FROM sources")}, 0
+        sources, last = self._sources(), 0
         sql = "SELECT rowid, source, checksum, data FROM batches WHERE rowid > ? ORDER BY rowid LIMIT ?"
         while rows := self._query(sql, last, BATCHES_AT_ONCE):
             last = rows[-1][0]
             for row, source, checksum, data in rows:
                 if source in sources:
-                    with self._reading():
+                    with self.reading():
                         yield sources[source], _frames(checksum, data), row in lasts
 
     def _batches(self, source: int, replays: int) -> Iterator[Frames]:
