@@ -1,0 +1,120 @@
+"""What earlier releases stored must open whole. Add a sample for a new version of a format; never remake one.
+
+The key pair is a made-up one, and guards nothing.
+"""
+
+import gzip
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+import pytest
+import zmq
+from click.testing import CliRunner
+
+from trimtab.actuators.journal import journals
+from trimtab.clients.cli import trimtab
+from trimtab.core.frames.playback import play
+from trimtab.core.keys import allowed_keys, read_secret
+from trimtab.core.messages import decode
+from trimtab.core.records import AnyRecord
+from trimtab.daemon.spool import Spool
+from trimtab.experiments.packs import unpack
+from trimtab.experiments.profiling import load_profile
+from trimtab.rules.model import RuleBase
+from trimtab.store.reader import Run
+
+SAMPLES = Path(__file__).with_name("formats")
+
+
+def unzipped(name):
+    return gzip.decompress((SAMPLES / f"{name}.gz").read_bytes())
+
+
+def printed(*words):
+    return CliRunner().invoke(trimtab, list(map(str, words)), catch_exceptions=False).stdout
+
+
+def holds(read, stored):
+    """Whether all that was stored is in what was read. Fields may have been added since."""
+    if isinstance(stored, dict):
+        return all(key in read and holds(read[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(holds, read, stored))
+    return read == stored
+
+
+def whole(value, text):
+    return holds(json.loads(msgspec.json.encode(value)), json.loads(text))
+
+
+@pytest.fixture
+def run_file():
+    (path := Path("sample.trimtab")).write_bytes(unzipped("run.trimtab"))
+    return path
+
+
+def test_a_runs_records(run_file):
+    kinds = {kind.__struct_config__.tag: kind for kind in get_args(AnyRecord)}
+    with closing(sqlite3.connect(run_file)) as db:
+        stored = db.execute("SELECT record, key, body FROM records").fetchall()
+    assert len(stored) == 48
+    with Run(run_file) as run:
+        for tag, key, body in stored:
+            assert whole({record.key: record for record in run.records(kinds[tag])}[key], body)
+        assert whole(msgspec.convert(run.job.rules, RuleBase), json.dumps(run.job.rules))
+
+
+def test_a_runs_report_and_samples(run_file):
+    report = json.loads(printed("report", run_file, "--json"))
+    assert (report["wall_seconds"], report["exit_code"], report["actions"][0]["gain"]) == (3.168, 0, 1.9)
+    assert printed("export", run_file) == unzipped("run.csv").decode()
+
+
+def test_a_frames_file():
+    assert printed("restore", SAMPLES / "trace.frames") == unzipped("trace.csv").decode()
+
+
+def test_an_experiments_pack(tmp_path):
+    experiment = unpack(SAMPLES / "sort.tar.gz", tmp_path)
+    assert whole(experiment.head, Path("experiment.json").read_text())
+    for result in experiment.results():
+        assert whole(result, Path(f"results/{result.trial}.json").read_text())
+    assert experiment.remaining() == []
+    assert experiment.data().numbers("lines").tolist() == [100] * 4 + [200] * 4
+    assert "sort" in (experiment.source / "work.sh").read_text()
+
+
+def test_a_machines_profile():
+    assert whole(load_profile(str(SAMPLES / "node1.json")), (SAMPLES / "node1.json").read_text())
+
+
+def test_a_spool(run_file):
+    (shelf,) = Spool(SAMPLES / "spool", 2**20).earlier
+    batches = [decode(shelf.get(sequence)) for sequence in shelf.sequences]
+    assert [batch.sequence for batch in batches] == [2, 3]
+    frames = [batch.frames for batch in batches]
+    with Run(run_file) as run:
+        assert shelf.jobs() == [msgspec.structs.replace(run.job, rules=None)]
+        assert batches[-1].records[-1] == (run.job.key, run.ending)
+        ticks = len(list(run.ticks()))
+    assert sum(len(block.times) for blocks in play(frames, frames) for block in blocks) == ticks > 0
+
+
+def test_a_lease_journal():
+    (journal,) = journals(SAMPLES)
+    assert whole(journal.read(), journal.path.read_text())
+
+
+def test_keys():
+    folder = Path(shutil.copytree(SAMPLES / "keys", "keys"))
+    for path in folder.rglob("*"):  # git keeps no such modes
+        path.chmod(0o700)
+    secret, ((key,), problems) = read_secret(folder / "node1.secret"), allowed_keys(folder)
+    assert whole(secret, (folder / "node1.secret").read_text())
+    assert (key.name, key.role, problems) == ("node1", "agent", [])
+    assert key.public == zmq.curve_public(secret.secret.encode()).decode()
