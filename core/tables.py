@@ -94,7 +94,7 @@ class Table:
         self._learn_marks(texts)
         found = np.empty((len(self.rows), len(names)))
         for block, text in zip(blocks, texts, strict=True):
-            found[block].flat = self._plain(text, found[block].size) or [
+            found[block].flat[:] = self._plain(text, found[block].size) or [
                 self._number(cell, at, names)
                 for at, cell in enumerate(self._cells(block, positions), block.start * len(names))
             ]

@@ -117,7 +117,7 @@ def with_point(text: str) -> str:
 
 def _measure(path: Path, data: bytes) -> None:
     """Before composing, which recurses in C. And readers follow aliases, which can multiply a file's size."""
-    size, opened, anchored = 0, list[tuple[str | None, int]](), dict[str | None, float]()
+    size, opened, anchored = 0, list[tuple[str | None, float]](), dict[str | None, float]()
     for event in yaml.parse(data, yaml.CSafeLoader):
         if isinstance(event, yaml.AliasEvent):
             size += anchored.get(event.anchor, 0)
