@@ -41,9 +41,8 @@ class Data:
         check_size(source, len(records), len(header))
         rows = np.zeros((len(records), len(header)), TEXT)
         for row, record in zip(rows, records, strict=True):
-            row[[header[name] for name in record]] = [
-                "" if cell is None else str(cell) for cell in record.values()
-            ]
+            for name, cell in record.items():  # NumPy 2.0 garbles long texts that are put by a list of places
+                row[header[name]] = "" if cell is None else str(cell)
         return cls(Table(Path(source), ",", list(header), rows, np.arange(1, len(rows) + 1)), (), labels)
 
     def __len__(self) -> int:
