@@ -10,6 +10,7 @@ from ..core.traffic import LAYERS, OTHER_FILES, by_path, together, volume
 
 FILE_HEADERS = ("READ", "WRITTEN", "CALLS", "SYSTEM s", "STDIO s", "MPI-IO s", "PATTERN", "FILE")
 MAX_LISTED_FILES = 10
+MAX_SUMMARISED = 4
 SMALL_BYTES = 2048
 MANY_CALLS = 2000
 MANY_SYNCS = 200
@@ -121,6 +122,5 @@ def file_advice(records: Iterable[File], wall_seconds: float, *, costly: bool) -
     files = (
         file for file in _ranked(records) if (_seconds(file) / max(file.processes, 1) >= least) == costly
     )
-    return [f"{file.path} had {text}" for file in files for text in _advice(file, wall_seconds)][
-        :MAX_LISTED_FILES
-    ]
+    lines = [f"{file.path} had {text}" for file in files for text in _advice(file, wall_seconds)]
+    return lines[: MAX_SUMMARISED if costly else MAX_LISTED_FILES]

@@ -63,6 +63,8 @@ def settings(spec: Spec) -> list[Setting]:
         [name for name, own in levels.items() if len(own) > 1],
     )
     if spec.design == "screening":
+        if (count := (1 + sum(len(own) - 1 for own in levels.values())) * spec.blocks) > MAX_TRIALS:
+            raise UserError(f"that is {count:,} runs, past the limit of {MAX_TRIALS:,}; use fewer blocks")
         return [first, *(first | {name: level} for name, own in levels.items() for level in own[1:])]
     if (count := prod(map(len, levels.values())) // spec.fraction * spec.blocks) > MAX_TRIALS:
         raise UserError(

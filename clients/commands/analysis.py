@@ -128,7 +128,7 @@ def anova(
     )
     if not response or not layout.factors:
         raise UserError(f"give --response and --factors, from among: {', '.join(data.columns[:30])}")
-    conditions = options.pairs(where, "condition", "size=100")
+    conditions = options.conditions(where)
     if experiment and conditions:
         from ...analysis.verdict import varying
 
@@ -222,7 +222,7 @@ def select(
 
     named = [*design["factors"], *filter(None, [design["block"]])]
     data, experiment = open_table(table, [*named, *filter(None, [response])])
-    data, layout = data.where(options.pairs(where, "condition", "size=100")), _layout(experiment, **design)
+    data, layout = data.where(options.conditions(where)), _layout(experiment, **design)
     found = selection.select(
         data,
         response,

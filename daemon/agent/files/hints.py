@@ -22,7 +22,7 @@ def name_files(rows: list[Opened]) -> str:
 class Hint(Remedy[Verdict[FileSight]]):
     """One action covers all the files that the rules want it for. Its name is that of its command."""
 
-    linger_seconds = 1.0
+    linger_seconds = 1.5
     relieves = "files"
     ended = "its files no longer called for it"
     counter: ClassVar[str]
@@ -89,6 +89,11 @@ class Prefetch(Hint):
     def __init__(self, ledger: Ledger, judge: Judge, routes: Routes) -> None:
         super().__init__(ledger, judge)
         self._routes = routes
+
+    @property
+    def forecasting(self) -> bool:
+        """A forecast runs out, and so must be renewed often."""
+        return any(order >> 16 for order in self._orders.values())
 
     def order(self, verdict: Verdict[FileSight], row: int, output: str) -> int:
         chosen = self.judge.base.outputs[output].depth

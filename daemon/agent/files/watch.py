@@ -1,5 +1,6 @@
 """When a job's files are looked at and recorded, and what follows from each look."""
 
+import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -18,10 +19,12 @@ from .routes import Routes
 from .sight import FileSight, Looker
 from .unprobed import Unprobed
 
-LOOK_SECONDS = 1.0
+LOOK_SECONDS = 0.9
 MIN_LOOK_SECONDS = 0.06
 # A look comes early when reads have stalled for this share of the time, and something might be done.
 STIRRING_STALL = 0.05
+# Those looks grow rarer as the trouble lasts: they are this share of its age apart.
+PATIENCE = 0.25
 RECORD_SECONDS = 15.0
 
 
@@ -39,8 +42,9 @@ class FileWatch:
             Unprobed(),
         )
         self._looker = Looker(self._routes, job.started_clock)
+        self._prefetch = Prefetch(ledger, self._judge, self._routes)
         self._hints: list[Hint] = [
-            Prefetch(ledger, self._judge, self._routes),
+            self._prefetch,
             NoReadahead(ledger, self._judge),
             DropBehind(ledger, self._judge),
         ]
@@ -48,6 +52,7 @@ class FileWatch:
         steering.enlist(self._hints)
         self.of_job: dict[str, float] = {}
         """The signals that are not a file's own, as last seen."""
+        self._calm_at = math.inf
         self._stall_ns, self._record_due = 0, job.started_clock + RECORD_SECONDS
 
     def obey(self, base: RuleBase) -> None:
@@ -67,8 +72,12 @@ class FileWatch:
             self._routes.follow(probed)
         seconds, stall_ns = now - self._looker.looked_at, sum(probed.header.file_stall_ns for probed in live)
         stirring = self._may_act and stall_ns - self._stall_ns > STIRRING_STALL * seconds * 1e9
-        engaged = any(hint.engaged for hint in self._hints)
-        if seconds >= (MIN_LOOK_SECONDS if stirring or engaged else LOOK_SECONDS):
+        if not stirring and not any(hint.engaged for hint in self._hints):
+            self._calm_at, pause = now, LOOK_SECONDS
+        else:
+            self._calm_at = min(self._calm_at, now)
+            pause = 0.0 if self._prefetch.forecasting else min(PATIENCE * (now - self._calm_at), LOOK_SECONDS)
+        if seconds >= max(pause, MIN_LOOK_SECONDS):
             self._stall_ns = stall_ns
             self._judge_files(self._looker.look(now, live, self.of_job))
         if now >= self._record_due:
