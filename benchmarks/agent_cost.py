@@ -1,6 +1,10 @@
-"""The agent at 1 Hz on a node with 64 processes of 4 threads, beside its peers, all in the same seconds."""
+"""The agent at 1 Hz on a node with 64 processes of 4 threads, beside its peers, all in the same seconds.
+
+Usage: agent_cost.py [PROCESSES]
+"""
 
 import contextlib
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -9,8 +13,9 @@ import psutil
 from harness import TRIMTAB, free_address, result, scrape, scratch, started
 
 SECONDS = 50  # one whole cycle of the slowest sensors
+PROCESSES = int(sys.argv[1]) if sys.argv[1:] else 64
 # Every thread wakes twice a second, so that no reader can skip it as unchanged.
-WORKLOAD = """
+WORKLOAD = f"""
 import os, threading, time
 def work():
     while True:
@@ -21,11 +26,24 @@ def process():
     for _ in range(3):
         threading.Thread(target=work).start()
     work()
-for _ in range(63):
+for _ in range({PROCESSES - 1}):
     if os.fork() == 0:
         break
 process()
 """
+# The floor: the files that the agent reads every second, held open, and read once a second.
+BARE = """
+#include <fcntl.h>
+#include <unistd.h>
+int main(int count, char **paths) {
+    static char text[65536];
+    int files[count];
+    for (int i = 1; i < count; i++) files[i] = open(paths[i], O_RDONLY);
+    for (;; sleep(1))
+        for (int i = 1; i < count; i++) pread(files[i], text, sizeof text, 0);
+}
+"""
+NODE_FILES = ("stat", "loadavg", "meminfo", "vmstat", "diskstats", "net/dev", "pressure/cpu", "pressure/io")
 COLLECTORS = ("cpu", "meminfo", "vmstat", "stat", "diskstats", "netdev", "loadavg", "pressure")
 
 
@@ -36,8 +54,12 @@ def cpu_ms(process: psutil.Process) -> float:
 
 with scratch(), contextlib.ExitStack() as stack:
     workload = stack.enter_context(started([sys.executable, "-c", WORKLOAD]))
-    time.sleep(2)
-    pids = ",".join(str(process.pid) for process in (workload, *workload.children()))
+    time.sleep(1 + PROCESSES / 64)
+    folders = [Path(f"/proc/{process.pid}") for process in (workload, *workload.children())]
+    pids = ",".join(folder.name for folder in folders)
+    patterns = ("stat", "io", "task/*/stat", "task/*/schedstat")
+    files = [str(path) for folder in folders for pattern in patterns for path in folder.glob(pattern)]
+    subprocess.run(["cc", "-O2", "-w", "-xc", "-", "-o", "bare"], input=BARE, text=True, check=True)
     addresses = node, processes, ours = free_address(), free_address(), free_address()
     Path("groups.yaml").write_text('process_names: [{name: "{{.Comm}}{{.PID}}", comm: [workload]}]')
     commands = {
@@ -49,6 +71,7 @@ with scratch(), contextlib.ExitStack() as stack:
             "prometheus-process-exporter", "-web.listen-address", processes, "-gather-smaps=false",
             "-config.path", "groups.yaml",
         ],
+        "bare reads in C": ["prlimit", f"-n{len(files) + 64}", "./bare", *files, *(f"/proc/{n}" for n in NODE_FILES)],
         "sadc": ["/usr/lib/sysstat/sadc", "-S", "DISK", "1", "999", "sadc.out"],
         "pidstat": ["pidstat", "-h", "-t", "-u", "-r", "-d", "-w", "-p", pids, "1"],
         "aggregator": [TRIMTAB, "aggregator", "--metrics", ours],
@@ -73,3 +96,4 @@ exporters = ("node_exporter", "process-exporter")
 result("agent CPU / the two exporters", cpu["agent"] / sum(cpu[name] for name in exporters), 0.15)
 result("agent CPU / sadc + pidstat", cpu["agent"] / (cpu["sadc"] + cpu["pidstat"]), 0.33)
 result("agent RSS / the two exporters", rss["agent"] / sum(rss[name] for name in exporters), 1.1)
+result("agent CPU / the bare reads in C", cpu["agent"] / cpu["bare reads in C"], 2)

@@ -1,6 +1,6 @@
 """The services for half an hour, with jobs coming and going. Usage: soak.py [MINUTES]
 
-The first third is left out, since libraries load and caches fill then. Growth compares the other two thirds' medians.
+Growth compares the medians of the last two thirds. In the first, libraries load and caches fill.
 """
 
 import contextlib

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from hypothesis import settings
 from support import CPUS, TRIMTAB, need_two_cpus, python, require, until
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -42,6 +43,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True, scope="session")
 def server():
+    threadpool_limits(1)  # the tests' own pools would spin against each other
     preloaded.start()
     preloaded.run([TRIMTAB, "--version"])  # so that its loading disturbs no test
 

@@ -10,6 +10,7 @@ import sysconfig
 import tempfile
 import tomllib
 import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -50,19 +51,31 @@ def install(interpreter, venv, what, *, with_libraries, **options):
         (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
 
-@pytest.fixture(scope="module", params=[wheel, git_url])
-def installed(request):
-    """A folder that any user can use."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        (folder := Path(name)).chmod(0o777)
-        # Debian's Python: the one that runs the tests may be in a home folder that nobody else can read.
-        interpreter = "/usr/bin/python3" if NOBODY else sys.executable
-        libraries = Path(sysconfig.get_path("purelib"))
-        readable = all(path.stat().st_mode & 0o001 for path in libraries.parents)
-        same = Path(interpreter).resolve().name == libraries.parent.name
-        whole = not (readable and same)
-        install(interpreter, folder / "venv", request.param(folder), with_libraries=whole)
-        yield folder
+@pytest.fixture(scope="module")
+def installs():
+    """By their source, folders that any user can use. Both are made at once."""
+    # Debian's Python: the one that runs the tests may be in a home folder that nobody else can read.
+    interpreter = "/usr/bin/python3" if NOBODY else sys.executable
+    libraries = Path(sysconfig.get_path("purelib"))
+    readable = all(path.stat().st_mode & 0o001 for path in libraries.parents)
+    whole = not (readable and Path(interpreter).resolve().name == libraries.parent.name)
+
+    def make(source):
+        (folder := Path(top, source.__name__)).mkdir()
+        folder.chmod(0o777)
+        install(interpreter, folder / "venv", source(folder), with_libraries=whole)
+        return folder
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as top, ThreadPoolExecutor() as pool:
+        Path(top).chmod(0o755)
+        made = {source: pool.submit(make, source) for source in (wheel, git_url)}
+        wait(made.values())
+        yield made
+
+
+@pytest.fixture(params=[wheel, git_url])
+def installed(request, installs):
+    return installs[request.param].result()
 
 
 def test_the_main_job(installed):

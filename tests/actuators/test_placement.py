@@ -1,3 +1,7 @@
+import tempfile
+from functools import cache
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,9 +16,11 @@ MACHINES = [
 ]  # fmt: skip
 
 
-def machine(name, folder):
-    unpack("topology", name, folder)
-    return read_topology(folder)
+@cache
+def machine(name):
+    with tempfile.TemporaryDirectory() as folder:
+        unpack("topology", name, folder)
+        return read_topology(Path(folder))
 
 
 def repair(topology, cpus, given=None):
@@ -32,8 +38,8 @@ def test_the_published_example():
 
 
 @pytest.mark.parametrize("name", MACHINES)
-def test_policies_on_real_machines(name, tmp_path):
-    topology = machine(name, tmp_path)
+def test_policies_on_real_machines(name):
+    topology = machine(name)
     places = topology.cpus
     cores, sockets = ({getattr(place, field) for place in places.values()} for field in ("core", "socket"))
     orders = {policy: cpu_order(policy, topology, range(1024)) for policy in POLICIES}
@@ -45,14 +51,14 @@ def test_policies_on_real_machines(name, tmp_path):
     assert filled == sorted(filled)
 
 
-def test_a_hybrid_uses_its_fast_cores_first(tmp_path):
-    topology = machine("i7-1370p-hybrid", tmp_path)
+def test_a_hybrid_uses_its_fast_cores_first():
+    topology = machine("i7-1370p-hybrid")
     assert cpu_order("fill", topology, topology.cpus)[:7] == [0, 2, 4, 6, 8, 10, 12]
 
 
 @pytest.mark.parametrize("name", MACHINES)
-def test_repairs_on_real_machines_take_whole_cores_of_the_same_node(name, tmp_path):
-    topology = machine(name, tmp_path)
+def test_repairs_on_real_machines_take_whole_cores_of_the_same_node(name):
+    topology = machine(name)
     home = min(topology.cpus)
     moves = repair(topology, [home] * 4)
     assert [move.runner for move in moves] == [1, 2, 3]

@@ -89,6 +89,7 @@ def test_clusters_in_fifty_dimensions_with_a_small_one():
     assert (found.argmax(axis=1).tolist(), found.max(axis=1).min() > 0.9) == (groups.tolist(), True)
 
 
+@pytest.mark.sharing
 def test_a_real_runs_threads_and_bottlenecks(stacked):
     stacked.run("--observe")
     until(lambda: any(volume.through > 1.5 for volume in recorded(Volume)))

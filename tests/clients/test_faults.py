@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import need, recorded, require, trimtab, trimtab_json, until
+from support import CPUS, TRIMTAB, need, need_two_cpus, recorded, require, trimtab, trimtab_json, until
 
 from trimtab.core.records import Action
 
@@ -33,11 +33,16 @@ def test_a_killed_part(stacked, part):
     assert (report["exit_code"], report["actions"][0]["undone_at"] > 0) == (0, True)
 
 
-def test_a_hung_agent(stacked):
-    repaired_and_recorded(stacked)
-    private_pair(stacked.process)[1].suspend()
-    until(lambda: stacked.masks == stacked.home, seconds=40)
-    assert "stopped answering" in stacked.stop()
+@pytest.mark.sharing
+def test_a_hung_agent(spawn):
+    need_two_cpus()
+    run = spawn([TRIMTAB, "run", "cat"], stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    pid = until(lambda: trimtab_json("jobs"))[0]["pid"]
+    trimtab("set", "last", f"pin={CPUS[1]}")
+    assert os.sched_getaffinity(pid) == {CPUS[1]}
+    private_pair(run)[1].suspend()
+    until(lambda: os.sched_getaffinity(pid) == set(CPUS), seconds=40)
+    assert ("stopped answering" in run.communicate(timeout=30)[1], run.returncode) == (True, 0)
 
 
 def test_trimtab_itself_killed(stacked):

@@ -122,5 +122,6 @@ import os, time
 file, begun = os.open("data", 0), time.time()
 while time.time() < begun + 2: [os.pread(file, 4096, offset) for offset in range(0, 2**24, 2**14)]
 """
-    assert "Found nothing wrong" in trimtab("run", sys.executable, "-c", code).stderr
+    assert "waited" not in trimtab("run", sys.executable, "-c", code).stderr
+    assert recorded(Action) == []
     assert (files()["data"]["pattern"], files()["data"]["prefetches"]) == ("strided", 0)

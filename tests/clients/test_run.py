@@ -69,7 +69,8 @@ def test_a_signal_arrives_exactly_once(spawn, send, number):
 
 def test_the_terminal_is_the_commands_and_ctrl_c_reaches_it(spawn):
     keyboard, terminal = pty.openpty()
-    code = "import os, time; print('got', input(), os.isatty(1), flush=True); time.sleep(60)"
+    # Python would sleep through a signal that came just before one long sleep.
+    code = "import os, time; print('got', input(), os.isatty(1), flush=True)\nwhile True: time.sleep(0.1)"
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
     run = spawn(
         [TRIMTAB, "run", *python(code)], preexec_fn=lambda: os.close(os.open(os.ttyname(0), 2)), **streams

@@ -8,7 +8,7 @@ import pytest
 from hosts import OTHER, OWNER, masks
 from support import CPUS, EXAMPLES, TRIMTAB, need, python, recorded, until
 
-from trimtab.core.records import Finding
+from trimtab.core.records import Finding, Task
 
 SCRAPE = (
     "import http.client as h; c = h.HTTPConnection('127.0.0.1:9775'); c.request('GET', '/metrics');"
@@ -163,12 +163,15 @@ def test_the_site_can_act_but_never_outside_an_allocation_and_labels_cannot_be_f
 
 @pytest.mark.sharing
 def test_with_no_service_a_steps_ranks_share_one_private_agent(node):
-    step = node.start("srun", "--ntasks=2", TRIMTAB, "run", "sleep", 3, user=OWNER, stderr=subprocess.PIPE)
+    job = ["sh", "-c", "until [ -e stop ]; do sleep 0.5; done"]
+    step = node.start("srun", "--ntasks=2", TRIMTAB, "run", *job, user=OWNER, stderr=subprocess.PIPE)
     assert len(until(lambda: node.json("jobs", user=OWNER), 40)) == 1
+    until(lambda: {task.rank for task in recorded(Task, node.folder / OWNER)} >= {0, 1}, 40)
+    (node.folder / "stop").touch()
     said = step.communicate(timeout=60)[1]
     assert (step.returncode, said.count("trimtab: run s1x0")) == (0, 1), said
     report = finished(node, "1")
-    assert {task["rank"] for task in report["tasks"] if task["name"] == "sleep" and not task["tid"]} == {0, 1}
+    assert {task["rank"] for task in report["tasks"] if task["name"] == "sh" and not task["tid"]} == {0, 1}
     assert report["efficiency"]["cpus"] == 2
 
 

@@ -12,9 +12,9 @@ MACHINES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-def test_matches_hwloc(machine, tmp_path):
-    expected = unpack("topology", machine, tmp_path)
+@pytest.mark.parametrize("name", MACHINES)
+def test_matches_hwloc(name, tmp_path):
+    expected = unpack("topology", name, tmp_path)
     del expected["lscpu_agrees"]
     assert trimtab_json("topology", "--sysroot", tmp_path) == expected
 

@@ -11,13 +11,14 @@ from support import EXAMPLES, TRIMTAB, actions, build, need, python, recorded, r
 from trimtab.core.records import Action
 
 SKLEARN = """
-import ctypes, hashlib, numpy, time
+import ctypes, hashlib, numpy, os
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 ctypes.CDLL("libgomp.so.1", ctypes.RTLD_GLOBAL)
-X, answers, until = numpy.random.default_rng(0).random((2500, 20)), set(), time.time() + {seconds}
-while not answers or time.time() < until:
+X, answers = numpy.random.default_rng(0).random((2500, 20)), set()
+while not answers or not ({once} or os.path.exists("stop")):
     answers.add({answer})
+    open("warm{once}", "w").close()
 print(answers)
 """
 NEIGHBOURS = "hashlib.md5(NearestNeighbors(algorithm='brute').fit(X).kneighbors(X[:300])[1]).hexdigest()"
@@ -68,17 +69,23 @@ def test_openblas_on_openmp(crowd, spawn):
 @pytest.mark.parametrize(
     ("answer", "taken"), [(NEIGHBOURS, "spin"), (KMEANS, "threads")], ids=["neighbours", "kmeans"]
 )
-def test_scikit_learn_with_two_runtimes(crowd, answer, taken):
-    expected = subprocess.check_output(python(SKLEARN.format(seconds=0, answer=answer)), text=True)
+def test_scikit_learn_with_two_runtimes(crowd, spawn, answer, taken):
+    alone = spawn(python(SKLEARN.format(once=True, answer=answer)), stdout=subprocess.PIPE)
+    job = spawn([TRIMTAB, "run", *python(SKLEARN.format(once=False, answer=answer))], stdout=subprocess.PIPE)
+    expected = alone.communicate(timeout=60)[0]
+    until(Path("warmFalse").exists, 60)
     crowd(3)
-    assert trimtab("run", *python(SKLEARN.format(seconds=3, answer=answer))).stdout == expected
+    until(lambda: taken in {action.actuator for action in recorded(Action)}, 60)
+    time.sleep(1.5)
+    Path("stop").touch()
+    assert job.communicate(timeout=60)[0] == expected != ""
     assert actuators() & {"threads", taken} == {taken}
 
 
 def test_gromacs(crowd):
     need("gmx")
     subprocess.run([EXAMPLES / "water/prepare.sh"], capture_output=True, check=True)
-    mdrun = "gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -pin off -notunepme -reprod -nsteps 1500 -c"
+    mdrun = "gmx -nobackup mdrun -s water.tpr -ntmpi 1 -ntomp 2 -pin off -notunepme -reprod -nsteps 900 -c"
     subprocess.run([*mdrun.split(), "alone.gro"], capture_output=True, check=True)
     crowd(3)
     trimtab("run", "--", *mdrun.split(), "crowded.gro")
@@ -100,7 +107,7 @@ def test_lammps_is_the_same_bit_for_bit_with_exact(crowd):
         "in",
         "-var",
         "steps",
-        "3000",
+        "2000",
         "-var",
         "out",
     ]

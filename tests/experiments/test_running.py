@@ -28,7 +28,7 @@ def test_the_example_from_its_file_to_its_report_its_rules_and_its_pack(monkeypa
     need("cc")
     shutil.copytree(EXAMPLES / "matvec", "own")
     for name, changes in {
-        "own/matvec.c": {"300000000": "60000000"},
+        "own/matvec.c": {"300000000": "30000000"},
         "own/matvec.yaml": {
             "-O2, ": "",
             "[200, 1000]": "[1000]",

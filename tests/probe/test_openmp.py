@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.cluster import KMeans
 from support import build, python, until
 
 from trimtab.probe.page import SLOTS, Kind, State
@@ -206,7 +207,8 @@ from sklearn.cluster import KMeans
 {other * (order == "after")}
 print(round(KMeans(3, random_state=0).fit(numpy.random.default_rng(0).random((3000, 4))).inertia_, 4))
 """
-    assert bench.run(*python(code)) == bench.run(*python(code), LD_PRELOAD="")
+    inertia = KMeans(3, random_state=0).fit(np.random.default_rng(0).random((3000, 4))).inertia_
+    assert bench.run(*python(code), OMP_WAIT_POLICY="passive") == f"{round(inertia, 4)}\n"
     assert bench.pages()[0].header().regions > 0
 
 

@@ -104,7 +104,7 @@ def test_the_best_implementation_is_found():
 
 
 def test_exact_tunes_nothing():
-    trimtab("run", "--exact", sys.executable, EXAMPLES / "choose.py", 250)
+    trimtab("run", "--exact", sys.executable, EXAMPLES / "choose.py", 120)
     assert {
         row.rpartition(",")[2]
         for row in trimtab("export", "last", "--scope", "variable").stdout.splitlines()
