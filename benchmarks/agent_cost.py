@@ -59,6 +59,7 @@ with scratch(), contextlib.ExitStack() as stack:
     pids = ",".join(folder.name for folder in folders)
     patterns = ("stat", "io", "task/*/stat", "task/*/schedstat")
     files = [str(path) for folder in folders for pattern in patterns for path in folder.glob(pattern)]
+    files += [f"/proc/{name}" for name in NODE_FILES]
     subprocess.run(["cc", "-O2", "-w", "-xc", "-", "-o", "bare"], input=BARE, text=True, check=True)
     addresses = node, processes, ours = free_address(), free_address(), free_address()
     Path("groups.yaml").write_text('process_names: [{name: "{{.Comm}}{{.PID}}", comm: [workload]}]')
@@ -71,7 +72,7 @@ with scratch(), contextlib.ExitStack() as stack:
             "prometheus-process-exporter", "-web.listen-address", processes, "-gather-smaps=false",
             "-config.path", "groups.yaml",
         ],
-        "bare reads in C": ["prlimit", f"-n{len(files) + 64}", "./bare", *files, *(f"/proc/{n}" for n in NODE_FILES)],
+        "bare reads in C": ["prlimit", f"-n{len(files) + 64}", "./bare", *files],
         "sadc": ["/usr/lib/sysstat/sadc", "-S", "DISK", "1", "999", "sadc.out"],
         "pidstat": ["pidstat", "-h", "-t", "-u", "-r", "-d", "-w", "-p", pids, "1"],
         "aggregator": [TRIMTAB, "aggregator", "--metrics", ours],

@@ -1,5 +1,6 @@
-"""Commands on 10,000 stored runs and on a week-long run, beside a tenth of each. Usage: scale.py [runs | week]
+"""Commands on 10,000 stored runs and on a week-long run, beside a tenth of each.
 
+Usage: scale.py [runs | week]
 The week is simulated: 8 threads at 1 Hz, in frames of ten ticks, through the real encoder.
 """
 
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from trimtab.core.records import Ending, Task, Volume
 from trimtab.core.samples import Samples
 from trimtab.daemon.reduction.reducer import Reducer
-from trimtab.store.folder import find_run, run_path
+from trimtab.store.folder import find_run
 from trimtab.store.format import Source
 from trimtab.store.writer import RunWriter
 
@@ -45,13 +46,12 @@ def compare(what: str, small: Costs, large: Costs) -> None:
 
 def many_runs() -> None:
     with find_run(Path("runs"), "last") as run:
-        job, original = run.job, run.path
+        job, records = run.job, [*run.records(Task), *run.records(Volume), *run.records(Ending)]
     measured, made = [], 0
     for count in (1000, 10000):
         for made in range(made + 1, count + 1):  # noqa: B020
             earlier = replace(job, key=f"a{made:09x}", started_unix=job.started_unix - made)
-            shutil.copy(original, run_path(Path("runs"), earlier))
-            (writer := RunWriter(Path("runs"), earlier)).add_records([earlier])
+            (writer := RunWriter(Path("runs"), earlier)).add_records(records)
             writer.commit()
         measured.append(costs("runs", "report last", "report a000000007", "run sleep 1"))
     compare("10,000 runs", *measured)
@@ -78,9 +78,8 @@ def long_run() -> None:
             writer.commit()
             shutil.copy(writer.path, "week.trimtab")
             measured.append(costs("report week.trimtab", "report week.trimtab --html week.html"))
-    print(
-        f"The week takes {writer.path.stat().st_size / 2**20:.1f} MiB, and its page {Path('week.html').stat().st_size / 2**20:.1f}"
-    )
+    stored, page = (path.stat().st_size / 2**20 for path in (writer.path, Path("week.html")))
+    print(f"The week takes {stored:.1f} MiB, and its page {page:.1f}")
     compare("A week", *measured)
 
 
