@@ -14,11 +14,12 @@ from ..store.folder import choose_path, find_run, kindred_paths, open_each, run_
 from ..store.format import SUFFIX, TABLES
 from ..store.nodes import merged, scratch_database
 from ..store.reader import Run
-from .output import say
+from .output import progress, say
 from .remote import ask, ask_each
 
 FIND_SECONDS = 5
 READ_SECONDS = 30
+MANY_RUNS = 500
 
 
 def _doors() -> list[Path]:
@@ -61,7 +62,8 @@ def newest_runs() -> tuple[int, Iterator[Run]]:
 def list_runs(like: Job | None = None) -> list[Summary]:
     """Oldest first. With `like`, only other runs of its command, whose files are known by their names."""
     folder = paths.runs_folder()
-    stored = open_each(kindred_paths(folder, like)[1] if like else run_paths(folder), _skip)
+    own = kindred_paths(folder, like)[1] if like else run_paths(folder)
+    stored = open_each(progress(own, "Reading the runs", len(own)) if len(own) > MANY_RUNS else own, _skip)
     found = [run.summary() for run in stored]
     found += [
         summary

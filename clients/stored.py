@@ -24,7 +24,7 @@ class StoredRun:
     findings, actions, decisions, phases = (
         _table(key) for key in ("findings", "actions", "decisions", "phases")
     )
-    tasks, regions, marks = (_table(key) for key in ("tasks", "regions", "marks"))
+    tasks, regions, marks, files = (_table(key) for key in ("tasks", "regions", "marks", "files"))
 
     def __init__(self, run: Run) -> None:
         self._run = run

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def run_paths(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"*{SUFFIX}"))
 
 
-def open_each(paths: Sequence[Path], skipped: Callable[[UserError], None]) -> Iterator[Run]:
+def open_each(paths: Iterable[Path], skipped: Callable[[UserError], None]) -> Iterator[Run]:
     """Each run is closed when the next is asked for. A damaged file hides no other."""
     for path in paths:
         try:

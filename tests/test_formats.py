@@ -12,20 +12,24 @@ from pathlib import Path
 from typing import get_args
 
 import msgspec
+import numpy as np
 import pytest
 import zmq
 from click.testing import CliRunner
 
 from trimtab.actuators.journal import journals
 from trimtab.clients.cli import trimtab
+from trimtab.clients.files import describe_files
 from trimtab.core.frames.playback import play
 from trimtab.core.keys import allowed_keys, read_secret
 from trimtab.core.messages import decode
 from trimtab.core.records import AnyRecord
+from trimtab.daemon.aggregator.history import route_models
 from trimtab.daemon.spool import Spool
 from trimtab.experiments.packs import unpack
 from trimtab.experiments.profiling import load_profile
 from trimtab.rules.model import RuleBase
+from trimtab.rules.patterns.routes import Predictor
 from trimtab.store.reader import Run
 
 SAMPLES = Path(__file__).with_name("formats")
@@ -118,3 +122,14 @@ def test_keys():
     assert whole(secret, (folder / "node1.secret").read_text())
     assert (key.name, key.role, problems) == ("node1", "agent", [])
     assert key.public == zmq.curve_public(secret.secret.encode()).decode()
+
+
+def test_a_runs_files_and_routes():
+    lines = (SAMPLES / "file-records.jsonl").read_text().splitlines()
+    file, route = records = [msgspec.json.decode(line, type=AnyRecord) for line in lines]
+    assert all(map(whole, records, lines))
+    (described,) = describe_files([file], 1)["files"]
+    assert (described["pattern"], described["read_bytes"], described["seconds"]) == ("random", 49152, 0.03)
+    predictor = Predictor(route_models([route])["/data/cube.h5"])
+    state, _ = predictor.locate(np.array([7, 300], np.uint64))
+    assert (predictor.forecast(state, 9) - np.uint64(2 << 40)).tolist() == [300, 12, 9000, 41, 5]

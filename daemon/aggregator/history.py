@@ -66,10 +66,10 @@ def recall(folder: Path, job: Job) -> Recalled:
         except UserError:  # a damaged run teaches nothing
             continue
     signature = signature_of(profiles) if job.mode == "run" else None
-    return Recalled(Brief(job.key, learned.model, lessons, signature, _route_models(taken)), learned)
+    return Recalled(Brief(job.key, learned.model, lessons, signature, route_models(taken)), learned)
 
 
-def _route_models(taken: list[Route]) -> dict[str, RouteModel]:
+def route_models(taken: list[Route]) -> dict[str, RouteModel]:
     """From the latest routes, as far as there is room."""
     by_path: dict[str, list[routes.Steps]] = {}
     room = MAX_MODELLED_STEPS

@@ -9,7 +9,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-/* Elsewhere these functions have several versions, or FILE is opaque, so files are left to /proc. */
+/* Elsewhere these functions have several versions, or FILE is opaque, so they are not wrapped. */
 #if defined __GLIBC__ && (defined __x86_64__ || defined __aarch64__)
 #define WRAPS_FILES
 #endif

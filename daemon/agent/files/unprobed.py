@@ -50,7 +50,7 @@ class Unprobed:
         self._pending.discard(process)
 
     def _collect(self) -> None:
-        self._pending &= self._bytes.keys()
+        self._pending.difference_update(self._pending - self._bytes.keys())
         while self._seen:
             process, movement = self._seen.popleft()
             if movement.path in self._files or len(self._files) < MAX_FILES:

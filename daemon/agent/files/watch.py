@@ -96,13 +96,13 @@ class FileWatch:
         stirring = any(trigger.since for trigger in self._judge.triggers.values())
         if not (sight.rows or stirring or any(hint.engaged for hint in self._hints)):
             return
-        verdict = self._judge.judge(sight)
+        verdict, ledger = self._judge.judge(sight), self._steering.ledger
         self._recording.reducer.add([sight.trail()] if sight.rows else [])
         self.findings.update(verdict, partial(_fields, verdict))
         for hint in self._hints:
             if hint.engaged:
                 hint.follow(verdict, bool(hint.wanted(verdict)))
-            elif self._may_act and not self._steering.ledger.measuring and hint.signal(verdict):
+            elif self._may_act and not (ledger.measuring or ledger.paused) and hint.signal(verdict):
                 self._start(hint, verdict)
 
     def _start(self, hint: Hint, verdict: Verdict[FileSight]) -> None:
