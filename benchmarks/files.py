@@ -137,10 +137,10 @@ def cold() -> None:
             print(f"the kernel reads {queue.read_text().strip()} KiB ahead")
     for name, pattern, piece, stride, passes, target in (
         ("strided, 4 KiB in 16", "strided", 4096, 16384, 2, 1.5),
-        ("strided, 64 KiB in 256", "strided", 65536, 262144, 7, 1.5),
+        ("strided, 64 KiB in 256", "strided", 65536, 262144, 10, 1.5),
         ("a shuffle that repeats", "shuffled", 4096, 32768, 4, 1.5),
-        ("a new shuffle each run", "shuffled", 4096, 32768, 4, 0.97),
-        ("sequential", "sequential", 65536, 65536, 4, 0.97),
+        ("a new shuffle each run", "shuffled", 4096, 32768, 7, 0.97),
+        ("sequential", "sequential", 65536, 65536, 10, 0.97),
     ):
         os.environ["TRIMTAB_HOME"] = str(Path(name).absolute())
         times: dict[bool, list[tuple[float, float]]] = {False: [], True: []}

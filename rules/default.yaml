@@ -95,7 +95,7 @@ inputs:
     terms: {high: {trapezoid: [0.05, 0.15, 1, 1]}}
   file_request:
     range: [0, 1048576]
-    terms: {small: {trapezoid: [0, 0, 8192, 65536]}}
+    terms: {small: {trapezoid: [0, 0, 16384, 262144]}}
   file_passes:
     range: [0, 4]
     terms: {single: {trapezoid: [0, 0, 1.1, 1.4]}}

@@ -1,4 +1,4 @@
-"""Predicts the next blocks of a route that repeats, with a hidden Markov model (after Madhyastha and Reed).
+"""Predicts the next blocks of a route that repeats, with a hidden Markov model.
 
 A state is a place on the route. It emits its block, and a block that is visited in several contexts has a
 state

@@ -144,7 +144,7 @@ def test_hints(signals, expected):
     assert actuators - {None} == {expected} - {None}
 
 
-@pytest.mark.parametrize(("size", "depth"), [(4096, 48), (36864, 30), (2**24, 12)])
+@pytest.mark.parametrize(("size", "depth"), [(4096, 48), (139264, 30), (2**24, 12)])
 def test_smaller_reads_are_prefetched_deeper(size, depth):
     judge, verdict = judge_file({"file_request": size})
     assert judge.value(verdict, "reads_ahead", 0) == pytest.approx(depth, abs=0.5)
