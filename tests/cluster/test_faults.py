@@ -109,6 +109,8 @@ def test_nothing_is_lost_or_doubled_and_control_goes_on(new_host, site):
         assert "not stored" not in job.communicate(timeout=30)[1]
     until(lambda: {run["id"] for run in head.json("runs") if run["state"] == "finished"} == set(keys), 60)
     until(lambda: head.audit(event="command", node="node1"), 40)
+    # The audit log is written as a batch arrives, and the run when that is committed.
+    until(lambda: lonely["id"] in {run["id"] for run in head.json("runs")})
 
     for key in keys:
         with cluster.run(key) as run:
@@ -135,12 +137,13 @@ def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     time.sleep(2.5)
     (site / "end").touch()
     job.wait(20)
-    (gap,) = cluster.head.json("report", "last")["gaps"]
+    # So small a spool may fill again between two acknowledgements.
+    gap, *_ = gaps = cluster.head.json("report", "last")["gaps"]
     with cluster.run("last") as run:
         times = sound(run)
     assert gap["samples"] > 50
     assert times[0] < gap["start"] < gap["end"] < times[-1]
-    assert not [t for t in times if gap["start"] + 0.05 < t < gap["end"] - 0.05]
+    assert not [t for t in times for gap in gaps if gap["start"] + 0.05 < t < gap["end"] - 0.05]
 
 
 @pytest.mark.sharing
