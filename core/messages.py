@@ -73,6 +73,12 @@ class Plan(Message, tag=4):
     outliers: list[str] = []
 
 
+class Restart(Message, tag=27):
+    """The aggregator has not been decoding this node's frames of a job, and now needs key frames."""
+
+    job: str
+
+
 class Found(Message, tag=5):
     """What the aggregator's rules found, for the job's summary."""
 
@@ -238,7 +244,7 @@ class Refused(Message, tag=17):
 AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
     | Adopt | Adopted | Ping | Finish | Finished | Refused | Brief | ListRuns | RunList | Fetch | Rows | Relay
-    | Relayed | Look | Scene
+    | Relayed | Look | Scene | Restart
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

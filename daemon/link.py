@@ -154,14 +154,12 @@ class Sender:
 class Uplink:
     """An agent's own session, behind those that earlier agents left in its spool."""
 
-    def __init__(
-        self, host: str, session: str, spool: Spool | None = None, hold_bytes: int = HOLD_BYTES
-    ) -> None:
+    def __init__(self, host: str, session: str, spool: Spool | None = None) -> None:
         agent = str(spool.folder) if spool else ""
         earlier = [Sender(host, shelf.session, shelf, agent) for shelf in spool.earlier] if spool else []
         self.own = Sender(host, session, spool and spool.shelf(session), agent)
         self._senders = deque([*(sender for sender in earlier if not sender.retire()), self.own])
-        self._spool, self._hold_bytes = spool, hold_bytes
+        self._spool = spool
 
     @property
     def current(self) -> Sender:
@@ -176,7 +174,7 @@ class Uplink:
     def fullness(self) -> float:
         """Frames are taken up to FRAMES_SHARE, and records up to 1."""
         on_disk = self._spool.used_bytes / self._spool.bound_bytes if self._spool else 0.0
-        return max(on_disk, self.own.memory_bytes / self._hold_bytes)
+        return max(on_disk, self.own.memory_bytes / HOLD_BYTES)
 
     def receive(self, now: float, message: Welcome | Ack | Rejoin | Refused) -> None:
         self.current.receive(now, message)

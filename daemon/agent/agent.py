@@ -31,6 +31,7 @@ from ...core.messages import (
     Refused,
     Rejoin,
     Reply,
+    Restart,
     Scene,
     Welcome,
 )  # fmt: skip
@@ -137,6 +138,8 @@ class Agent:
                 return Reply(True, "", message.ticket, glimpse=self._show(now, message))
             case Plan(job=job_id) if job_id in jobs:
                 jobs[job_id].recording.reducer.plans[message.scope] = message
+            case Restart(job=job_id) if job_id in jobs:
+                jobs[job_id].recording.reducer.restart()
             case Brief(job=job_id) if job_id in jobs:
                 jobs[job_id].brief(message)
             case Found(job=job_id, findings=findings) if job_id in jobs:

@@ -10,12 +10,13 @@ from typing import Any
 
 from ...core.errors import UserError
 from ...core.keys import Key
-from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin
+from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin, Restart
 from ...core.records import Action, AnyRecord, Event, Job
 from ...core.users import user_name
 from ...store.writer import STORE_ERRORS, RunWriter
 from ..link import Receiver, check_version
 from ..throttle import Throttle
+from .attention import Attention
 from .audit import Audit
 from .live import Live
 from .open_run import Member, OpenRun, Outcome, ends, open_run
@@ -88,6 +89,8 @@ class Hub:
         """The nodes that are owed their run's, by prefix."""
         self.sessions: dict[str, Session] = {}
         self._by_peer: dict[bytes, Session] = {}
+        self._by_agent: dict[tuple[str, str], Session] = {}
+        self._attention = Attention()
         self.runs: dict[str, OpenRun] = {}
         self._unstored: dict[str, OpenRun] = {}
         """Those that every node has left, until they are on disk."""
@@ -140,15 +143,13 @@ class Hub:
         session = self.sessions.get(name := f"{host} {hello.session}")
         if session is None or session.key != key or hello.first > session.receiver.expected:
             # An agent has one session at a time, so any other of its own is over.
-            for old in [
-                s
-                for s in self.sessions.values()
-                if s.id == name or (agent and (s.host, s.agent) == (host, agent))
-            ]:
+            for old in filter(None, dict.fromkeys([session, self._by_agent.get((host, agent))])):
                 if not self._commit(now, old):
                     return []
                 self._forget(old)
             session = self.sessions[name] = Session(name, host, agent, key, Receiver(hello), now)
+            if agent:
+                self._by_agent[host, agent] = session
             for job in hello.jobs:
                 self._join(now, session, job)
         for member in session.members.values():
@@ -182,10 +183,13 @@ class Hub:
         member = session.members[job.key] = run.join(session.id, job)
         self._briefs.append((run, member.source.prefix))
         session.job_began_at = now
+        if not self._attention.add(now, member):
+            run.set_aside(member)
 
     def _leave(self, session: Session, job_id: str) -> OpenRun:
         member = session.members.pop(job_id)
         member.run.leave(member)
+        self._attention.remove(member)
         if not member.run.sessions:
             self._unstored[job_id] = self.runs.pop(job_id)
             del self._live.jobs[job_id]
@@ -210,13 +214,14 @@ class Hub:
         # What comes from a spool is only stored: no rule may fire on it.
         fresh = batch.sequence > session.late
         for job_id, member in list(session.members.items()):
-            run = member.run
-            if damage := run.add(member, batch.sequence, batch.frames, records.get(job_id, []), fresh=fresh):
+            run, own = member.run, records.get(job_id, [])
+            decode = fresh and member in self._attention.followed
+            if damage := run.add(member, batch.sequence, batch.frames, own, decode=decode):
                 self._audit.refuse(now, f"node {session.host}", "malformed", f"job {job_id}: {damage}")
-            if ends(records.get(job_id, [])):
+            if ends(own):
                 session.ended.append(self._leave(session, job_id))
                 self._commit_by(session, now)
-            elif batch.frames and fresh:
+            elif batch.frames and decode:
                 self._unreviewed[run] = age >= self._thorough_after
 
     def _commit_by(self, session: Session, due: float) -> None:
@@ -251,7 +256,7 @@ class Hub:
 
     def tick(self, now: float, *, everything: bool = False) -> Outgoing:
         """Sends the plans that are ready, commits and acknowledges what is due, and forgets silent agents."""
-        outgoing = self._reviewed(now) + self._taught(now)
+        outgoing = self._reviewed(now) + self._taught(now) + self._swapped(now)
         if now < self.next_due and not everything:
             return outgoing
         due = [session for session in self.sessions.values() if everything or session.commit_at <= now]
@@ -290,6 +295,12 @@ class Hub:
             if not run.sessions:
                 self._store(run)
         return outgoing
+
+    def _swapped(self, now: float) -> Outgoing:
+        dropped, taken_up = self._attention.swap(now)
+        for member in dropped:
+            member.run.set_aside(member)
+        return [(self.sessions[m.source.session].peer, Restart(m.run.job.key)) for m in taken_up]
 
     def _taught(self, now: float) -> Outgoing:
         for run in self._tutor.collect(now, self.runs.values()):
@@ -339,6 +350,7 @@ class Hub:
         for job_id in list(session.members):
             self._store(self._leave(session, job_id))
         del self.sessions[session.id]
+        self._by_agent.pop((session.host, session.agent), None)
         if self._by_peer.get(session.peer) is session:
             del self._by_peer[session.peer]
         self._live.forget(session.host, session.id)

@@ -47,6 +47,10 @@ log = logging.getLogger(__name__)
 RESTART_SECONDS = 100.0
 # Several times what an agent ever puts in one batch.
 MAX_BATCH_VALUES = 2**23
+TOOK_TURNS = (
+    "The aggregator had more nodes than it can compare at once, so they took turns. Every sample is stored,"
+    " but the classes cover only some tasks, and a straggler may have been found late, or not at all."
+)
 _JOB_ID = re.compile(r"[0-9a-z]{1,32}")
 _YEAR_3000 = 32503680000
 _OPTIONS = ("cpus", "steer", "exact", "allow", "probe", "counters", "tags", "tolerances", "interval_seconds")
@@ -133,6 +137,11 @@ class OpenRun:
     def rejoin(self, member: Member) -> None:
         self._planner.rejoin(member.source.prefix)
 
+    def set_aside(self, member: Member) -> None:
+        """Its frames go undecoded until its turn comes."""
+        self._planner.remove(member.source.prefix)
+        self.writer.add_records([Note("turns", TOOK_TURNS)])
+
     def leave(self, member: Member) -> None:
         del self.sessions[member.source.prefix]
         # A run too short for one window still gets its classes. That is quick, and loads nothing.
@@ -141,13 +150,13 @@ class OpenRun:
         self._planner.remove(member.source.prefix)
 
     def add(
-        self, member: Member, sequence: int, frames: Frames, records: Iterable[AnyRecord], *, fresh: bool
+        self, member: Member, sequence: int, frames: Frames, records: Iterable[AnyRecord], *, decode: bool
     ) -> str | None:
         """Takes what is the run's from one batch: the job's frames, and the node's. Gives any damage."""
         source, damage, room = member.source, None, MAX_BATCH_VALUES
         frames = [pair for pair in frames if pair[0] // STREAMS_PER_JOB in (0, member.number)]
         records = [qualified(r, source.prefix, member.offset) for r in records if _may_send(r)]
-        for stream, frame in frames if fresh else ():
+        for stream, frame in frames if decode else ():
             try:
                 if (
                     stream >= STREAMS_PER_JOB

@@ -12,9 +12,10 @@ from support import MPIRUN, build, need, need_two_cpus, trimtab, trimtab_json
 from trimtab.clients.report import full_report
 from trimtab.core.catalogue import SENSORS
 from trimtab.core.errors import UserError
-from trimtab.core.messages import PROTOCOL_VERSION, Batch, Found, Hello, Plan
+from trimtab.core.messages import PROTOCOL_VERSION, Batch, Found, Hello, Plan, Restart
 from trimtab.core.records import Ending, Task
 from trimtab.core.samples import Samples
+from trimtab.daemon.aggregator import attention
 from trimtab.daemon.aggregator.hub import Hub
 from trimtab.daemon.aggregator.live import Live
 from trimtab.daemon.reduction.reducer import Reducer
@@ -48,6 +49,8 @@ def play(series, frames=3, tolerances=None):
                 sent.append((to, message))
                 if isinstance(message, Plan):
                     reducers[to].plans[message.scope] = message
+                elif isinstance(message, Restart):
+                    reducers[to].restart()
     for peer in reducers:
         hub.receive(
             frames, peer, Batch(frames + 1, [], [("a1", Ending(wall_seconds=10 * frames, cpu_seconds=1))])
@@ -136,3 +139,27 @@ def test_a_real_straggler_though_every_rank_looks_busy(milliseconds):
     findings = [finding["kind"] for finding in trimtab_json("report", "last")["findings"]]
     uneven = milliseconds[0] != milliseconds[1]
     assert ("Rank 1 held the job back" in said, "straggler" in findings) == (uneven, uneven), said
+
+
+def test_past_the_limit_nodes_take_turns_and_every_sample_is_stored(monkeypatch):
+    monkeypatch.setattr(attention, "MAX_FOLLOWED", 2)
+    monkeypatch.setattr(attention, "SWAP_SECONDS", 2)
+    report, sent = play(lambda _: {"mpi_time": where(29, 0.02, 0.5)}, frames=12)
+    turns = [to.decode() for to, message in sent if isinstance(message, Restart)]
+    assert turns[:4] == ["node3", "node4", "node1", "node2"]
+    assert len({to for to, message in sent if isinstance(message, Plan)}) == 4
+    assert "Rank 29 held" in report["findings"][0]["text"]
+    assert "took turns" in report["notes"][0]
+    lines = trimtab("export", report["path"], "--scope", "process").stdout.splitlines()[1:]
+    assert [float(line.split(",")[0]) for line in lines] == [time for time in range(1, 121) for _ in RANKS]
+
+
+def test_a_node_that_waits_takes_the_place_of_one_that_leaves(monkeypatch):
+    monkeypatch.setattr(attention, "MAX_FOLLOWED", 1)
+    turns = attention.Attention()
+    assert [turns.add(0, node) for node in "abc"] == [True, False, False]
+    assert turns.swap(1) == ([], [])
+    for node in "ab":
+        turns.remove(node)
+    assert turns.swap(2) == ([], ["c"])
+    assert turns.swap(1000) == ([], [])

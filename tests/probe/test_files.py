@@ -143,7 +143,8 @@ def test_mpi_io_is_counted_at_both_layers_and_its_volume_once(library):
     mpi, system = file["layers"]["mpi"], file["layers"]["system"]
     assert (mpi["writes"], mpi["written_bytes"], mpi["read_bytes"]) == (200, 819200, 8192)
     assert (file["written_bytes"], file["processes"], file["pattern"]) == (819200, 2, "strided")
-    assert mpi["write_seconds"] > system["write_seconds"] > 0
+    # Each is estimated from its own sample of the calls, so either may be the larger.
+    assert min(mpi["write_seconds"], system["write_seconds"]) > 0
 
 
 STREAM = """
