@@ -1,6 +1,5 @@
 """The one error that users are meant to see."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -19,6 +18,8 @@ class PointedError(UserError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
+    import difflib  # only now, so that the agent stays small
+
     names = list(known)
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"did you mean '{close[0]}'?"

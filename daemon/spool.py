@@ -5,7 +5,6 @@ began in batches that are gone. Nothing is synced: this is to outlast the agent,
 """
 
 import contextlib
-import shutil
 import time
 from pathlib import Path
 
@@ -74,6 +73,8 @@ class Shelf:
             return []
 
     def discard(self) -> None:
+        import shutil  # only now: it loads three compression libraries
+
         shutil.rmtree(self._folder, ignore_errors=True)
 
 

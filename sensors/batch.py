@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..core.identity import PidStat, TaskId, read_task_stat
 from ..core.users import owner_of
+from .births import Births
 from .cgroup import locate, parse_pid_cgroup
 from .files import read_once
 
@@ -113,11 +114,11 @@ class Scanner:
     def __init__(self) -> None:
         self._seen: set[tuple[str, int]] = set()
         self._doubtful: set[tuple[str, int]] = set()
-        self._newest_pid: int | None = None
+        self._births = Births()
 
     def scan(self, newest_pid: int | None) -> Iterator[Member]:
         """Parents come first."""
-        if newest_pid is not None and newest_pid == self._newest_pid and not self._doubtful:
+        if self._births.take(newest_pid) == [] and not self._doubtful:
             return
         with os.scandir("/proc") as entries:
             present = {(entry.name, entry.inode()) for entry in entries if entry.name.isdigit()}
@@ -130,7 +131,7 @@ class Scanner:
             # A task bears slurmstepd's name until it execs, which a slow prolog can delay.
             if not member and (entry in new or _is_unborn_task(int(entry[0])))
         }
-        self._seen, self._newest_pid = present, newest_pid
+        self._seen = present
         yield from sorted(filter(None, found.values()), key=lambda m: (m.process.start_ticks, m.process.id))
 
 

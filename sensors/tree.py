@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from ..core.clock import TICKS_PER_SECOND
 from ..core.identity import TaskId, read_task_stat
 from ..core.users import owner_of
+from .births import Births
 from .handles import Process, Thread
 
 MAX_THREADS = 16384
@@ -41,7 +42,7 @@ class ProcessTree:
         self._excluded: set[int] = set()
         self._max_threads, self._uid = max_threads, uid
         self._seen: set[tuple[str, int]] = set()
-        self._newest_pid: int | None = None
+        self._births = Births()
         self._rescan = self._changed = True
         self._departed_ticks = self._cpu_ticks = self._details_read = 0
         self.graft(root, reaper, excluded)
@@ -77,11 +78,13 @@ class ProcessTree:
         self._read_threads(Thread.read_times, self.threads)
 
     def discover(self, newest_pid: int | None) -> bool:
-        """Finds new tasks, if the node's newest PID shows that there may be any. Says whether it looked."""
-        if not self._rescan and newest_pid is not None and newest_pid == self._newest_pid:
-            return False
-        # A PID is allotted just before its task shows in /proc, so look once more afterwards.
-        self._rescan, self._newest_pid = newest_pid != self._newest_pid, newest_pid
+        """Finds new tasks, if any that the node has gained may be the job's. Says whether it looked."""
+        births, known = self._births.take(newest_pid), self.processes
+        if not self._rescan and births is not None:
+            ours = (b.process in known or b.parent in known or b.parent in self._reapers for b in births)
+            if not any(ours):
+                return False
+        self._rescan = False
         self._find_processes()
         self._read_processes(self.processes.values())
         return True

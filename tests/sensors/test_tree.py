@@ -6,6 +6,7 @@ import pytest
 from support import python, until, write_tree
 
 from trimtab.core.identity import TaskId, identify
+from trimtab.sensors.births import Births
 from trimtab.sensors.labels import holds_gpu, parse_pid_environ, rank_of
 from trimtab.sensors.tasks import Tasks
 from trimtab.sensors.tree import ProcessTree
@@ -106,3 +107,40 @@ def test_a_gpu_counts_only_if_the_job_holds_it(tmp_path):
     write_tree(tmp_path, {"dev/nvidia0": "", "proc/1/fd/0": "", "proc/2/fd/0": ""})
     (tmp_path / "proc/2/fd/5").symlink_to("/dev/nvidia0")
     assert (holds_gpu([1], tmp_path), holds_gpu([1, 2], tmp_path)) == (False, True)
+
+
+def test_only_its_own_births_make_a_job_search_proc(spawn):
+    code = """
+import subprocess, threading, time
+print(flush=True)
+input()
+(thread := threading.Thread(target=time.sleep, args=[99])).start()
+print(thread.native_id, flush=True)
+input()
+print(subprocess.Popen(["sleep", "99"]).pid, flush=True)
+input()
+"""
+    job, stranger = spawn(python(code), **PIPES), spawn(["sleep", "99"])
+    tree = follow(job)
+
+    def searches_for(newest):
+        tree._births = Births()
+        for _ in range(2):
+            tree._births.take(newest - 1)
+        return tree.discover(newest)
+
+    assert not searches_for(stranger.pid)
+    for processes, threads in ((1, 2), (2, 3)):
+        job.stdin.write("\n")
+        job.stdin.flush()
+        assert searches_for(int(job.stdout.readline()))
+        assert (len(tree.processes), len(tree.threads)) == (processes, threads)
+
+
+def test_births_are_seen_twice_and_unknown_after_a_wrap_or_a_rush():
+    births, me = Births(), os.getpid()
+    own = [(me, os.getppid())]
+    told = [
+        births.take(newest) for newest in (me - 1, me - 1, me, me, me, me - 5, me - 5, me - 5, me + 99, None)
+    ]
+    assert told == [None, None, own, own, [], None, None, [], None, None]
