@@ -16,6 +16,14 @@ from ..core.tables import MISSING, TEXT, Cells, Table, check_size, is_number
 MAX_VALUE = 1e100
 
 
+def renumbered(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The codes that occur, and each row's place among them. Counting is far quicker than sorting."""
+    if codes.max(initial=0) > len(codes):
+        return np.unique(codes, return_inverse=True)
+    occurs = np.bincount(codes) > 0
+    return np.flatnonzero(occurs), (occurs.cumsum() - 1)[codes]
+
+
 class Factor(NamedTuple):
     name: str
     levels: list[str]
@@ -23,7 +31,7 @@ class Factor(NamedTuple):
     codes: NDArray[np.intp]
 
     def only(self, rows: NDArray[np.bool_]) -> "Factor":
-        kept, codes = np.unique(self.codes[rows], return_inverse=True)
+        kept, codes = renumbered(self.codes[rows])
         return Factor(self.name, [self.levels[i] for i in kept], codes)
 
 

@@ -13,7 +13,7 @@ from scipy.linalg import helmert
 
 from ..core.errors import UserError
 from ..core.samples import Floats
-from .data import Factor
+from .data import Factor, renumbered
 
 Term = frozenset[int]
 MEAN: Term = frozenset()
@@ -30,7 +30,7 @@ def coding(factor: Factor) -> Floats:
 def cells_of(factors: Iterable[Factor], rows: int) -> NDArray[np.intp]:
     cells = np.zeros(rows, np.intp)
     for factor in factors:
-        cells = np.unique(cells * len(factor.levels) + factor.codes, return_inverse=True)[1]
+        cells = renumbered(cells * len(factor.levels) + factor.codes)[1]
     return cells
 
 

@@ -1,7 +1,8 @@
 """Oversubscribed jobs under trimtab's defaults, beside left-alone and the fixed settings of an expert.
 
 The rows for LAMMPS need a build with OpenMP, such as conda-forge's: give its path in LAMMPS_OPENMP.
-Arguments choose rows by part of their name.
+Arguments choose rows by part of their name. With `long` first, runs are four times as long, and only the allowed
+settings run beside trimtab.
 """
 
 import math
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from harness import CPUS, EXAMPLES, TRIMTAB, example, gromacs, result, scratch, stencil, together
 
 ROUNDS = 3
+LONG = sys.argv[1:2] == ["long"]
+LENGTH = 4 if LONG else 1
 PASSIVE, BRIEF, ONE = "OMP_WAIT_POLICY=passive", "GOMP_SPINCOUNT=1000", "OMP_NUM_THREADS=1"
 
 
@@ -31,7 +34,8 @@ def under(command: list[str], *settings: str) -> dict[str, list[str]]:
 
 
 def measure(fault: Fault) -> None:
-    commands = {"trimtab": [TRIMTAB, "run", "--", *fault.command], **fault.allowed, **fault.others}
+    commands = {"trimtab": [TRIMTAB, "run", "--", *fault.command], **fault.allowed}
+    commands |= {} if LONG else fault.others
     times: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(ROUNDS):
         for name, command in commands.items():
@@ -40,21 +44,24 @@ def measure(fault: Fault) -> None:
                 cut_off = 3.2 * times["trimtab"][0] if times["trimtab"] else 120
                 times[name].append(together(command, fault.copies, cut_off, fault.neighbour_seconds))
     medians = {name: statistics.median(values) for name, values in times.items()}
-    cut_off = 4 * medians["trimtab"]
-    medians["left alone"] = alone = together(fault.command, fault.copies, cut_off, fault.neighbour_seconds)
     print(fault.name, *(f"  {name}: {seconds:.2f} s" for name, seconds in medians.items()), sep="\n")
-    result("  trimtab / best allowed", medians["trimtab"] / min(medians[name] for name in fault.allowed), 1.3)
+    best = min(medians[name] for name in fault.allowed)
+    result("  trimtab / best allowed", medians["trimtab"] / best, 1.1 if LONG else 1.3)
+    if LONG:
+        return
+    alone = together(fault.command, fault.copies, cut_off := 4 * medians["trimtab"], fault.neighbour_seconds)
+    print(f"  left alone: {alone:.2f} s")
     if alone > 3 * min(medians.values()):  # it collapses
         detail = "(cut off, so at least this)" * math.isinf(alone)
         result("  left alone / trimtab", min(alone, cut_off) / medians["trimtab"], 3, detail, at_least=True)
 
 
 def faults() -> list[Fault]:
-    water, heat, pool = gromacs(7000), stencil(40000), example("pool.py", 400)
-    trees = example("boosting.py", 450)
+    water, heat, pool = gromacs(9000 * LENGTH), stencil(60000 * LENGTH), example("pool.py", 400 * LENGTH)
+    trees = example("boosting.py", 650 * LENGTH)
     eight = ["env", "OMP_NUM_THREADS=8", *trees]
     found = [
-        Fault("Two GROMACS jobs", water, under(water, PASSIVE, BRIEF), {"one thread": gromacs(7000, 1)}, 2),
+        Fault("Two GROMACS jobs", water, under(water, PASSIVE, BRIEF), {"one thread": gromacs(9000, 1)}, 2),
         Fault(
             "HistGradientBoosting, 8 threads",
             eight,
@@ -68,7 +75,7 @@ def faults() -> list[Fault]:
     ]
     if lmp := os.environ.get("LAMMPS_OPENMP"):
         liquid = [lmp, "-sf", "omp", "-in", str(EXAMPLES / "in.lj"), "-log", "none", "-var", "steps"]
-        pair, long = (["env", "OMP_NUM_THREADS=2", *liquid, steps] for steps in ("13000", "24000"))
+        pair, long = (["env", "OMP_NUM_THREADS=2", *liquid, str(n * LENGTH)] for n in (14000, 24000))
         stacked = ["env", f"OMP_PLACES={{{CPUS[0]}}}", "OMP_PROC_BIND=true", *long]
         found += [
             Fault("Two LAMMPS jobs", pair, under(pair, PASSIVE, BRIEF), under(pair[2:], ONE), 2),
@@ -86,5 +93,5 @@ def faults() -> list[Fault]:
 
 with scratch():
     for fault in faults():
-        if " ".join(sys.argv[1:]) in fault.name:
+        if " ".join(sys.argv[1 + LONG :]) in fault.name:
             measure(fault)

@@ -119,6 +119,8 @@ def main() -> None:
         )
     except UserError as error:
         say(f"trimtab: {error}")
+    except MemoryError:
+        say("trimtab: there is not enough memory for this input; split it, or allow more (see `ulimit -v`)")
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

@@ -13,6 +13,7 @@ from ..core.text import printable
 
 T = TypeVar("T")
 LONG_RUN_SECONDS = 600
+LARGE_FILE_BYTES = 8 * 2**20
 
 
 def say(*lines: str) -> None:
@@ -72,6 +73,16 @@ def seconds_bar(total: float) -> Iterator[Callable[[float], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Reading the run", total=total)
         yield lambda seconds: bar.update(task, completed=seconds)
+
+
+def working_on(path: Path) -> contextlib.AbstractContextManager[object]:
+    """A spinner, if stderr is a terminal and the file is large. Print nothing inside it."""
+    if not (sys.stderr.isatty() and path.is_file() and path.stat().st_size > LARGE_FILE_BYTES):
+        return contextlib.nullcontext()
+    from rich.console import Console
+    from rich.text import Text
+
+    return Console(stderr=True).status(Text(f"Working through {printable(path.name)}"))
 
 
 @contextlib.contextmanager

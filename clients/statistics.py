@@ -16,6 +16,7 @@ from ..core.frames.layout import LOOSE_UNITS
 from ..core.text import counted, series
 from ..core.tolerances import DEFAULT_TOLERANCE
 from ..experiments.results import Experiment, experiment_names
+from .output import working_on
 
 ANOVA_HEADERS = ("TERM", "DF", "SUM OF SQUARES", "MEAN SQUARE", "F", "P", "SHARE", "PARTIAL η²", "ERROR")
 
@@ -23,7 +24,8 @@ ANOVA_HEADERS = ("TERM", "DF", "SUM OF SQUARES", "MEAN SQUARE", "F", "P", "SHARE
 def open_table(name: str, needed: Sequence[str] = ()) -> tuple[Data, Experiment | None]:
     """A file, or else an experiment."""
     if Path(name).is_file():
-        return read_data(Path(name), needed), None
+        with working_on(Path(name)):
+            return read_data(Path(name), needed), None
     if name not in (*experiment_names(), "last"):
         raise UserError(
             f"there is no file or experiment '{name}'; check the path, or see `trimtab experiment list`"

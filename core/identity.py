@@ -60,6 +60,11 @@ class TaskId(msgspec.Struct, frozen=True, array_like=True):
     id: int
     start_ticks: int
 
+    @property
+    def process_key(self) -> str:
+        """What a run's records and samples call it."""
+        return f"p{self.id}.{self.start_ticks}"
+
     def alive(self) -> bool:
         stat = read_task_stat(self.id)
         return stat is not None and stat.start_ticks == self.start_ticks and not stat.exited

@@ -38,12 +38,17 @@ class Caller(NamedTuple):
     uid: int
 
 
+def _credentials(line: socket.socket) -> tuple[int, int, int]:
+    """The peer's PID, uid and gid."""
+    return _CREDENTIALS.unpack(line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+
+
 def keeper(path: Path) -> int | None:
     """The PID that listens on a stream socket; 0 if it is in another PID namespace."""
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
         probe.settimeout(1)
         probe.connect(os.fspath(path))
-        return _CREDENTIALS.unpack(probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+        return _credentials(probe)[0]
     return None
 
 
@@ -131,7 +136,7 @@ class Door:
             for _ in range(BURST):
                 line = self._listener.accept()[0]
                 line.setblocking(False)
-                pid, uid, _ = _CREDENTIALS.unpack(line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                pid, uid, _ = _credentials(line)
                 visit = self._visits[line.fileno()] = _Visit(Caller(next(self._numbers), pid, uid), line)
                 self._by_caller[visit.caller] = visit
                 self._poll.register(line, select.EPOLLIN)

@@ -99,6 +99,7 @@ def unpack(path: Path, folder: Path) -> Experiment:
             for count, member in enumerate(archive):
                 if (size := size + member.size) > 2 * MAX_BYTES or count > MAX_MEMBERS:
                     raise UserError(f"{path} unpacks to more than the limit; check that it is the right file")
+            for member in archive:
                 # Only plain files, and only inside the folder. Python 3.11.2 has no filter for that.
                 target = folder / member.name
                 if (

@@ -96,7 +96,7 @@ class Process:
             os.close(self._stat)
             raise
         self.id = TaskId(pid, self.stat.start_ticks)
-        self.key = f"p{pid}.{self.stat.start_ticks}"
+        self.key = self.id.process_key
         self.threads: dict[int, Thread] = {}
         self.rank: int | None = None
         self.environment: dict[str, str] = {}

@@ -52,7 +52,7 @@ class Probed:
         """`number` tells apart the pages of one process, which has a new one after each exec."""
         stat = read_task_stat(pid)
         self.id = TaskId(pid, stat.start_ticks if stat else 0)
-        self.key = f"p{pid}.{self.id.start_ticks}"
+        self.key = self.id.process_key
         self.page, self.number = page, number
         self.rank: int | None = None
         self.header = page.header()

@@ -6,6 +6,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -29,6 +30,16 @@ BATCHES_AT_ONCE = 16
 PAGE_BYTES = 2**21
 
 
+class _FiledJob(Job, tag="job", kw_only=True):
+    rules: msgspec.Raw = msgspec.Raw(b"null")  # pyright: ignore[reportIncompatibleVariableOverride]
+
+
+@lru_cache(16)
+def _rules(text: bytes) -> dict[str, Any] | None:
+    """Most runs have the same, and decoding them is much of the cost of opening one."""
+    return msgspec.json.decode(text, type=dict[str, Any] | None)
+
+
 def _frames(checksum: int, data: bytes) -> Frames:
     if zlib.crc32(data) != checksum:
         raise ValueError("a batch of frames is damaged")
@@ -50,7 +61,9 @@ class Run:
             if (version := self._query("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
                 raise UserError(f"{path} has format {version}, from a newer trimtab; upgrade to open it")
             with self.reading():
-                (self.job,) = self.records(Job)
+                (filed,) = self.records(_FiledJob)
+                self.job = Job(**msgspec.structs.asdict(filed))
+                self.job.rules = _rules(bytes(filed.rules))
             self._endings = {ending.key: ending for ending in self.records(Ending)}
             self.ending = self._whole_ending()
         except UserError:

@@ -6,13 +6,14 @@ import io
 import json
 import random
 import sqlite3
+import subprocess
 import tarfile
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import EXAMPLES, ROOT
+from support import EXAMPLES, ROOT, python
 
 from trimtab.analysis.data import Data
 from trimtab.analysis.query import Query
@@ -225,3 +226,18 @@ def test_a_packs_checksum_is_checked():
 def test_an_empty_pattern_of_files():
     with pytest.raises(UserError, match="matches nothing"):
         pack(unpack(repacked("experiment.json", with_spec(files=[""])), Path("out")), io.BytesIO())
+
+
+def test_running_out_of_memory_is_one_line():
+    Path("runs.csv").write_text("a,time\n" + "x,1\ny,2\n" * 2_000_000)
+    code = """
+import resource, sys, psutil
+import trimtab.analysis.posthoc, trimtab.analysis.residuals, trimtab.clients.statistics
+from trimtab.clients.cli import main
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**25,) * 2)
+sys.argv[1:] = "anova runs.csv --response time --factors a".split()
+main()
+"""
+    done = subprocess.run(python(code), capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert "not enough memory" in done.stderr

@@ -9,7 +9,7 @@ import click
 
 from ...core.errors import UserError, suggest
 from ...core.text import counted
-from ..output import progress, replacing, say, show, show_json, show_table
+from ..output import progress, replacing, say, show, show_json, show_table, working_on
 from . import options
 
 if TYPE_CHECKING:
@@ -133,8 +133,10 @@ def anova(
         from ...analysis.verdict import varying
 
         layout = varying(data.where(conditions), layout)
-    result = analyse(data.where(conditions), response, layout, ss_type=ss_type, transform=transform)
-    notes, checks, compared = [*data.notes, *result.notes], check(result, transformed=bool(transform)), {}
+    with working_on(Path(table)):
+        result = analyse(data.where(conditions), response, layout, ss_type=ss_type, transform=transform)
+        checks = check(result, transformed=bool(transform))
+    notes, compared = [*data.notes, *result.notes], {}
     for factor in result.model.factors[: len(layout.factors)] if methods else ():
         if len(factor.levels) > tests.MAX_LEVELS:
             notes.append(

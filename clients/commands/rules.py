@@ -11,7 +11,7 @@ import click
 
 from ...core.errors import UserError
 from ...core.text import counted, spreadsheet_cell
-from ..output import show, show_json
+from ..output import show, show_json, working_on
 from . import options, rule_runs
 
 ROWS_AT_ONCE = 4096
@@ -44,8 +44,9 @@ def evaluate(rule_file: Path, input_file: Path, as_json: bool) -> None:
     from ...rules.loader import load_rules
 
     base = load_rules(rule_file)
-    table = read_table(input_file, list(base.inputs))
-    inputs, engine = table.numbers(list(base.inputs)), Engine(base)
+    with working_on(input_file):
+        table = read_table(input_file, list(base.inputs))
+        inputs, engine = table.numbers(list(base.inputs)), Engine(base)
     # Other columns, such as a label, pass through. One named like an output is replaced by it.
     parsed = {table.position(name): (name, values) for name, values in zip(base.inputs, inputs, strict=True)}
     replaced = {name.casefold() for name in base.outputs}

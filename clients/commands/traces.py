@@ -52,12 +52,13 @@ def reduce(
     from ...core.traces import read_trace
     from ...daemon.reduction.framesfile import FramesWriter
     from ...daemon.reduction.rehearsal import rehearse
-    from ..output import progress, replacing
+    from ..output import progress, replacing, working_on
     from ..savings import grouping_lines, sizes, sizes_line
 
     if frames.exists() and frames.samefile(trace_file):
         raise UserError("--frames names the trace itself; choose another file")
-    trace = read_trace(trace_file)
+    with working_on(trace_file):
+        trace = read_trace(trace_file)
     shares = parse_tolerances(tolerances, trace.metrics)
     if trace.left_out:
         say(f"trimtab: Left out {series(trace.left_out)}: only columns of numbers are metrics.")

@@ -18,7 +18,7 @@ from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
 from ...core.users import user_name
-from ..agent.dispatch import SERVED_SCOPES
+from ..agent.dispatch import MAX_SERVED_ROWS, SERVED_SCOPES
 from ..reduction.stream import PLANNED_SCOPES
 from .live import Live, LiveJob, LiveNode
 
@@ -54,7 +54,6 @@ REFUSALS = ("key", "permission", "forgery", "job", "setting", "version", "malfor
 # Users name their findings and knobs, so each job's series of one family are bounded.
 MAX_JOB_SERIES = 32
 MAX_LABEL = 64
-MAX_ROWS = 16
 Series = tuple[str, dict[str, str], float]
 
 
@@ -151,7 +150,7 @@ def _add_nodes(page: _Page, nodes: Mapping[str, LiveNode], jobs: Collection[str]
                 own if job is None else f'jobid="{job}",{own}',
             )
             for row, totals in zip(
-                rows[:MAX_ROWS], struct.iter_unpack(f"<{len(metrics)}d", data), strict=False
+                rows[:MAX_SERVED_ROWS], struct.iter_unpack(f"<{len(metrics)}d", data), strict=False
             ):
                 whole = f"{_labels({part: row.partition(':')[2]})},{labels}" if part else labels
                 for (name, lines), value in zip(metrics, totals, strict=True):

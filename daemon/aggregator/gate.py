@@ -49,7 +49,7 @@ def check_keys(endpoint: str, folder: Path | None) -> Secret:
 class Gate:
     def __init__(self, endpoint: str, folder: Path, audit: Audit) -> None:
         secret = check_keys(endpoint, folder)
-        self._endpoint, self._folder, self._audit, self._throttle = endpoint, folder, audit, Throttle()
+        self._folder, self._audit, self._throttle = folder, audit, Throttle()
         self._keys: dict[str, Key] = {}
         self._stamp: object = None
         self._keys_due = self.next_due = 0.0

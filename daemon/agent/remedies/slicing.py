@@ -70,6 +70,6 @@ class Slice(Remedy[Crowd]):
             self.stop(now, self.ended)
 
     def read_back(self) -> tuple[str, list[str]] | None:
-        tasks = [f"p{p.id}.{p.start_ticks}" for _, processes in self._slicers.values() for p in processes]
+        tasks = [p.process_key for _, processes in self._slicers.values() for p in processes]
         text = f"Took turns of {SLICE_SECONDS:g} s with {counted(self._rivals, 'rival')}"
         return (text, tasks) if self._rivals else None
