@@ -1,8 +1,8 @@
 """Oversubscribed jobs under trimtab's defaults, beside left-alone and the fixed settings of an expert.
 
 The rows for LAMMPS need a build with OpenMP, such as conda-forge's: give its path in LAMMPS_OPENMP.
-Arguments choose rows by part of their name. With `long` first, runs are four times as long, and only the allowed
-settings run beside trimtab.
+Arguments choose rows by part of their name. With `long` first, runs are four times as long, and only
+the allowed settings run beside trimtab.
 """
 
 import math

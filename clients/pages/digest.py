@@ -38,7 +38,7 @@ class Binned:
             self._totals = np.pad(self._totals, ((0, 0), (0, len(places)), (0, 0)))
         known, firsts = np.isfinite(values), np.flatnonzero(np.diff(steps, prepend=-1))
         for totals, amounts in zip(self._totals, (np.where(known, values, 0), known), strict=True):
-            totals[np.ix_(rows, steps[firsts])] += np.add.reduceat(amounts, firsts, dtype=float).T
+            totals[np.ix_(rows, steps[firsts].tolist())] += np.add.reduceat(amounts, firsts, dtype=float).T
 
     def means(self) -> Floats:
         """In the order of `places`. A step with no sample, between two that have one, takes the later."""
