@@ -12,7 +12,7 @@ from ...core.records import Hmm
 from ...core.samples import Floats
 from ...core.tolerances import DEFAULT_TOLERANCE
 from .forward import ForwardFilter
-from .general import GENERAL
+from .general import GENERAL, STAY
 
 MAX_STATES = 8
 TICKS_PER_STATE = 12
@@ -54,7 +54,12 @@ def _best_fit(values: Floats, lengths: list[int]) -> Any:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     fits, scores = [], []
     for states in range(1, min(MAX_STATES, len(values) // TICKS_PER_STATE) + 1):
-        model = GaussianHMM(states, n_iter=30, tol=1e-3 * len(values), random_state=0, transmat_prior=1.05)
+        model = GaussianHMM(
+            states, n_iter=30, tol=1e-3 * len(values), random_state=0, transmat_prior=1.05, init_params="mc"
+        )
+        # hmmlearn's own first guess is random and all but forbids some moves, which can merge two phases.
+        model.startprob_ = np.full(states, 1 / states)
+        model.transmat_ = STAY * np.eye(states) + (1 - STAY) / states
         with warnings.catch_warnings(action="ignore"):
             fits.append(model.fit(values, lengths))
             scores.append(model.bic(values, lengths))

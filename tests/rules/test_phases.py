@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import msgspec
 import numpy as np
 import pytest
@@ -99,6 +101,15 @@ def test_its_own_model_tells_apart_what_the_general_one_cannot(computing, saving
     script = (["compute"] * 20 + ["io"] * 8) * 4
     assert len(set(labels(GENERAL, activity(script, sums)))) == 1
     assert labels(train([activity(script, sums, 1)])[0], activity(script, sums)) == script
+
+
+@pytest.mark.parametrize("skipped", range(5))
+def test_computing_and_waiting_are_not_merged_in_a_real_run(skipped):
+    values = np.loadtxt(Path(__file__).with_name("phased.txt"))[skipped:]
+    model, _ = train([values])
+    found, busy, quiet = np.array(labels(model, values)), values[:, 0], values[:, 3] < 0.1
+    assert set(found[quiet & (busy > 0.9)]) == {"compute"}
+    assert set(found[quiet & (busy < 0.1)]) == {"waiting"}
 
 
 def test_what_cannot_be_learned_says_why(monkeypatch):
