@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from harness import result
 
+from trimtab.core.phases import PHASE_SIGNALS
 from trimtab.rules.engine import Engine
 from trimtab.rules.loader import load_rules
 from trimtab.rules.model import clauses
@@ -19,6 +20,9 @@ TASKS = 10_000
 base = load_rules(SHIPPED)
 random = np.random.default_rng(0)
 inputs = np.array([random.uniform(*variable.range, TASKS) for variable in base.inputs.values()])
+# A phase is a place in a list, so it is a whole number.
+phases = [variable.metric in PHASE_SIGNALS for variable in base.inputs.values()]
+inputs[phases] = inputs[phases].round()
 engine = Engine(base)
 # A new engine each time, since one remembers its last answer.
 ours = min(timeit.timeit(partial(Engine(base).infer, inputs), number=1) for _ in range(5))
@@ -34,4 +38,7 @@ expected = np.array([oracle.output[name] for name in base.outputs])
 result(
     "scikit-fuzzy / engine, time", theirs / ours, 100, f"{theirs:.1f} s; {ours * 1000:.1f} ms", at_least=True
 )
-result("largest difference, % of range", 100 * np.abs(engine.infer(inputs).outputs - expected).max(), 0.2)
+ranges = np.array([np.ptp(output.range) for output in base.outputs.values()])
+differences = abs(engine.infer(inputs).outputs - expected).max(axis=1) / ranges
+worst = list(base.outputs)[differences.argmax()]
+result("largest difference, % of range", 100 * differences.max(), 0.2, f"in {worst}")
