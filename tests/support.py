@@ -69,12 +69,12 @@ def flat_machine(cpus, nodes=1, isolated=()):
     return Topology(places, [list(places)], frozenset(isolated))
 
 
-def until(probe, seconds=20):
+def until(probe, seconds=20, every=0.02):
     """The first true value that `probe` gives."""
     deadline = time.monotonic() + seconds
     while not (value := probe()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(every)
     return value
 
 

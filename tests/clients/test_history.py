@@ -165,12 +165,12 @@ def test_explain_names_a_hold_and_replay_shows_what_a_shorter_one_would_do(stack
             ("hold: 0.15 ", "hold: 99 "),
         ),
     )
-
-    def explained():
-        time.sleep(2)  # asking takes the CPU that the rule must see idle
-        return subprocess.run([TRIMTAB, "explain", "last"], capture_output=True, text=True).stdout
-
-    until(lambda: "must hold for 99 s" in explained())
+    explain = [TRIMTAB, "explain", "last"]
+    # Seldom, since asking takes the CPU that the rule must see idle.
+    until(
+        lambda: "must hold for 99 s" in subprocess.run(explain, capture_output=True, text=True).stdout,
+        every=2,
+    )
     stacked.stop()
     replayed = trimtab_json("rules", "replay", "last", SHIPPED)
     assert ({d["actuator"] for d in replayed["added"]}, replayed["dropped"]) == ({"pin"}, [])
