@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-CODE := actuators analysis clients core daemon experiments probe rules sensors store
+CODE := actuators analysis clients control core daemon experiments probe reports rules sensors store
 
 .PHONY: demo test lint bench clean
 

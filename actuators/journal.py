@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.drafts import drafting
+from ..core.atomic_write import atomic_write
 from ..core.identity import TaskId, boot_id
 
 
@@ -38,7 +38,7 @@ class Journal:
         if not leases:
             self.path.unlink(missing_ok=True)
             return
-        with drafting(self.path) as file:
+        with atomic_write(self.path) as file:
             file.write(msgspec.json.encode(Contents(boot_id(), holder, leases)))
 
     def read(self) -> Contents | None:

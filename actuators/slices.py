@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.drafts import drafting
+from ..core.atomic_write import atomic_write
 from ..core.identity import TaskId, read_task_stat
 
 SLICE_SECONDS = 0.3
@@ -70,7 +70,7 @@ class Slicer:
         """Call often. Raises OSError if the folder cannot be written."""
         if list(processes) != self._written.processes or self._written.until - now < MEMBERSHIP_SECONDS / 2:
             member = Member(self._cpus, list(processes), now + MEMBERSHIP_SECONDS)
-            with drafting(self._path) as file:
+            with atomic_write(self._path) as file:
                 file.write(msgspec.json.encode(member))
             self._written = member
 

@@ -29,10 +29,10 @@ from trimtab.core.identity import identify
 from trimtab.core.keys import Secret, make_keys, read_secret
 from trimtab.core.records import Job, Task, Volume
 from trimtab.core.samples import Samples
-from trimtab.daemon import sockets
-from trimtab.daemon.agent.dispatch import SERVED_SCOPES
-from trimtab.daemon.link import Sender
+from trimtab.daemon.agent.batcher import SERVED_SCOPES
 from trimtab.daemon.reduction.stream import Stream
+from trimtab.daemon.transport import zeromq
+from trimtab.daemon.transport.link import Sender
 from trimtab.rules.loader import load_rules
 from trimtab.rules.shipped import SHIPPED
 
@@ -70,7 +70,7 @@ class Agent:
     def __init__(self, number: int, job_nodes: int, endpoint: str, secret: Secret | None) -> None:
         self.sender, self.plans = Sender(f"node{number}", f"s{number}"), 0
         self.turn = self.restarted = 0
-        self.socket = sockets.connect(endpoint, secret, queue=True)
+        self.socket = zeromq.connect(endpoint, secret, queue=True)
         self.socket.linger = 0
         me, first = identify(os.getpid()), number - number % job_nodes
         self.job = Job(
@@ -96,16 +96,16 @@ class Agent:
                 values = np.random.default_rng().random((len(rows), len(spec.metrics))) * 1e9
                 readings.append((self.job.key if spec.of_job else None, name, rows, values.tobytes()))
         health = dict.fromkeys(("cpu_seconds", "spool_bytes", "dropped_samples", "actions_in_force"), 1.0)
-        sockets.send(self.socket, messages.Counters(readings, health))
+        zeromq.send(self.socket, messages.Counters(readings, health))
 
     def exchange(self) -> None:
-        for _, message in sockets.drain(self.socket):
+        for _, message in zeromq.drain(self.socket):
             if isinstance(message, messages.Welcome | messages.Ack | messages.Rejoin):
                 self.sender.receive(time.monotonic(), message)
             self.plans += isinstance(message, messages.Plan)
             if isinstance(message, messages.Restart):
                 self.restarted = self.turn
-        while (data := self.sender.outgoing(time.monotonic())) and sockets.send(self.socket, data):
+        while (data := self.sender.outgoing(time.monotonic())) and zeromq.send(self.socket, data):
             self.sender.sent(time.monotonic())
 
 

@@ -6,7 +6,7 @@ import statistics
 
 from harness import TRIMTAB, example, result, scratch, stencil, together
 
-from trimtab.rules.trials import student_t
+from trimtab.control.trials import student_t
 
 ROUNDS = 4
 FIXED = ("OMP_NUM_THREADS=1", "OMP_NUM_THREADS=2", "OMP_WAIT_POLICY=passive", "GOMP_SPINCOUNT=1000")

@@ -11,7 +11,7 @@ from harness import EXAMPLES, MPIRUN, TRIMTAB, example, result, scratch
 from hmmlearn.hmm import GaussianHMM
 
 from trimtab.core.phases import PHASES, activity_of
-from trimtab.core.records import Hmm, Learned
+from trimtab.core.records import Hmm, PhaseModel
 from trimtab.rules.phases.forward import ForwardFilter
 from trimtab.rules.phases.general import GENERAL
 from trimtab.rules.phases.tracker import Tracker
@@ -84,7 +84,7 @@ def judge(name: str, command: list[str], folder: Path) -> None:
     for _ in range(2):
         record(command)
     with find_run(folder / "runs", "last") as run:
-        own = run.records(Learned)[0]
+        own = run.records(PhaseModel)[0]
     marks = record(command)
     with find_run(folder / "runs", "last") as run:
         ticks, changes = (

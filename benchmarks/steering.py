@@ -14,8 +14,8 @@ from harness import CPUS, TRIMTAB, result, scratch, seconds, spread, started
 from trimtab.clients import connect, feed
 from trimtab.clients.remote import find_job
 from trimtab.clients.view.app import View
-from trimtab.core.glimpses import Glimpse, LiveTask, Reading
-from trimtab.core.messages import Scene
+from trimtab.core.messages import SnapshotReply
+from trimtab.core.snapshot import LiveTask, Reading, Snapshot
 
 TASKS = 10_000
 
@@ -35,7 +35,7 @@ def simulate_node() -> None:
             Reading("threads", tick, [t for _, t in keys], totals.tobytes()),
             Reading("job", tick, ["job"], totals[0, :5].tobytes()),
         ]
-        glimpse = Glimpse(
+        snapshot = Snapshot(
             "node",
             tick,
             [*range(128)],
@@ -52,7 +52,7 @@ def simulate_node() -> None:
             readings,
             tasks,
         )
-        scenes.append(Scene(["node"], [msgspec.msgpack.encode(glimpse)]))
+        scenes.append(SnapshotReply(["node"], [msgspec.msgpack.encode(snapshot)]))
     feed.ask = lambda *_: scenes.pop(0)
 
 

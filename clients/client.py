@@ -12,10 +12,10 @@ from ..core.catalogue import SENSORS
 from ..core.errors import UserError, suggest
 from ..core.messages import MAX_LOOKED_NODES
 from ..core.naming import choose_job
+from ..reports.run.names import task_name
+from ..reports.run.report import describe_job
 from .feed import Feed, NodeFeed
-from .names import task_name
 from .remote import LiveJob, command, live_jobs
-from .report import describe_job
 
 T = TypeVar("T")
 MIN_INTERVAL_SECONDS = 0.05
@@ -89,8 +89,8 @@ def _look_at(feed: Feed, sensors: Iterable[str], hosts: list[str], *, tasks: boo
 
 
 def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
-    tasks = {task.key: task for task in node.glimpse.tasks}
-    processes = {str(task.pid): task for task in node.glimpse.tasks if task.tid is None}
+    tasks = {task.key: task for task in node.snapshot.tasks}
+    processes = {str(task.pid): task for task in node.snapshot.tasks if task.tid is None}
     for sensor, samples in node.samples.items():
         spec = SENSORS[sensor]
         for row, totals in zip(
@@ -105,7 +105,7 @@ def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
                     yield Sensor(
                         own or metric.name,
                         job,
-                        node.glimpse.node,
+                        node.snapshot.node,
                         spec.scope,
                         task_name(task) if task else row,
                         task and task.rank,
@@ -141,9 +141,9 @@ class Client:
         """By `name` or `rank`. That of the whole job has the rank None, and comes first."""
         found = []
         for key, nodes in self._survey(job, []):
-            knobs = _STEERS | {knob.name: knob.takes for node in nodes for knob in node.glimpse.knobs}
+            knobs = _STEERS | {knob.name: knob.takes for node in nodes for knob in node.snapshot.knobs}
             ranks = sorted(
-                {task.rank for node in nodes for task in node.glimpse.tasks if task.rank is not None}
+                {task.rank for node in nodes for task in node.snapshot.tasks if task.rank is not None}
             )
             found += [
                 Actuator(name, key, rank, takes) for name, takes in knobs.items() for rank in (None, *ranks)
@@ -198,7 +198,7 @@ def _subscription(
             if nodes is not None:
                 seen_at[feed] = began
                 rows = {
-                    (node.glimpse.node, name, row): own
+                    (node.snapshot.node, name, row): own
                     for node in nodes
                     for name, samples in node.samples.items()
                     for row, own in zip(samples.rows, samples.values.tolist(), strict=True)

@@ -13,7 +13,9 @@ from ..core.errors import UserError
 from ..core.identity import identify
 from ..core.messages import ListJobs
 from ..core.text import series
-from ..daemon import doors
+from ..daemon.config import agent_spec, aggregator_spec
+from ..daemon.supervisor.probe_setup import service_folder
+from ..daemon.transport import unix
 from ..probe import preload
 from ..sensors.batch import parse_place
 from ..sensors.cgroup import locate
@@ -23,9 +25,7 @@ from ..sensors.handles import has_schedstat
 from ..sensors.node import Node
 from ..sensors.sampler import Samplers
 from ..sensors.tree import ProcessTree
-from .probing import service_folder
 from .remote import LIST_SECONDS, ask
-from .service_settings import agent_spec, aggregator_spec
 
 # From linux/capability.h.
 _CAPABILITIES = {"CAP_DAC_READ_SEARCH": 2, "CAP_KILL": 5, "CAP_SYS_PTRACE": 19, "CAP_SYS_NICE": 23}
@@ -88,7 +88,7 @@ def _sensing() -> Iterator[Check]:
 
 def _agent_pid() -> int | None:
     folder = service_folder()
-    return doors.keeper(folder / paths.AGENT_DOOR) if folder else None
+    return unix.keeper(folder / paths.AGENT_DOOR) if folder else None
 
 
 def _steering() -> Iterator[Check]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..core.catalogue import METRICS, SENSORS
 from ..core.errors import UserError
-from ..core.glimpses import Glimpse
-from ..core.messages import Look, Scene
+from ..core.messages import SnapshotReply, SnapshotRequest
 from ..core.samples import Floats, Samples
+from ..core.snapshot import Snapshot
 from ..sensors.windows import Rates
 from .remote import LiveJob, ask, live_jobs
 
@@ -34,16 +34,16 @@ def column(samples: Samples, metric: str) -> Floats:
 
 
 class NodeFeed:
-    def __init__(self, glimpse: Glimpse) -> None:
-        self.glimpse = glimpse
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
         self.samples: dict[str, Samples] = {}
         """The latest of each sensor."""
         self.trend: deque[Moment] = deque(maxlen=TREND_LOOKS)
         self._rates: dict[str, Rates] = {}
 
-    def take(self, glimpse: Glimpse, least_seconds: float) -> None:
-        self.glimpse = glimpse
-        for sensor, time, rows, data in map(msgspec.structs.astuple, glimpse.readings):
+    def take(self, snapshot: Snapshot, least_seconds: float) -> None:
+        self.snapshot = snapshot
+        for sensor, time, rows, data in map(msgspec.structs.astuple, snapshot.readings):
             if not (spec := SENSORS.get(sensor)) or len(data) != 8 * len(rows) * len(spec.metrics):
                 continue
             if time > (self.samples[sensor].time + least_seconds if sensor in self.samples else -np.inf):
@@ -51,7 +51,7 @@ class NodeFeed:
                 values = self._rates.setdefault(sensor, Rates(spec)).update(time, rows, totals)
                 self.samples[sensor] = Samples(sensor, time, rows, values, totals)
                 if sensor == "job" and rows:
-                    self.trend.append(Moment(time, glimpse.progress or np.nan, *totals[0, :2].tolist()))
+                    self.trend.append(Moment(time, snapshot.progress or np.nan, *totals[0, :2].tolist()))
 
 
 class Feed:
@@ -69,7 +69,7 @@ class Feed:
         regions_of: int | None = None,
     ) -> list[NodeFeed] | None:
         """The nodes that answered. None if the job has ended, or its services are away."""
-        look = Look(self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of)
+        look = SnapshotRequest(self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of)
         if not (scene := self._ask(look)):
             # A restarted aggregator has a new door, and the job's own agent can stand in for it.
             found = [live for live in live_jobs(lambda _: None) if live.job.key == look.job]
@@ -77,19 +77,19 @@ class Feed:
             if not found or not (scene := self._ask(look)):
                 return None
         self.hosts, answered = list(dict.fromkeys(scene.nodes)), []
-        for data in scene.glimpses:
+        for data in scene.snapshots:
             with contextlib.suppress(msgspec.DecodeError):
-                glimpse = msgspec.msgpack.decode(data, type=Glimpse)
-                answered.append(self.nodes.setdefault(glimpse.node, NodeFeed(glimpse)))
-                answered[-1].take(glimpse, self._least_seconds)
+                snapshot = msgspec.msgpack.decode(data, type=Snapshot)
+                answered.append(self.nodes.setdefault(snapshot.node, NodeFeed(snapshot)))
+                answered[-1].take(snapshot, self._least_seconds)
         return answered
 
-    def _ask(self, look: Look) -> Scene | None:
+    def _ask(self, look: SnapshotRequest) -> SnapshotReply | None:
         with contextlib.suppress(TimeoutError):
             try:
                 scene = ask(self.live.door, look, LOOK_SECONDS)
             except UserError as error:
-                return Scene(self.hosts, []) if "too many" in str(error) else None
-            if isinstance(scene, Scene) and scene.nodes:
+                return SnapshotReply(self.hosts, []) if "too many" in str(error) else None
+            if isinstance(scene, SnapshotReply) and scene.nodes:
                 return scene
         return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from ..core.drafts import drafting
+from ..core.atomic_write import atomic_write
 from ..core.errors import UserError
 from ..core.text import printable
 
@@ -94,5 +94,5 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         return
     if not (path := path.resolve()).parent.is_dir():
         raise UserError(f"there is no folder {path.parent}; make it, or choose another")
-    with drafting(path) as file:
+    with atomic_write(path) as file:
         yield file

@@ -10,7 +10,7 @@ from ..core.errors import UserError
 from ..core.messages import AnyMessage, Command, JobList, ListJobs, Message, Refused, Reply
 from ..core.naming import choose_job
 from ..core.records import Job
-from ..daemon.doors import Line
+from ..daemon.transport.unix import UnixClient
 from .output import say
 
 LIST_SECONDS = 2.5
@@ -25,7 +25,7 @@ class LiveJob(NamedTuple):
 
 def ask(door: Path, question: Message, seconds: float) -> AnyMessage | None:
     """None if nothing listens there. Raises UserError for a refusal, and TimeoutError for silence."""
-    with contextlib.closing(Line(door)) as line:
+    with contextlib.closing(UnixClient(door)) as line:
         if line.closed:
             return None
         line.send(question)
@@ -42,7 +42,7 @@ def ask_each(
     """All at once, so that one that is down costs only its own wait, and its own part of the answer."""
     deadline, found = clock.now() + seconds, []
     with contextlib.ExitStack() as stack:
-        opened = {door: stack.enter_context(contextlib.closing(Line(door))) for door in doors}
+        opened = {door: stack.enter_context(contextlib.closing(UnixClient(door))) for door in doors}
         for line in (lines := {door: line for door, line in opened.items() if not line.closed}).values():
             line.send(question)
         for door, line in lines.items():

@@ -10,10 +10,10 @@ import pandas as pd
 
 from ..core.errors import UserError, suggest
 from ..core.records import Task
+from ..reports.run.names import task_names
+from ..reports.run.report import full_report
 from ..store.reader import Run
 from . import runs
-from .names import task_names
-from .report import full_report
 
 
 def _table(key: str) -> "cached_property[pd.DataFrame]":

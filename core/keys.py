@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from .drafts import drafting
+from .atomic_write import atomic_write
 from .errors import UserError
 
 Role = Literal["agent", "login"]
@@ -74,7 +74,7 @@ def allowed_keys(folder: Path) -> tuple[list[Key], list[str]]:
 
 def _create(path: Path, value: Secret | Key) -> None:
     """Whole or not at all, and owned as its folder is, so that root can make keys for the service's user."""
-    with drafting(path, mode=0o600, replace=False) as file:
+    with atomic_write(path, mode=0o600, replace=False) as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
         _own_alike(Path(file.name))
 

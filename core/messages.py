@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from .records import AnyRecord, Ending, Finding, Hmm, Job, Lesson, RouteModel, Signature, Summary
+from .records import ActionOutcome, AnyRecord, Baseline, Ending, Finding, Hmm, Job, RouteModel, Summary
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -86,13 +86,13 @@ class Found(Message, tag=5):
     findings: list[Finding]
 
 
-class Brief(Message, tag=18):
+class PriorRuns(Message, tag=18):
     """What earlier runs have taught about a job's program."""
 
     job: str
     model: Hmm | None = None
-    lessons: list[Lesson] = []
-    signature: Signature | None = None
+    lessons: list[ActionOutcome] = []
+    signature: Baseline | None = None
     routes: dict[str, RouteModel] = {}
     """By path."""
 
@@ -141,7 +141,7 @@ class Command(Message, tag=10):
     """Empty for the whole job."""
 
 
-class Look(Message, tag=25):
+class SnapshotRequest(Message, tag=25):
     """Each is answered once. So a client that is slow or gone costs nothing, and one that returns just
     asks."""
 
@@ -155,10 +155,10 @@ class Look(Message, tag=25):
     ticket: int = 0
 
 
-class Scene(Message, tag=26):
+class SnapshotReply(Message, tag=26):
     nodes: list[str]
     """All of the job's. Empty once it has ended."""
-    glimpses: list[bytes]
+    snapshots: list[bytes]
     """Each a core.glimpses.Glimpse."""
 
 
@@ -168,7 +168,7 @@ class Reply(Message, tag=11):
     ticket: int = 0
     ranks: list[int] = []
     """Those of a command's that the node has."""
-    glimpse: bytes = b""
+    snapshot: bytes = b""
 
 
 class ListRuns(Message, tag=19):
@@ -243,8 +243,8 @@ class Refused(Message, tag=17):
 
 AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
-    | Adopt | Adopted | Ping | Finish | Finished | Refused | Brief | ListRuns | RunList | Fetch | Rows | Relay
-    | Relayed | Look | Scene | Restart
+    | Adopt | Adopted | Ping | Finish | Finished | Refused | PriorRuns | ListRuns | RunList | Fetch | Rows
+    | Relay | Relayed | SnapshotRequest | SnapshotReply | Restart
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

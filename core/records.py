@@ -191,7 +191,7 @@ class Hmm(msgspec.Struct):
     variances: list[list[float]]
 
 
-class Learned(Record):
+class PhaseModel(Record, tag="learned"):
     """The program's own model as this run leaves it, for the next."""
 
     model: Hmm | None = None
@@ -205,7 +205,7 @@ class Learned(Record):
     """Why the last fit gave no model."""
 
 
-class Lesson(Record):
+class ActionOutcome(Record, tag="lesson"):
     phase: str
     actuator: str
     helps: bool
@@ -213,7 +213,7 @@ class Lesson(Record):
     value: float | None = None
 
 
-class Profile(Record):
+class RunMeasures(Record, tag="profile"):
     """The measures of a run that succeeded, for the contracts of later ones."""
 
     values: dict[str, float]
@@ -226,7 +226,7 @@ class Band(msgspec.Struct):
     above: float
 
 
-class Signature(msgspec.Struct):
+class Baseline(msgspec.Struct):
     runs: int
     bands: dict[str, Band]
 
@@ -416,8 +416,9 @@ class Ending(Record, kw_only=True):
 
 
 AnyRecord = (
-    Job | Task | Rules | Finding | Decision | Action | Phase | Learned | Lesson | Profile | Region | Totals
-    | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries | File | Route
+    Job | Task | Rules | Finding | Decision | Action | Phase | PhaseModel | ActionOutcome | RunMeasures
+    | Region | Totals | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries
+    | File | Route
 )  # fmt: skip
 
 

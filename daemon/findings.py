@@ -8,8 +8,8 @@ from string import Template
 from ..core.catalogue import RULE_INPUTS
 from ..core.phases import PHASE_SIGNALS, PHASES, phase_label
 from ..core.records import Finding
-from ..rules.judge import Judge, S, Verdict
-from .logbook import Logbook
+from ..rules.evaluator import Evaluation, Evaluator, S
+from .outbox import Outbox
 
 MAX_NAMED_TASKS = 64
 MAX_EXPLAINED_EPISODES = 100
@@ -30,8 +30,8 @@ def quantity(value: float, metric: str) -> str:
 
 
 class Findings:
-    def __init__(self, judge: Judge, logbook: Logbook, refresh_seconds: float = REFRESH_SECONDS) -> None:
-        self._judge, self._logbook, self._refresh_seconds = judge, logbook, refresh_seconds
+    def __init__(self, judge: Evaluator, outbox: Outbox, refresh_seconds: float = REFRESH_SECONDS) -> None:
+        self._judge, self._outbox, self._refresh_seconds = judge, outbox, refresh_seconds
         self._findings: dict[str, Finding] = {}
         self._written_at: dict[str, float] = {}
         """For those that hold now."""
@@ -42,16 +42,16 @@ class Findings:
     def holding(self) -> list[str]:
         return list(self._written_at)
 
-    def follow(self, judge: Judge) -> None:
+    def follow(self, judge: Evaluator) -> None:
         """For new rules, under which every episode begins anew."""
         self.close()
         self._judge, self._written_at, self._on = judge, {}, ()
 
-    def update(self, verdict: Verdict[S], fields: Fields) -> None:
-        now = self._logbook.at(verdict.view.end)
+    def update(self, verdict: Evaluation[S], fields: Fields) -> None:
+        now = self._outbox.at(verdict.view.end)
         for name in self._written_at.keys() - verdict.firing.keys():
             del self._written_at[name]
-            self._logbook.write(self._findings[name])
+            self._outbox.write(self._findings[name])
         before, self._on = self._on, verdict.firing.keys()
         for name in verdict.firing:
             output = self._judge.base.outputs[name]
@@ -67,15 +67,15 @@ class Findings:
             finding.seconds, finding.end = round(finding.seconds + now - finding.end, 3), now
             if now - self._written_at.setdefault(name, float("-inf")) >= self._refresh_seconds:
                 self._written_at[name] = now
-                self._logbook.write(finding)
+                self._outbox.write(finding)
 
     def close(self) -> None:
         for name in self._written_at:
-            self._logbook.write(self._findings[name])
+            self._outbox.write(self._findings[name])
 
-    def _begin(self, name: str, verdict: Verdict[S], fields: Fields) -> None:
-        judge, logbook, output = self._judge, self._logbook, self._judge.base.outputs[name]
-        since = max(logbook.at(min(judge.triggers[name].since.values())), 0.0)
+    def _begin(self, name: str, verdict: Evaluation[S], fields: Fields) -> None:
+        judge, outbox, output = self._judge, self._outbox, self._judge.base.outputs[name]
+        since = max(outbox.at(min(judge.triggers[name].since.values())), 0.0)
         if name not in self._findings:
             self._findings[name] = Finding(name, name, since, since, 0.0, 0.0, "", "", [], output.unless)
             self._word(name, verdict, fields)
@@ -83,23 +83,21 @@ class Findings:
         finding.end = max(finding.end, since)
         finding.degree = max(finding.degree, judge.degree(verdict, name))
 
-    def _note_onset(self, name: str, verdict: Verdict[S]) -> None:
-        judge, logbook = self._judge, self._logbook
+    def _note_onset(self, name: str, verdict: Evaluation[S]) -> None:
+        judge, outbox = self._judge, self._outbox
         self._episodes[name] += 1
         if self._episodes[name] <= MAX_EXPLAINED_EPISODES:
             strongest, _ = judge.strongest(verdict, name)
-            decision = judge.explain(
-                verdict, name, strongest, logbook.new_key(), logbook.at(verdict.view.end)
-            )
+            decision = judge.explain(verdict, name, strongest, outbox.new_key(), outbox.at(verdict.view.end))
             decision.onset = True
-            logbook.write(decision)
+            outbox.write(decision)
 
-    def _has_grown(self, name: str, verdict: Verdict[S]) -> bool:
+    def _has_grown(self, name: str, verdict: Evaluation[S]) -> bool:
         """Nodes report at different moments, so the first ranks to be found may not be all."""
         named = min(len(verdict.firing[name]), MAX_NAMED_TASKS)
         return self._judge.base.outputs[name].scope == "ranks" and named > len(self._findings[name].tasks)
 
-    def _word(self, name: str, verdict: Verdict[S], fields: Fields) -> None:
+    def _word(self, name: str, verdict: Evaluation[S], fields: Fields) -> None:
         judge, finding, output = self._judge, self._findings[name], self._judge.base.outputs[name]
         strongest, _ = judge.strongest(verdict, name)
         inputs = zip(judge.base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True)

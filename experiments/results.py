@@ -16,7 +16,7 @@ import msgspec
 
 from ..analysis.data import Data
 from ..core import paths
-from ..core.drafts import drafting
+from ..core.atomic_write import atomic_write
 from ..core.errors import UserError, suggest
 from .designs import Trial, plan
 from .loader import NAME_PATTERN
@@ -57,7 +57,7 @@ def experiment_names() -> list[str]:
 
 
 def _write(path: Path, value: msgspec.Struct) -> None:
-    with drafting(path) as file:
+    with atomic_write(path) as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)))
         file.flush()
         os.fsync(file.fileno())

@@ -155,7 +155,7 @@ class Arrival(NamedTuple):
     page: Page
 
 
-class Porter:
+class PageListener:
     """Takes the pages that probes send to a listening socket."""
 
     def __init__(self, listener: socket.socket) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from ..core.phases import PHASE_SIGNALS, PHASES
 from ..core.text import series
 from .engine import MIN_STRENGTH, Memberships
-from .holdback import calls_for
 from .loader import unknown_metrics
 from .model import Output, Rule, RuleBase, clauses, narrowed
-from .witness import Box, Demand, TooHardError, Witnesses
+from .near_misses import calls_for
+from .solver import Box, Demand, Solver, TooHardError
 
 # Two rules conflict if both can hold this strongly at once, and neither's conclusion is much of the other's.
 CONFLICT_LEVEL = 0.9
@@ -20,27 +20,29 @@ OVERLAP = 0.1
 MAX_CONFLICTS = 10
 
 
-class Doubt(NamedTuple):
+class RuleWarning(NamedTuple):
     line: int
     kind: str
     text: str
 
 
-def doubts(base: RuleBase) -> list[Doubt]:
+def doubts(base: RuleBase) -> list[RuleWarning]:
     """In the file's order."""
-    found = [Doubt(line, "unknown_metric", text) for line, text in unknown_metrics(base)]
+    found = [RuleWarning(line, "unknown_metric", text) for line, text in unknown_metrics(base)]
     read = narrowed(base, base.outputs).inputs
     found += [
-        Doubt(v.line, "unused", f"nothing reads input '{n}'") for n, v in base.inputs.items() if n not in read
+        RuleWarning(v.line, "unused", f"nothing reads input '{n}'")
+        for n, v in base.inputs.items()
+        if n not in read
     ]
-    witnesses, dead = Witnesses(base), set()
+    witnesses, dead = Solver(base), set()
     for rule in base.rules:
         try:
             if why := _why_never(rule, witnesses):
                 dead.add(id(rule))
-                found.append(Doubt(rule.line, "never_fires", f"this rule can never fire: {why}"))
+                found.append(RuleWarning(rule.line, "never_fires", f"this rule can never fire: {why}"))
         except TooHardError:
-            found.append(Doubt(rule.line, "unchecked", "this rule is too intricate to check; split it"))
+            found.append(RuleWarning(rule.line, "unchecked", "this rule is too intricate to check; split it"))
     concluding: dict[str, list[Rule]] = {name: [] for name in base.outputs}
     for rule in base.rules:
         for name in dict(rule.conclusions):
@@ -48,10 +50,10 @@ def doubts(base: RuleBase) -> list[Doubt]:
     for name, output in base.outputs.items():
         rules = [rule for rule in concluding[name] if id(rule) not in dead]
         if not concluding[name]:
-            found.append(Doubt(output.line, "unused", f"no rule concludes output '{name}'"))
+            found.append(RuleWarning(output.line, "unused", f"no rule concludes output '{name}'"))
         elif (output.finding or output.actuator) and not any(calls_for(rule, name, output) for rule in rules):
             found.append(
-                Doubt(
+                RuleWarning(
                     output.line,
                     "never_fires",
                     f"no rule can raise '{name}' to {output.on:g}, where it turns on",
@@ -63,12 +65,14 @@ def doubts(base: RuleBase) -> list[Doubt]:
                     found.append(doubt)
             except TooHardError:
                 found.append(
-                    Doubt(output.line, "unchecked", f"'{name}' has too many rules to check fully for {what}")
+                    RuleWarning(
+                        output.line, "unchecked", f"'{name}' has too many rules to check fully for {what}"
+                    )
                 )
     return sorted(found)
 
 
-def _why_never(rule: Rule, witnesses: Witnesses) -> str | None:
+def _why_never(rule: Rule, witnesses: Solver) -> str | None:
     if rule.weight < MIN_STRENGTH:
         return "its weight is 0"
     level = MIN_STRENGTH / rule.weight
@@ -84,7 +88,7 @@ def _why_never(rule: Rule, witnesses: Witnesses) -> str | None:
     return "its clauses contradict each other"
 
 
-def _where(base: RuleBase, box: Box, witnesses: Witnesses) -> str:
+def _where(base: RuleBase, box: Box, witnesses: Solver) -> str:
     parts = []
     for name, fits in ((name, box[name]) for name in base.inputs if name in box and not box[name].all()):
         points, first = witnesses.points[name], int(fits.argmax())
@@ -97,11 +101,11 @@ def _where(base: RuleBase, box: Box, witnesses: Witnesses) -> str:
     return f"where {series(parts, 12)}" if parts else "for any inputs"
 
 
-def _gaps(base: RuleBase, name: str, rules: list[Rule], witnesses: Witnesses) -> Iterator[Doubt]:
+def _gaps(base: RuleBase, name: str, rules: list[Rule], witnesses: Solver) -> Iterator[RuleWarning]:
     box = witnesses.find([Demand(rule.condition, MIN_STRENGTH / rule.weight, holds=False) for rule in rules])
     if box is not None:
         text = f"a gap in coverage: no rule gives '{name}' a value {_where(base, box, witnesses)}"
-        yield Doubt(base.outputs[name].line, "gap", text)
+        yield RuleWarning(base.outputs[name].line, "gap", text)
 
 
 def _opposed(output: Output) -> set[tuple[str, str]]:
@@ -111,7 +115,7 @@ def _opposed(output: Output) -> set[tuple[str, str]]:
     return {(names[i], names[j]) for i, j in np.argwhere(np.maximum(shared, shared.T) < OVERLAP) if i < j}
 
 
-def _conflicts(base: RuleBase, name: str, rules: list[Rule], witnesses: Witnesses) -> Iterator[Doubt]:
+def _conflicts(base: RuleBase, name: str, rules: list[Rule], witnesses: Solver) -> Iterator[RuleWarning]:
     found = 0
     for terms in sorted(_opposed(base.outputs[name])):
         for pair in product(
@@ -122,6 +126,6 @@ def _conflicts(base: RuleBase, name: str, rules: list[Rule], witnesses: Witnesse
             if box is not None and 2 * min(rule.weight for rule in pair) > max(rule.weight for rule in pair):
                 (early, one), (late, other) = sorted(zip((rule.line for rule in pair), terms, strict=True))
                 text = f"a conflict with line {early}: both hold {_where(base, box, witnesses)}"
-                yield Doubt(late, "conflict", f"{text}, but '{name}' is {one} there and {other} here")
+                yield RuleWarning(late, "conflict", f"{text}, but '{name}' is {one} there and {other} here")
                 if (found := found + 1) == MAX_CONFLICTS:
                     return

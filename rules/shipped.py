@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.drafts import drafting
+from ..core.atomic_write import atomic_write
 from .model import RuleBase
 
 SHIPPED = Path(__file__).with_name("default.yaml")
@@ -26,6 +26,6 @@ def shipped_rules(cache_folder: Path) -> RuleBase:
     from .loader import load_rules
 
     base = load_rules(SHIPPED)
-    with contextlib.suppress(OSError), drafting(cache) as file:
+    with contextlib.suppress(OSError), atomic_write(cache) as file:
         file.write(msgspec.msgpack.encode(base))
     return base

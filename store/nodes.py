@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from ..core.records import AnyRecord, Grouping, Job, Learned
+from ..core.records import AnyRecord, Grouping, Job, PhaseModel
 from .format import SCHEMA, TABLES
 from .reader import Run
 
@@ -45,7 +45,7 @@ def merged(runs: Sequence[Run]) -> Run:
                 if table == "records" and number:
                     with run.reading():
                         record = msgspec.json.decode(row[2], type=AnyRecord)
-                    if isinstance(record, Job | Learned):
+                    if isinstance(record, Job | PhaseModel):
                         continue
                     if isinstance(record, Grouping):
                         record = record.renamed(prefix.__add__)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support import ROOT, TRIMTAB, need, require, until
 
-from trimtab.daemon import doors
+from trimtab.daemon.transport import unix
 
 # Accounts that every Debian has.
 OWNER, OTHER = "nobody", "daemon"
@@ -101,7 +101,7 @@ class Host:
             "env", f"TRIMTAB_HOME={self.state}", *variables, TRIMTAB, service, "--system", *options
         )
         door = "agent.sock" if service == "agent" else f"aggregator-{process.pid}.sock"
-        until(lambda: doors.answers(self.runtime / door))
+        until(lambda: unix.answers(self.runtime / door))
         return process
 
     def audit(self, **wanted):

@@ -27,10 +27,18 @@ COMMANDS = (
     "predict",
     "query",
 )
-_MODULES = ("cli", "runs", "export", "explanation", "rule_plots", "pages.run_page", "run_comparison")
+_MODULES = (
+    "clients.cli",
+    "clients.runs",
+    "reports.run.export",
+    "reports.run.explanation",
+    "reports.study.rule_plots",
+    "reports.html.run_page",
+    "reports.study.run_comparison",
+)
 _server = multiprocessing.get_context("forkserver")
 _server.set_forkserver_preload(
-    ["pytest", "sklearn.cluster", "sklearn.decomposition", *(f"trimtab.clients.{name}" for name in _MODULES)]
+    ["pytest", "sklearn.cluster", "sklearn.decomposition", *(f"trimtab.{name}" for name in _MODULES)]
 )
 
 

@@ -19,15 +19,15 @@ from click.testing import CliRunner
 
 from trimtab.actuators.journal import journals
 from trimtab.clients.cli import trimtab
-from trimtab.clients.files import describe_files
 from trimtab.core.frames.playback import play
 from trimtab.core.keys import allowed_keys, read_secret
 from trimtab.core.messages import decode
 from trimtab.core.records import AnyRecord
 from trimtab.daemon.aggregator.history import route_models
-from trimtab.daemon.spool import Spool
+from trimtab.daemon.transport.spool import Spool
 from trimtab.experiments.packs import unpack
 from trimtab.experiments.profiling import load_profile
+from trimtab.reports.run.files import describe_files
 from trimtab.rules.model import RuleBase
 from trimtab.rules.patterns.routes import Predictor
 from trimtab.store.reader import Run

@@ -18,7 +18,6 @@ from support import EXAMPLES, ROOT, python
 from trimtab.analysis.data import Data
 from trimtab.analysis.query import Query
 from trimtab.analysis.sources import read_data
-from trimtab.clients.service_settings import read_settings
 from trimtab.core.cpulist import parse_cpulist
 from trimtab.core.errors import UserError
 from trimtab.core.frames.bits import Reader, Writer
@@ -26,6 +25,7 @@ from trimtab.core.frames.decoder import Decoder
 from trimtab.core.tolerances import parse_tolerances
 from trimtab.core.traces import read_trace
 from trimtab.core.yamlfile import read_yaml
+from trimtab.daemon.config import read_settings
 from trimtab.experiments.loader import load_spec
 from trimtab.experiments.packs import pack, unpack
 from trimtab.rules.loader import load_rules
@@ -232,7 +232,7 @@ def test_running_out_of_memory_is_one_line():
     Path("runs.csv").write_text("a,time\n" + "x,1\ny,2\n" * 2_000_000)
     code = """
 import resource, sys, psutil
-import trimtab.analysis.posthoc, trimtab.analysis.residuals, trimtab.clients.statistics
+import trimtab.analysis.posthoc, trimtab.analysis.residuals, trimtab.reports.study.statistics
 from trimtab.clients.cli import main
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**25,) * 2)
 sys.argv[1:] = "anova runs.csv --response time --factors a".split()

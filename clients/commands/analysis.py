@@ -115,7 +115,7 @@ def anova(
     from ...analysis import posthoc as tests
     from ...analysis.anova import analyse
     from ...analysis.residuals import check
-    from ..statistics import ANOVA_HEADERS, anova_rows, describe_anova, open_table
+    from ...reports.study.statistics import ANOVA_HEADERS, anova_rows, describe_anova, open_table
 
     methods = [word.lower().replace("é", "e") for word in posthoc]
     for word in set(methods) - {*tests.METHODS, "all"}:
@@ -220,7 +220,7 @@ def select(
       trimtab select runs.csv --method svd --factors flags,threads
     """
     from ...analysis import selection
-    from ..statistics import effect_lines, open_table, selection_lines, tight_settings
+    from ...reports.study.statistics import effect_lines, open_table, selection_lines, tight_settings
 
     named = [*design["factors"], *filter(None, [design["block"]])]
     data, experiment = open_table(table, [*named, *filter(None, [response])])
@@ -270,8 +270,8 @@ def compare(a: str, b: str, margin: float, as_json: bool) -> None:
       trimtab compare matvec matvec-2
     """
     from ...experiments.reproduction import compare_experiments
-    from ..conclusions import comparison_lines
-    from ..run_comparison import compare_runs
+    from ...reports.study.conclusions import comparison_lines
+    from ...reports.study.run_comparison import compare_runs
     from .experiment import is_experiment, opened
 
     if is_experiment(a) or is_experiment(b):

@@ -78,7 +78,7 @@ def run_file(
     from ...experiments.designs import plan
     from ...experiments.loader import load_spec
     from ...experiments.results import Experiment
-    from ..conducting import conduct, outcome, show_plan
+    from .experiment_progress import conduct, outcome, show_plan
 
     if file.is_dir():
         if len(inside := list(file.glob("*.y*ml"))) != 1:
@@ -104,7 +104,7 @@ def run_file(
 def block(name: str, number: int) -> None:
     """Run one block, as a task of a job array."""
     from ...experiments.results import Experiment
-    from ..conducting import run_here
+    from .experiment_progress import run_here
 
     run_here(found := Experiment.named(name), [trial for trial in found.remaining() if trial.block == number])
 
@@ -127,9 +127,9 @@ def report(
     Example:
       trimtab experiment report matvec --html matvec.html --rules best.yaml
     """
+    from ...experiments.exports import results_csv, winner_rules
     from ...experiments.reproduction import verdict_of
-    from .. import conclusions
-    from ..experiment_exports import results_csv, winner_rules
+    from ...reports.study import conclusions
 
     with opened(name) as found:
         if table:
@@ -141,7 +141,7 @@ def report(
             with replacing(rules) as file:
                 file.write(text.encode())
         if html:
-            from ..pages.experiment_page import write_experiment_page
+            from ...reports.html.experiment_page import write_experiment_page
 
             write_experiment_page(found, verdict, html)
         if as_json:
@@ -174,7 +174,7 @@ def list_experiments(as_json: bool) -> None:
       trimtab experiment list
     """
     from ...experiments.results import Experiment, experiment_names, experiments_folder
-    from ..conducting import counts
+    from .experiment_progress import counts
 
     found = []
     for name in experiment_names():
@@ -229,8 +229,8 @@ def repeat(name: str, new_name: str | None, dry_run: bool, slurm: bool, no_wait:
     from ...experiments.designs import plan
     from ...experiments.reproduction import compare_experiments
     from ...experiments.results import Experiment, experiment_names, experiments_folder
-    from ..conclusions import comparison_lines
-    from ..conducting import conduct, outcome, show_plan
+    from ...reports.study.conclusions import comparison_lines
+    from .experiment_progress import conduct, outcome, show_plan
 
     with opened(name) as first:
         if dry_run:

@@ -46,7 +46,7 @@ def explain(job: str, rule: str | None, at: float | None, as_json: bool) -> None
       trimtab explain last
       trimtab explain last --rule spinning --at 12
     """
-    from ..explanation import explain, explanation_lines
+    from ...reports.run.explanation import explain, explanation_lines
     from ..runs import open_run
 
     with (

@@ -22,7 +22,7 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
     Example:
       trimtab runs --tag size=large
     """
-    from ..report import describe_run
+    from ...reports.run.report import describe_run
     from ..runs import list_runs
 
     wanted = options.pairs(tags, "tag", "size=large").items()
@@ -60,17 +60,17 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
       trimtab report last --html run.html
     """
     from ...core.records import File, Region, Task
-    from ..files import FILE_HEADERS, file_advice, file_rows
-    from ..names import task_names
-    from ..phases import phase_lines
-    from ..report import REGION_HEADERS, account, describe_run, full_report, region_rows
-    from ..run_tables import bottleneck_lines
+    from ...reports.run.files import FILE_HEADERS, file_advice, file_rows
+    from ...reports.run.names import task_names
+    from ...reports.run.phases import phase_lines
+    from ...reports.run.report import REGION_HEADERS, account, describe_run, full_report, region_rows
+    from ...reports.run.run_tables import bottleneck_lines
+    from ...reports.run.savings import grouping_lines, groupings, run_sizes, sizes_line
     from ..runs import open_run
-    from ..savings import grouping_lines, groupings, run_sizes, sizes_line
 
     with open_run(run, samples=bool(html)) as found:
         if html:
-            from ..pages.run_page import write_run_page
+            from ...reports.html.run_page import write_run_page
 
             with seconds_bar(found.summary().wall_seconds) as advance:
                 write_run_page(found, html, advance)
@@ -134,10 +134,10 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
       trimtab export last --format perfetto > trace.json
     """
     from ...core.records import Task
-    from ..export import write_csv
-    from ..names import task_names
+    from ...reports.run.export import write_csv
+    from ...reports.run.names import task_names
+    from ...reports.run.savings import run_sizes, sizes_line
     from ..runs import open_run
-    from ..savings import run_sizes, sizes_line
 
     if form == "perfetto" and bounds:
         raise UserError("--bounds is only for CSV; leave it out")
@@ -145,7 +145,7 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
     with open_run(run) as found, seconds_bar(found.recorded_seconds() * (not sys.stdout.isatty())) as advance:
         metrics = [metric for metric in found.metrics() if metric.scope in scopes]
         if form == "perfetto":
-            from ..perfetto import write_perfetto
+            from ...reports.run.perfetto import write_perfetto
 
             write_perfetto(found, metrics, sys.stdout, advance)
             return

@@ -20,8 +20,8 @@ def jobs(as_json: bool) -> None:
     Example:
       trimtab jobs --json
     """
+    from ...reports.run.report import describe_job
     from ..remote import live_jobs
-    from ..report import describe_job
 
     found = [describe_job(live.job) for live in live_jobs()]
     if as_json:

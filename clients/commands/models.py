@@ -128,7 +128,7 @@ def stencil(
     from ...analysis.stencils import Stencil
     from ...experiments.generator import measure_in_core, title, write_stencil
     from ...experiments.profiling import load_profile
-    from ..rooflines import ecm_of
+    from ...reports.study.rooflines import ecm_of
 
     own = Stencil(**kind)
     found: dict[str, Any] = kind | {
@@ -183,12 +183,12 @@ def roofline(
       trimtab roofline heat --html roofline.html
       trimtab roofline last --flops 2e11 --bytes 8e11
     """
-    from .. import rooflines
+    from ...reports.study import rooflines
 
     known, entries = rooflines.gather(names, flops, moved, profile, in_core)
     headers, rows, lines = rooflines.headers(entries), [*rooflines.rows(entries)], [*rooflines.lines(entries)]
     if html:
-        from ..pages.model_pages import write_roofline_page
+        from ...reports.html.model_pages import write_roofline_page
 
         write_roofline_page(
             html, known, [(entry.work, entry.placed) for entry in entries], headers, rows, lines

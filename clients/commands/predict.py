@@ -47,7 +47,7 @@ def predict(
       trimtab predict runs.csv --response seconds --at ranks=512,size=9000
       trimtab predict last --what-if memory=2 --bytes 8e11
     """
-    from .. import forecasts
+    from ...reports.study import forecasts
 
     conditions = options.conditions(where)
     if bool(at) == bool(other or changes):

@@ -37,8 +37,8 @@ def replay(run: str, rule_file: str | None, option_file: Path | None, as_json: b
     from ...core.records import Decision, Task
     from ...core.tolerances import EVERY_METRIC
     from ...daemon.replay import playing
+    from ...reports.run.names import task_names
     from ...rules.loader import load_live_rules
-    from ..names import task_names
     from ..runs import open_run
 
     if rule_file and run.lower().endswith((".yaml", ".yml")):

@@ -110,7 +110,7 @@ def check(
     if outputs and not plot:
         raise UserError("--rule chooses what --plot draws; give --plot FILE too")
     if plot:
-        from ..rule_plots import save_plot
+        from ...reports.study.rule_plots import save_plot
 
         save_plot(base, outputs, plot)
     found = doubts(base)

@@ -51,8 +51,8 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
 
     from ...actuators.pinning import recover
     from ...core.syscalls import memfd_create
-    from ...daemon.doors import answers
-    from ..service_settings import agent_spec, service_runtime
+    from ...daemon.config import agent_spec, service_runtime
+    from ...daemon.transport.unix import answers
 
     if undo:
         say(f"trimtab agent: undid {len(recover(service_runtime(system=given['system'])))} leases")
@@ -108,8 +108,8 @@ def aggregator(check: bool, **given: Any) -> None:
     from ...daemon.aggregator.exporter import serve_metrics
     from ...daemon.aggregator.live import Live
     from ...daemon.aggregator.loop import Aggregator
+    from ...daemon.config import aggregator_spec
     from ...daemon.service import stop_descriptor
-    from ..service_settings import aggregator_spec
 
     logging.basicConfig(format="trimtab aggregator: %(message)s")
     reread = partial(aggregator_spec, **given)

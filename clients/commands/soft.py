@@ -67,8 +67,8 @@ def query(
     import numpy as np
 
     from ...analysis.query import Query
+    from ...reports.study.soft_tables import open_rows, row_names
     from ...rules.loader import load_rules
-    from ..soft_tables import open_rows, row_names
 
     data = open_rows(table, kind, (asked := Query(expression)).columns)
     degrees = asked.degrees(data, curve, load_rules(rules).inputs if rules else {})
@@ -126,7 +126,7 @@ def rank(
     import numpy as np
 
     from ...analysis import soft
-    from ..soft_tables import open_rows, row_names, scores_of
+    from ...reports.study.soft_tables import open_rows, row_names, scores_of
 
     weights, limits = (
         options.numbers(by, "weight", "time=2", bare=1),
@@ -200,7 +200,7 @@ def similar(
     import numpy as np
 
     from ...analysis import soft
-    from ..soft_tables import open_rows, row_names, scores_of
+    from ...reports.study.soft_tables import open_rows, row_names, scores_of
 
     wanted = [word.strip() for text in by for word in text.split(",")]
     data = open_rows(table, kind, [*wanted, *filter(None, [factor])])
@@ -240,7 +240,7 @@ def similar(
         ),
     ]
     if html:
-        from ..pages.model_pages import write_similarity_page
+        from ...reports.html.model_pages import write_similarity_page
 
         order = [i for own in members for i in own]
         write_similarity_page(

@@ -51,9 +51,9 @@ def reduce(
     from ...core.tolerances import parse_tolerances
     from ...core.traces import read_trace
     from ...daemon.reduction.framesfile import FramesWriter
-    from ...daemon.reduction.rehearsal import rehearse
+    from ...daemon.reduction.simulate import rehearse
+    from ...reports.run.savings import grouping_lines, sizes, sizes_line
     from ..output import progress, replacing, working_on
-    from ..savings import grouping_lines, sizes, sizes_line
 
     if frames.exists() and frames.samefile(trace_file):
         raise UserError("--frames names the trace itself; choose another file")
@@ -101,7 +101,7 @@ def restore(frames_file: Path, bounds: bool) -> None:
     from ...core.frames.playback import Frames, in_time_order, play
     from ...core.messages import Batch
     from ...daemon.reduction.framesfile import read_messages
-    from ..export import write_csv
+    from ...reports.run.export import write_csv
 
     nodes: dict[int, list[Frames]] = defaultdict(list)
     damage = None

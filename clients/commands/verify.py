@@ -44,7 +44,7 @@ def verify(
     Example:
       trimtab verify --file result.dat -- ./solver small.in
     """
-    from ..verify import verify_command
+    from ...daemon.supervisor.verify import verify_command
 
     try:
         patterns = [re.compile(pattern.encode()) for pattern in ignore]

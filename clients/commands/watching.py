@@ -90,15 +90,15 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
     Example:
       trimtab run --tag size=large -- mpirun -np 2 lmp -in in.lj
     """
-    from ..launch import Launch
-    from ..probing import Probing
+    from ...daemon.supervisor.launch import Launch
+    from ...daemon.supervisor.probe_setup import ProbeSetup
 
     checked = _check(**given)
     own = frozenset(os.sched_getaffinity(0))
     if not (cpus := own & (checked["cpus"] or own)):
         raise UserError(f"--cpus names none of the CPUs that trimtab may use; choose among {name_cpus(own)}")
-    probing = Probing(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
-    atexit.register(probing.close)  # for a command that cannot be run
+    probe_setup = ProbeSetup(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
+    atexit.register(probe_setup.close)  # for a command that cannot be run
     prefix, variables = [], {}
     if (start := checked["rules"] and checked["rules"].start) and not checked["observe"]:
         from ...actuators.start import start_with
@@ -109,23 +109,23 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
     # every CPU.
     launch = Launch(
         [*prefix, *command],
-        variables | probing.variables,
-        probing.listener and probing.listener.fileno(),
+        variables | probe_setup.variables,
+        probe_setup.listener and probe_setup.listener.fileno(),
         held=bool(receipt),
     )
     try:
         # Loading takes CPU time from the job, and a tenth of that would go on collecting no garbage.
         gc.disable()
-        from ..supervise import Options, supervise_run
+        from ...daemon.supervisor.supervise import Options, supervise_run
 
         gc.freeze()
         gc.enable()
-        supervise_run(launch, command, cpus, Options(**checked), probing, receipt)
+        supervise_run(launch, command, cpus, Options(**checked), probe_setup, receipt)
     except Exception as error:
         say(f"trimtab: cannot watch the job ({error}). It goes on, with its own settings.")
     launch.release()
     launch.reap(block=True)
-    probing.close()
+    probe_setup.close()
     launch.exit_alike()
 
 
@@ -141,7 +141,7 @@ def watch(pid: int, **given: Any) -> None:
     Example:
       trimtab watch $(pgrep -n gmx)
     """
-    from ..supervise import Options, supervise_watch
+    from ...daemon.supervisor.supervise import Options, supervise_watch
 
     del given["no_probe"]  # nothing can be loaded into a running job
     supervise_watch(pid, Options(**_check(**given)))

@@ -9,10 +9,10 @@ from functools import partial
 from ...core.phases import phase_label
 from ...core.text import counted
 from ...core.users import user_name
+from ...reports.run.names import region_name
+from ...reports.run.summary import unexplained
 from ..feed import Feed, NodeFeed
-from ..names import region_name
 from ..remote import LiveJob, live_jobs
-from ..summary import unexplained
 from .picture import Picture, Place, Row, figure, sparkline
 from .story import SPARK_LOOKS, recent, story_lines, trend_lines
 from .tasks import PROCESS_HEADERS, SENSORS, THREAD_HEADERS, Tasks, region_rows
@@ -27,10 +27,20 @@ def _usage(nodes: Sequence[NodeFeed]) -> list[str]:
         return [""] * 4
     _, cpu, wait = recent(nodes)
     troubles = sorted(
-        {f.kind for node in nodes for f in unexplained(node.glimpse.findings) if f.key in node.glimpse.active}
+        {
+            f.kind
+            for node in nodes
+            for f in unexplained(node.snapshot.findings)
+            if f.key in node.snapshot.active
+        }
     )
-    state = " ".join(f"!{kind}" for kind in troubles) or phase_label(nodes[0].glimpse.phase or "")
-    return [figure(cpu[-1]), figure(wait[-1]), sparkline(cpu, sum(len(n.glimpse.cpus) for n in nodes)), state]
+    state = " ".join(f"!{kind}" for kind in troubles) or phase_label(nodes[0].snapshot.phase or "")
+    return [
+        figure(cpu[-1]),
+        figure(wait[-1]),
+        sparkline(cpu, sum(len(n.snapshot.cpus) for n in nodes)),
+        state,
+    ]
 
 
 class Painter:
@@ -59,17 +69,17 @@ class Painter:
             return self.paint(place._replace(node=feed.hosts[0]), shown, order)
         job = feed.live.job
         path = ["cluster", f"{job.key} {job.program or ''.join(job.argv[:1])}", *filter(None, [place.node])]
-        here = [node for node in nodes or () if place.node in (None, node.glimpse.node)]
+        here = [node for node in nodes or () if place.node in (None, node.snapshot.node)]
         if not nodes or not here:
             gone = f"The job has ended, or its services are away. See `trimtab report {job.key}`."
             return Picture(
                 place, path, problem=gone if nodes is None else "No answer from its agent. Trying again."
             )
-        glimpse, knobs = here[0].glimpse, here[0].glimpse.knobs
+        snapshot, knobs = here[0].snapshot, here[0].snapshot.knobs
         state = [
-            f"{glimpse.at:.0f} s",
-            phase_label(glimpse.phase or ""),
-            f"rules {'act' if glimpse.automatic else 'advise'}",
+            f"{snapshot.at:.0f} s",
+            phase_label(snapshot.phase or ""),
+            f"rules {'act' if snapshot.automatic else 'advise'}",
         ]
         if place.node is None and len(here) < len(feed.hosts):
             state.insert(0, f"{len(here)} of {len(feed.hosts)} nodes")
@@ -80,12 +90,12 @@ class Painter:
             trend_lines(here),
             story=story_lines(nodes, named=len(feed.hosts) > 1),
             live=feed.live,
-            automatic=glimpse.automatic,
+            automatic=snapshot.automatic,
             knobs=", ".join(f"{k.name}={k.value}" for k in knobs),
         )
         if place.node:
             return self._node(picture, here[0], order)
-        seen = {node.glimpse.node: [node] for node in here}
+        seen = {node.snapshot.node: [node] for node in here}
         rows = [
             Row(host, partial(self._node_cells, host, seen.get(host, [])), place._replace(node=host))
             for host in feed.hosts
@@ -130,7 +140,7 @@ class Painter:
         else:
             headers, rows = THREAD_HEADERS, tasks.thread_rows(place, order)
             path += [f"{p.name} {p.pid}" if p.rank is None else f"rank {p.rank}" for p in chosen]
-        for region in (region for region in node.glimpse.regions if region.key == place.region):
+        for region in (region for region in node.snapshot.regions if region.key == place.region):
             headers, rows = ("REGION", "*"), region_rows(region)
             path.append(region_name(region, short=True))
         narrowed = place.pid is not None or place.group is not None

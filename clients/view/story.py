@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, isfinite, nan
 
+from ...reports.run.summary import action_line, unexplained
 from ..feed import Moment, NodeFeed
-from ..summary import action_line, unexplained
 from .picture import Line, figure, sparkline
 
 SPARK_LOOKS = 12
@@ -30,7 +30,7 @@ def recent(nodes: Sequence[NodeFeed]) -> list[list[float]]:
 
 def trend_lines(nodes: Sequence[NodeFeed]) -> list[Line]:
     progress, cpu, wait = recent(nodes)
-    cpus, unit = sum(len(node.glimpse.cpus) for node in nodes), nodes[0].glimpse.progress_unit
+    cpus, unit = sum(len(node.snapshot.cpus) for node in nodes), nodes[0].snapshot.progress_unit
     parts = [f"CPUs {sparkline(cpu, cpus)} {cpu[-1]:.1f}/{cpus}", f"wait {sparkline(wait, 1)} {wait[-1]:.1f}"]
     parts.append(
         f"{unit}/s {sparkline(progress)} {figure(progress[-1])}"
@@ -45,7 +45,7 @@ def _effect(nodes: Sequence[NodeFeed]) -> Line:
     changes = [
         (at, node)
         for node in nodes
-        for a in node.glimpse.actions
+        for a in node.snapshot.actions
         for at in (a.at, a.undone_at)
         if at is not None
     ]
@@ -58,33 +58,33 @@ def _effect(nodes: Sequence[NodeFeed]) -> Line:
     said = f"Change at {at:.1f} s: wait {waited:.2f} → {waits:.2f}"
     if not old > 0:
         return Line(said, "bold")
-    said += f", progress {figure(old)} → {figure(new)} {node.glimpse.progress_unit}/s ({new / old:.2f}×)"
+    said += f", progress {figure(old)} → {figure(new)} {node.snapshot.progress_unit}/s ({new / old:.2f}×)"
     return Line(said, "bold green" if new > 1.1 * old else "bold red" if new < 0.9 * old else "bold")
 
 
 def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[Line]:
     """Oldest first, but with what holds now at the end, where it stays in sight."""
     entries: dict[str, tuple[float, Line]] = {}
-    for glimpse in (node.glimpse for node in nodes):
-        where = f"{glimpse.node}: " * named
-        for finding in unexplained(glimpse.findings):
-            holds = finding.key in glimpse.active
+    for snapshot in (node.snapshot for node in nodes):
+        where = f"{snapshot.node}: " * named
+        for finding in unexplained(snapshot.findings):
+            holds = finding.key in snapshot.active
             line = Line(
                 f"{'! now' if holds else '  was'} {where}{finding.text}", "yellow" if holds else "dim"
             )
             entries[line.text] = inf if holds else finding.at, line
-            if holds and (finding.advice or finding.key in glimpse.acceptable):
-                offer = "Press a to repair it now. " * (finding.key in glimpse.acceptable)
+            if holds and (finding.advice or finding.key in snapshot.acceptable):
+                offer = "Press a to repair it now. " * (finding.key in snapshot.acceptable)
                 line = Line(f"      {offer}" + f"Next time: {finding.advice}" * bool(finding.advice))
                 entries[line.text] = inf, line
-        for action in glimpse.actions:
+        for action in snapshot.actions:
             by, stands = (action.who or "").removeprefix("user ") or "rules", action.undone_at is None
             line = Line(
                 f"{'+ act' if stands else 'undid'} {where}{by}: {action_line(action, inf)}",
                 "green" if stands else "dim",
             )
             entries[where + action.key] = action.at, line
-        for mark in glimpse.marks:
+        for mark in snapshot.marks:
             line = Line(f" note {mark.who.removeprefix('user ')} at {mark.at:.1f} s: {mark.text}", "cyan")
             entries[where + mark.key] = mark.at, line
     return [line for _, line in sorted(entries.values(), key=lambda entry: entry[0])]

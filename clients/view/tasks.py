@@ -7,11 +7,11 @@ from math import nan
 
 import numpy as np
 
-from ...core.glimpses import LiveTask
 from ...core.records import Region
+from ...core.snapshot import LiveTask
 from ...core.text import counted
+from ...reports.run.names import region_name
 from ..feed import NodeFeed, column
-from ..names import region_name
 from .picture import Place, Row, figure, percent, sparkline
 from .story import SPARK_LOOKS
 
@@ -31,12 +31,12 @@ class Tasks:
     """As of one look. `past` has the CPU use of each process and thread at the last few."""
 
     def __init__(self, node: NodeFeed, past: deque[dict[str, float]]) -> None:
-        self._node, self.processes = node, [task for task in node.glimpse.tasks if task.tid is None]
+        self._node, self.processes = node, [task for task in node.snapshot.tasks if task.tid is None]
         self._threads: dict[int, list[LiveTask]] = defaultdict(list)
         self._cpu, self._wait = _by_row(node, "threads", "cpu"), _by_row(node, "threads", "wait")
         self._on, self._mpi = _by_row(node, "threads", "current_cpu"), _by_row(node, "probe", "mpi_time")
         self._resident = _by_row(node, "processes", "process_resident")
-        for task in node.glimpse.tasks:
+        for task in node.snapshot.tasks:
             if task.tid is not None:
                 self._threads[task.pid].append(task)
         for process in self.processes:
@@ -59,7 +59,7 @@ class Tasks:
         return sorted(tasks, key=lambda task: -value if (value := values.get(task.key, 0)) > 0 else 0)
 
     def cpu_map(self) -> list[tuple[int, list[str]]]:
-        on: dict[int, list[str]] = {cpu: [] for cpu in self._node.glimpse.cpus}
+        on: dict[int, list[str]] = {cpu: [] for cpu in self._node.snapshot.cpus}
         for threads in self._threads.values():
             for thread in threads:
                 if self._cpu.get(thread.key, 0) + self._wait.get(thread.key, 0) > BUSY_DEMAND:
@@ -116,7 +116,7 @@ class Tasks:
 
     def thread_rows(self, place: Place, order: str) -> list[Row]:
         threads = self._ordered(self._threads[place.pid or 0], order)
-        regions = sorted(self._node.glimpse.regions, key=lambda region: -region.total_seconds)
+        regions = sorted(self._node.snapshot.regions, key=lambda region: -region.total_seconds)
         return [
             *(Row(thread.key, partial(self._thread_cells, thread)) for thread in threads),
             *(
@@ -138,7 +138,7 @@ class Tasks:
         ]
 
     def _region_cells(self, region: Region) -> list[str]:
-        share = region.total_seconds / max(self._node.glimpse.at, 1e-3)
+        share = region.total_seconds / max(self._node.snapshot.at, 1e-3)
         return [
             region_name(region, short=True),
             f"{region.count:,}",

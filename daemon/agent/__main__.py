@@ -13,8 +13,8 @@ import zmq
 from ...core import paths
 from ...core.errors import UserError
 from ...probe import preload
-from .. import doors
 from ..service import stop_descriptor
+from ..transport import unix
 from .loop import run_agent
 from .spec import AgentSpec
 
@@ -23,7 +23,7 @@ with os.fdopen(int(sys.argv[1]), "rb") as file:
     spec = msgspec.msgpack.decode(file.read(), type=AgentSpec)
 try:
     stop = stop_descriptor(service=True)
-    control = doors.listen(Path(spec.runtime, paths.AGENT_DOOR), public=spec.public)
+    control = unix.listen(Path(spec.runtime, paths.AGENT_DOOR), public=spec.public)
     probes = preload.listen(address := Path(spec.runtime, preload.SERVICE_SOCKET))
     address.chmod(0o666 if spec.public else 0o600)
     logging.info("reporting to %s", spec.aggregator)

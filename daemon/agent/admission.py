@@ -10,7 +10,7 @@ from ...core.records import Job
 from ...core.settings import MIN_INTERVAL_SECONDS
 from ...core.users import owner_of
 from ...rules.model import RuleBase
-from ..doors import Caller
+from ..transport.unix import Caller
 
 # The agent's time is shared, so these bound what a user who is no admin can ask of it.
 MAX_USER_JOBS = 1024

@@ -16,7 +16,6 @@ from ...core.messages import (
     Adopt,
     Adopted,
     AnyMessage,
-    Brief,
     Command,
     Counters,
     Finish,
@@ -24,33 +23,34 @@ from ...core.messages import (
     Found,
     JobList,
     ListJobs,
-    Look,
     Message,
     Ping,
     Plan,
+    PriorRuns,
     Refused,
     Rejoin,
     Reply,
     Restart,
-    Scene,
+    SnapshotReply,
+    SnapshotRequest,
     Welcome,
 )  # fmt: skip
 from ...core.topology import read_topology
 from ...core.users import is_admin, user_name
-from ...probe.page import Porter
+from ...probe.page import PageListener
 from ...sensors.node import Node
 from ...sensors.sampler import Samplers
 from ...sensors.tree import MAX_THREADS
-from ..doors import Caller
-from ..link import Uplink, check_version
-from ..spool import Spool
-from . import knobs
-from .custody import Custody
+from ..transport.link import Uplink, check_version
+from ..transport.spool import Spool
+from ..transport.unix import Caller
+from . import commands
 from .events import Events
 from .host import Host
-from .job import JobWatch
+from .job import MonitoredJob
+from .jobs import JobTable
 from .reload import Reloader
-from .showing import Showing
+from .snapshots import SnapshotCache
 from .spec import AgentSpec
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def _max_threads() -> int:
 
 
 class Agent:
-    def __init__(self, spec: AgentSpec, porter: Porter | None) -> None:
+    def __init__(self, spec: AgentSpec, pages: PageListener | None) -> None:
         node, name = Node(), spec.node or os.uname().nodename
         self._host = Host(
             name, node, Samplers(node.sensors(), spec.sensors), read_topology(), Path(spec.runtime),
@@ -75,23 +75,23 @@ class Agent:
         )  # fmt: skip
         spool = Spool(Path(spec.spool), spec.spool_bytes) if spec.spool else None
         self.uplink, self._events = Uplink(name, os.urandom(8).hex(), spool), Events()
-        self._custody = Custody(spec, self._host, self.uplink, self._events, porter)
+        self._job_table = JobTable(spec, self._host, self.uplink, self._events, pages)
         self.reloader = Reloader(spec) if spec.service else None
         self.counters: Counters | None = None
         """To be sent once, if the link takes them."""
-        self._showings: WeakKeyDictionary[JobWatch, Showing] = WeakKeyDictionary()
+        self._snapshots: WeakKeyDictionary[MonitoredJob, SnapshotCache] = WeakKeyDictionary()
         self._stopping, self._busy_at = False, math.inf
 
     @property
     def next_due(self) -> float:
         reload_due = self.reloader.next_due if self.reloader else math.inf
-        return min(self._host.samplers.next_due, self._custody.next_due, reload_due)
+        return min(self._host.samplers.next_due, self._job_table.next_due, reload_due)
 
     def done(self, now: float) -> bool:
-        custody = self._custody
-        self._busy_at = now if custody.jobs or custody.closing else min(self._busy_at, now)
-        deserted = custody.spec.step is not None and now - self._busy_at > STEP_PATIENCE_SECONDS
-        return deserted or (self._stopping and not custody.closing)
+        job_table = self._job_table
+        self._busy_at = now if job_table.jobs or job_table.closing else min(self._busy_at, now)
+        deserted = job_table.spec.step is not None and now - self._busy_at > STEP_PATIENCE_SECONDS
+        return deserted or (self._stopping and not job_table.closing)
 
     def refuse(self, uid: int, kind: str, reason: str) -> Refused:
         self._events.refuse(uid, kind, reason)
@@ -99,7 +99,7 @@ class Agent:
 
     def from_client(self, now: float, caller: Caller, message: AnyMessage) -> Message | None:
         """Gives the answer."""
-        custody, admin = self._custody, is_admin(caller.uid, self._custody.spec.admins)
+        job_table, admin = self._job_table, is_admin(caller.uid, self._job_table.spec.admins)
         match message:
             case Adopt(version=version) if refusal := check_version(version):
                 return self.refuse(caller.uid, "version", refusal.reason)
@@ -107,54 +107,56 @@ class Agent:
                 try:
                     if self._stopping:
                         raise UserError("its agent is stopping")
-                    return Adopted(custody.adopt(now, caller, job, admin=admin))
+                    return Adopted(job_table.adopt(now, caller, job, admin=admin))
                 except (UserError, PermissionError) as error:
                     return self.refuse(
                         caller.uid, "job" if isinstance(error, UserError) else "permission", str(error)
                     )
             case Finish():
-                custody.finish(now, caller, message)
+                job_table.finish(now, caller, message)
                 return None
             case Ping():
                 return message
             case ListJobs():
-                jobs = (watch.job for watch in custody.jobs.values())
+                jobs = (watch.job for watch in job_table.jobs.values())
                 return JobList([replace(job, rules=None) for job in jobs if admin or job.uid == caller.uid])
             case Command():
                 who = f"user {user_name(caller.uid)}"
                 return self._command(now, replace(message, uid=caller.uid, admin=admin, who=who, alone=True))
-            case Look(job=job_id):
-                if (watch := custody.jobs.get(job_id)) and not admin and watch.job.uid != caller.uid:
+            case SnapshotRequest(job=job_id):
+                if (watch := job_table.jobs.get(job_id)) and not admin and watch.job.uid != caller.uid:
                     return self.refuse(caller.uid, "permission", f"job {job_id} is another user's")
-                return Scene([self._host.name] if watch else [], [*filter(None, [self._show(now, message)])])
+                return SnapshotReply(
+                    [self._host.name] if watch else [], [*filter(None, [self._show(now, message)])]
+                )
         return self.refuse(caller.uid, "malformed", "the agent does not know that request")
 
     def from_aggregator(self, now: float, message: AnyMessage) -> Reply | None:
-        jobs = self._custody.jobs
+        jobs = self._job_table.jobs
         match message:
             case Command():
                 return self._command(now, message)
-            case Look():
-                return Reply(True, "", message.ticket, glimpse=self._show(now, message))
+            case SnapshotRequest():
+                return Reply(True, "", message.ticket, snapshot=self._show(now, message))
             case Plan(job=job_id) if job_id in jobs:
                 jobs[job_id].recording.reducer.plans[message.scope] = message
             case Restart(job=job_id) if job_id in jobs:
                 jobs[job_id].recording.reducer.restart()
-            case Brief(job=job_id) if job_id in jobs:
+            case PriorRuns(job=job_id) if job_id in jobs:
                 jobs[job_id].brief(message)
             case Found(job=job_id, findings=findings) if job_id in jobs:
                 for finding in findings:
-                    jobs[job_id].logbook.keep(finding)
+                    jobs[job_id].outbox.keep(finding)
             case Welcome() | Ack() | Rejoin() | Refused():
                 if isinstance(message, Welcome) and self.uplink.current is self.uplink.own:
-                    self._custody.dispatch.welcomed(message)
+                    self._job_table.batcher.welcomed(message)
                 elif isinstance(message, Refused) and message.reason != self.uplink.current.refusal:
                     log.error("the aggregator refuses this agent: %s", message.reason)
                 self.uplink.receive(now, message)
         return None
 
     def _command(self, now: float, command: Command) -> Reply:
-        if (watch := self._custody.jobs.get(command.job)) is None:
+        if (watch := self._job_table.jobs.get(command.job)) is None:
             return Reply(
                 False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket
             )
@@ -165,11 +167,13 @@ class Agent:
             if not command.admin and command.uid != watch.job.uid:
                 raise PermissionError(f"job {command.job} is another user's")
             watch.refresh(now)
-            ranks = knobs.ranks_here(watch, command)
+            ranks = commands.ranks_here(watch, command)
             if command.ranks and not ranks:
                 return Reply(True, "", command.ticket)
             text = (
-                knobs.undo(watch, now, ranks) if command.undo else knobs.set_knobs(watch, now, command, ranks)
+                commands.undo(watch, now, ranks)
+                if command.undo
+                else commands.set_knobs(watch, now, command, ranks)
             )
         except (UserError, PermissionError) as error:
             kind = "setting" if isinstance(error, UserError) else "permission"
@@ -178,30 +182,30 @@ class Agent:
         if asked:
             whose = f" for {name_ranks(ranks)}" * bool(ranks)
             self._events.command(command.who, asked + whose, command.job)
-        self._custody.dispatch.send(now, flush=not asked)
+        self._job_table.batcher.send(now, flush=not asked)
         return Reply(True, text, command.ticket, ranks)
 
-    def _show(self, now: float, look: Look) -> bytes:
-        if (watch := self._custody.jobs.get(look.job)) is None:
+    def _show(self, now: float, look: SnapshotRequest) -> bytes:
+        if (watch := self._job_table.jobs.get(look.job)) is None:
             return b""
-        return self._showings.setdefault(watch, Showing()).show(now, watch, look)
+        return self._snapshots.setdefault(watch, SnapshotCache()).show(now, watch, look)
 
     def tick(self, now: float) -> list[tuple[Caller, Finished]]:
         """Does what is due, and gives the callers whose jobs are now closed."""
-        host, custody = self._host, self._custody
+        host, job_table = self._host, self._job_table
         host.node.new_tick()
         if not self._stopping:
-            custody.take_arrivals(now)
-        ticks = [watch.tick_seconds(now) for watch in custody.jobs.values()]
+            job_table.take_arrivals(now)
+        ticks = [watch.tick_seconds(now) for watch in job_table.jobs.values()]
         host.samplers.set_tick(min([host.interval_seconds or 1.0, *ticks]))
-        custody.dispatch.add_node(host.samplers.poll(now))
-        custody.tick(now)
+        job_table.batcher.add_node(host.samplers.poll(now))
+        job_table.tick(now)
         if self.reloader and (spec := self.reloader.poll(now)):
-            custody.follow(now, spec)
-        if custody.dispatch.tick(now):
-            self.counters = custody.dispatch.counters(now, host.samplers)
-        return custody.closed(now)
+            job_table.follow(now, spec)
+        if job_table.batcher.tick(now):
+            self.counters = job_table.batcher.counters(now, host.samplers)
+        return job_table.closed(now)
 
     def stop(self, now: float) -> None:
         self._stopping = True
-        self._custody.stop(now)
+        self._job_table.stop(now)

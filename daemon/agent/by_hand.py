@@ -8,7 +8,7 @@ from ...core.errors import UserError
 from ...core.text import counted
 from ...probe.page import State
 from ...sensors.probed import MAX_TEAM, Probed
-from .job import JobWatch
+from .job import MonitoredJob
 from .remedies.shares import Shares
 from .remedies.wishes import Wish
 
@@ -27,7 +27,7 @@ def _waited(done: Callable[[], object], text: str, when: str) -> str:
     return text
 
 
-def _probes(watch: JobWatch, knob: str, ranks: Ranks) -> list[Probed]:
+def _probes(watch: MonitoredJob, knob: str, ranks: Ranks) -> list[Probed]:
     if watch.job.probe != "on":
         raise UserError(f"{knob} needs the probe, which this job lacks; start it with a plain `trimtab run`")
     return [probed for probed in watch.probes.live.values() if not ranks or probed.rank in ranks]
@@ -37,7 +37,7 @@ def _has_pool(probed: Probed) -> bool:
     return bool(probed.blas_tids()) and probed.header.blas_state != State.DECLINED
 
 
-def plan_threads(watch: JobWatch, now: float, text: str, ranks: Ranks) -> Callable[[], str]:
+def plan_threads(watch: MonitoredJob, now: float, text: str, ranks: Ranks) -> Callable[[], str]:
     if text == "auto":
         return partial(set_threads, watch, now, None, ranks)
     if not (text.isascii() and text.isdecimal() and len(text) < 9 and 1 <= int(text) <= MAX_TEAM):
@@ -58,7 +58,7 @@ def plan_threads(watch: JobWatch, now: float, text: str, ranks: Ranks) -> Callab
     return partial(set_threads, watch, now, int(text), ranks)
 
 
-def set_threads(watch: JobWatch, now: float, threads: int | None, ranks: Ranks) -> str:
+def set_threads(watch: MonitoredJob, now: float, threads: int | None, ranks: Ranks) -> str:
     steering = watch.steering
     wish = (steering.teams.shares.wish or Wish()).changed(ranks, threads)
     for remedy in (steering.teams, steering.blas):
@@ -87,7 +87,7 @@ def set_threads(watch: JobWatch, now: float, threads: int | None, ranks: Ranks) 
     return _waited(taken, "Limited " + " and ".join(texts), "at its next parallel region or BLAS call")
 
 
-def plan_spin(watch: JobWatch, now: float, text: str, ranks: Ranks) -> Callable[[], str]:
+def plan_spin(watch: MonitoredJob, now: float, text: str, ranks: Ranks) -> Callable[[], str]:
     if text not in ("on", "off", "auto"):
         raise UserError(f"spin takes on, off or auto, not '{text}'")
     if not [probed for probed in _probes(watch, "spin", ranks) if probed.header.team] and text == "off":
@@ -95,7 +95,7 @@ def plan_spin(watch: JobWatch, now: float, text: str, ranks: Ranks) -> Callable[
     return partial(set_spin, watch, now, text, ranks)
 
 
-def set_spin(watch: JobWatch, now: float, text: str, ranks: Ranks) -> str:
+def set_spin(watch: MonitoredJob, now: float, text: str, ranks: Ranks) -> str:
     spin, when = watch.steering.spin, "at its next parallel region"
     wish = (spin.wish if spin.by_user else Wish()).changed(ranks, 1 if text == "off" else None)
     probes = [probed for probed in watch.probes.live.values() if probed.header.team]
@@ -121,7 +121,7 @@ def set_spin(watch: JobWatch, now: float, text: str, ranks: Ranks) -> str:
     return _waited(lambda: restored() and (spin.read_back() or not spin.targets), said, when)
 
 
-def set_own(watch: JobWatch, now: float, name: str, value: float | None, ranks: Ranks) -> str:
+def set_own(watch: MonitoredJob, now: float, name: str, value: float | None, ranks: Ranks) -> str:
     tuning = watch.steering.tuning
     if (wish := tuning.wishes.get(name, Wish()).changed(ranks, value)).empty:
         tuning.release(now, name, AGAIN)

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from ...core.records import Finding, Profile, Signature
-from ...rules.contracts import differences, in_words
-from ..logbook import Logbook
+from ...control.detectors.baseline import differences, in_words
+from ...core.records import Baseline, Finding, RunMeasures
+from ..outbox import Outbox
 
 KIND = "contract"
 
 
 class Contract:
-    def __init__(self, logbook: Logbook) -> None:
-        self.signature: Signature | None = None
-        self._logbook = logbook
+    def __init__(self, outbox: Outbox) -> None:
+        self.signature: Baseline | None = None
+        self._outbox = outbox
         self._finding: Finding | None = None
 
     def check(self, values: Mapping[str, float], *, final: bool = False) -> None:
@@ -23,9 +23,9 @@ class Contract:
             now = values["wall_seconds"]
             at, text = min(self._finding.at, now) if self._finding else now, in_words(self.signature, found)
             self._finding = Finding(KIND, KIND, at, now, 0.0, found[0].degree, text, "", [], (), found)
-            self._logbook.write(self._finding)
+            self._outbox.write(self._finding)
 
     def close(self, values: Mapping[str, float]) -> None:
         """For a job that ran to its end, and succeeded."""
         self.check(values, final=True)
-        self._logbook.write(Profile("", dict(values), departed=self._finding is not None))
+        self._outbox.write(RunMeasures("", dict(values), departed=self._finding is not None))

@@ -4,19 +4,19 @@ import random
 from collections.abc import Collection, Sequence
 
 from ...actuators.placement import Move, smallest_repair
-from ...rules import judge
+from ...rules import evaluator
 from ...rules.model import RuleBase
 from .view import View
 
-Verdict = judge.Verdict[View]
+Evaluation = evaluator.Evaluation[View]
 
 
-class Controller(judge.Judge):
+class Controller(evaluator.Evaluator):
     def __init__(self, base: RuleBase, seed: str) -> None:
         super().__init__(base, ("thread", "job"))
         self._random = random.Random(seed)
 
-    def renewed(self, verdict: Verdict, actuator: str) -> set[int]:
+    def renewed(self, verdict: Evaluation, actuator: str) -> set[int]:
         """The threads for which an actuator's leases are still wanted."""
         outputs = self.base.outputs
         return {
@@ -27,7 +27,7 @@ class Controller(judge.Judge):
         }
 
     def plan(
-        self, verdict: Verdict, precedence: Sequence[int], held: Collection[str]
+        self, verdict: Evaluation, precedence: Sequence[int], held: Collection[str]
     ) -> tuple[str, list[Move]] | None:
         """The output that calls for a repair, and its moves. Threads early in `precedence` move last, and
         those whose keys are `held` do not move."""
@@ -41,7 +41,7 @@ class Controller(judge.Judge):
                     return name, moves
         return None
 
-    def acted(self, verdict: Verdict, output: str, threads: Collection[int]) -> None:
+    def acted(self, verdict: Evaluation, output: str, threads: Collection[int]) -> None:
         # Uneven cool-downs part two agents that chose the same CPU at the same moment.
         keys = [verdict.view.keys[i] for i in threads]
         self.triggers[output].cool(verdict.view.end, keys, self._random.uniform(1, 1.5))

@@ -6,7 +6,7 @@ from collections import Counter, deque
 from ...core import clock
 from ...core.records import Event
 from ...core.users import user_name
-from ..throttle import REFUSAL_BURST, REFUSALS_PER_SECOND, Throttle
+from ..transport.throttle import REFUSAL_BURST, REFUSALS_PER_SECOND, Throttle
 
 MAX_HELD = 10000
 MAX_TEXT = 1000

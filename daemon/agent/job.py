@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.catalogue import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
 from ...core.clock import next_tick
-from ...core.messages import Brief
+from ...core.messages import PriorRuns
 from ...core.records import Ending, Gap, Job, Rules, Task
 from ...core.settings import SensorSettings
 from ...core.text import decode, series
@@ -27,7 +27,7 @@ from ...sensors.sampler import Samplers
 from ...sensors.tasks import Tasks
 from ...sensors.tree import ProcessTree
 from ..findings import Findings
-from ..logbook import Logbook
+from ..outbox import Outbox
 from .contract import Contract
 from .controller import Controller
 from .crowd import Crowd
@@ -37,7 +37,7 @@ from .observer import Observer
 from .phases import Phases
 from .recording import Recording
 from .regions import Regions
-from .roster import Roster
+from .roster import ProcessInfo
 from .steering import Steering
 from .trail import trail, unusual
 from .usage import Meter
@@ -69,22 +69,22 @@ def _around(job: Job) -> tuple[int | None, list[int]]:
     return job.owner.id if job.mode == "run" else None, [job.owner.id, *job.helpers]
 
 
-class JobWatch:
+class MonitoredJob:
     def __init__(self, now: float, job: Job, base: RuleBase, host: Host, *, guarded: bool) -> None:
         """A `guarded` job takes in no process of another user, such as one that it starts with sudo."""
         self.job, self.host = job, host
         self.interval_seconds = job.interval_seconds or host.interval_seconds
         # A scheduler's job may have been in the care of an earlier agent, whose records must stand.
-        self.logbook = Logbook(job.started_clock, f"{os.urandom(2).hex()}-" if job.mode == "batch" else "")
-        self.logbook.write(job)
+        self.outbox = Outbox(job.started_clock, f"{os.urandom(2).hex()}-" if job.mode == "batch" else "")
+        self.outbox.write(job)
         launched, uid = job.mode != "watch", job.uid if guarded else None
         self.tree = ProcessTree(job.root, *_around(job), host.max_threads, uid)
         self._tasks, self._cgroup = Tasks(self.tree), Cgroup(job.root.id)
         self._meter = Meter(job, self.tree, self._cgroup) if job.scheduler else None
         late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
         if late:
-            self.logbook.write(Gap(self.logbook.new_key(), 0.0, self.logbook.at(now), 0))
-        self.probes, self._counters, self.regions = Probes(), Counters(self.tree), Regions(job, self.logbook)
+            self.outbox.write(Gap(self.outbox.new_key(), 0.0, self.outbox.at(now), 0))
+        self.probes, self._counters, self.regions = Probes(), Counters(self.tree), Regions(job, self.outbox)
         sensors = [
             *self._tasks.sensors(),
             self._cgroup.cgroup,
@@ -96,19 +96,19 @@ class JobWatch:
             settings["counters"] = SensorSettings()
         self.samplers = Samplers(sensors, settings, job.started_clock if launched and not late else None)
         self._controller = Controller(base, job.key)
-        self._roster = Roster(self.tree, self.logbook)
-        self.findings = Findings(self._controller, self.logbook)
-        self.recording = Recording(job, self.logbook)
+        self._process_info = ProcessInfo(self.tree, self.outbox)
+        self.findings = Findings(self._controller, self.outbox)
+        self.recording = Recording(job, self.outbox)
         self.observer = Observer(job, host, self.tree, self._cgroup, self.samplers)
         self.steering = Steering(
-            job, self._controller, self.logbook, host, self.probes, self.regions.shrinkable, uid
+            job, self._controller, self.outbox, host, self.probes, self.regions.shrinkable, uid
         )
         self.files = FileWatch(job, base, self.probes, self.steering, self.recording)
         self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
         self._phases = Phases(
-            Activity(self.tree, self.probes), self.logbook, self.recording, self.steering.ledger
+            Activity(self.tree, self.probes), self.outbox, self.recording, self.steering.ledger
         )
-        self._contract = Contract(self.logbook)
+        self._contract = Contract(self.outbox)
         self.busy: list[Thread] = []
         self._cpu_before: float | None = 0.0 if launched else None
         self._peak_resident = 0.0
@@ -146,13 +146,13 @@ class JobWatch:
         self._cgroup.job = member.folder.name
         self.tree.add(member.process)
         if process := self.tree.processes.get(member.process.id):
-            self._roster.place(process, member.place)
+            self._process_info.place(process, member.place)
 
     def give(self, cpus: Collection[int]) -> None:
         if cpus and sorted(cpus) != self.job.cpus:
             self.job.cpus, self.steering.pins.pinner.given = sorted(cpus), frozenset(cpus)
             self.observer.reconsider()
-            self.logbook.write(self.job)
+            self.outbox.write(self.job)
 
     def lodge(self, tenant: Job, *, first: bool) -> None:
         """A `trimtab run` or `trimtab watch` inside the job. The first one's options hold."""
@@ -169,7 +169,7 @@ class JobWatch:
             self.interval_seconds = tenant.interval_seconds or self.host.interval_seconds
             if tenant.counters:
                 self.samplers.configure("counters", SensorSettings())
-            self.logbook.write(job)
+            self.outbox.write(job)
 
     def dislodge(self, tenant: Job) -> None:
         self.tree.prune(tenant.owner.id, _around(tenant)[1])
@@ -183,7 +183,7 @@ class JobWatch:
         self.steering.automatic, self.job.exact, self.job.allow = steer, True, []
         if steer and not self.job.steer:
             self.job.steer = True
-            self.logbook.write(self.job)
+            self.outbox.write(self.job)
 
     def account(self) -> None:
         """Call as its frames are sent."""
@@ -195,11 +195,11 @@ class JobWatch:
                 self._named_at_ticks = 2 * busiest.stat.user_ticks
                 if job.argv != (argv := [decode(busiest.stat.name)]):
                     job.argv = argv
-                    self.logbook.write(job)
+                    self.outbox.write(job)
         if self._meter:
-            self.logbook.write(self._meter.usage(len(self.job.cpus), self.cpu_seconds, self._peak_resident))
+            self.outbox.write(self._meter.usage(len(self.job.cpus), self.cpu_seconds, self._peak_resident))
 
-    def brief(self, brief: Brief) -> None:
+    def brief(self, brief: PriorRuns) -> None:
         if brief.model:
             self._phases.adopt(brief.model)
         self.steering.ledger.memory.inherit(brief.lessons)
@@ -214,12 +214,12 @@ class JobWatch:
         self.findings.follow(self._controller)
         self.steering.obey(self._controller)
         self.files.obey(base)
-        self.logbook.write(Rules(self.logbook.new_key(), self.logbook.at(now), msgspec.to_builtins(base)))
+        self.outbox.write(Rules(self.outbox.new_key(), self.outbox.at(now), msgspec.to_builtins(base)))
 
     def attach(self, pid: int, page: Page) -> None:
         probed = self.probes.attach(pid, page)
         if not probed.id.start_ticks:  # it has ended already, so the tree will never name it
-            self.logbook.write(Task(probed.key, pid, None, decode(page.program)))
+            self.outbox.write(Task(probed.key, pid, None, decode(page.program)))
 
     def tick(self, now: float) -> None:
         if now < self.next_due:
@@ -244,7 +244,7 @@ class JobWatch:
             return
         self.samplers.set_tick(self.tick_seconds(now))
         self.recording.add(self.samplers.poll(now))
-        if self.job.probe != "on" or self._roster.static:
+        if self.job.probe != "on" or self._process_info.static:
             self.files.look_without_probe(self.tree.processes.values())
         self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
         self.observer.note_blocked(now, *self._tasks.threads())
@@ -281,7 +281,7 @@ class JobWatch:
         tree, self.read_at = self.tree, now
         tree.read_details(newest_pid)
         self._tasks.update()
-        self._roster.update(now)
+        self._process_info.update(now)
         if born := tree.take_born():
             births = [(p.id, p.stat.ppid if p.stat.ppid in tree.processes else None) for p in born]
             self.steering.pins.pinner.note_births(births, tree.processes)
@@ -301,7 +301,7 @@ class JobWatch:
     def _judge(self, now: float) -> None:
         self._attached_when_judged = self.probes.attached
         self.steering.ledger.note_wait(now, self._tasks.wait_seconds())
-        if view := self.observer.view(now, *self._tasks.threads(), self.cpu_seconds, self._roster.gpu):
+        if view := self.observer.view(now, *self._tasks.threads(), self.cpu_seconds, self._process_info.gpu):
             threads = self.tree.threads
             view.learn(self._phases.signals(view.keys))
             for metric in self._unusual:
@@ -322,7 +322,7 @@ class JobWatch:
         self._judge_due = next_tick(now, self._judge_seconds(now) * math.ceil(self._slowdown / 8))
         self._note_limits()
         if self._contract.signature:
-            self._contract.check(self._measures(self.logbook.at(now), self.cpu_seconds))
+            self._contract.check(self._measures(self.outbox.at(now), self.cpu_seconds))
 
     def _measures(self, wall_seconds: float, cpu_seconds: float) -> dict[str, float]:
         """So far, as rules.contracts names them."""
@@ -346,17 +346,18 @@ class JobWatch:
         return seconds
 
     def _note_limits(self) -> None:
-        note, lacks = self.logbook.note, "Pinning works, but not thread control, regions or measured gains."
+        note, lacks = self.outbox.note, "Pinning works, but not thread control, regions or measured gains."
         if not has_schedstat():
             note("schedstat", "This kernel keeps no run-queue statistics, so contention went unseen.")
         if self.tree.truncated:
             note("truncated", f"Some tasks went unwatched: the limit is {self.host.max_threads} threads.")
         if self.job.probe == "missing":
             note("probe", f"Trimtab was installed with no C compiler, so it has no probe. {lacks}")
-        elif self.job.probe == "on" and self._roster.static:
+        elif self.job.probe == "on" and self._process_info.static:
             note(
                 "probe",
-                f"{self._roster.static} is statically linked, so the probe cannot load into it. {lacks}",
+                f"{self._process_info.static} is statically linked, so the probe cannot load into it."
+                f" {lacks}",
             )
         for reason in set(self._counters.absent.values()):
             names = [name for name, why in self._counters.absent.items() if why == reason]
@@ -376,7 +377,7 @@ class JobWatch:
             self.files.close()
             self._note_limits()
             if ending is None:
-                ending = Ending(wall_seconds=self.logbook.at(now), cpu_seconds=round(self.cpu_seconds, 3))
+                ending = Ending(wall_seconds=self.outbox.at(now), cpu_seconds=round(self.cpu_seconds, 3))
                 ending.totals["peak_resident_bytes"] = self._peak_resident
             self._phases.close(ending.wall_seconds)
             self._cpu_before = min(self._cpu_before or 0.0, self.tree.cpu_seconds - ending.cpu_seconds)
@@ -385,11 +386,11 @@ class JobWatch:
                 self._contract.close(self._measures(ending.wall_seconds, ending.cpu_seconds))
             for sampler in (*self.samplers.by_name.values(), *self.host.samplers.by_name.values()):
                 if sampler.failure:
-                    self.logbook.note(
+                    self.outbox.note(
                         sampler.spec.name, f"The {sampler.spec.name} sensor failed: {sampler.failure}."
                     )
-            self.logbook.write(ending)
+            self.outbox.write(ending)
             self._counters.close()
-            self._roster.close()
+            self._process_info.close()
             self._cgroup.close()
             self.tree.close()

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Literal, NamedTuple
 
+from ...control.memory import Memory, relieved
+from ...control.trials import MIN_EVENTS, Budget, Mark, Trial, log_rates
 from ...core.phases import activity_of
 from ...core.records import Action
-from ...rules.memory import Memory, relieved
 from ...rules.model import ACTUATORS
-from ...rules.trials import MIN_EVENTS, Budget, Mark, Trial, log_rates
 from ...sensors.probes import Progress
-from ..logbook import Logbook
+from ..outbox import Outbox
 
 # How long after an action its effect on waiting is read.
 SETTLE_SECONDS = 1.0
@@ -37,10 +37,10 @@ class _Case(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, logbook: Logbook, started: float, seed: str) -> None:
-        self.logbook, self.budget, self.chance = logbook, Budget(started), random.Random(seed)
+    def __init__(self, outbox: Outbox, started: float, seed: str) -> None:
+        self.outbox, self.budget, self.chance = outbox, Budget(started), random.Random(seed)
         self.in_force: dict[str, Action] = {}
-        self.memory = Memory(logbook.write)
+        self.memory = Memory(outbox.write)
         self.phase = "compute"
         """As `activity_of` has it."""
         self.phase_name: str | None = None
@@ -113,14 +113,14 @@ class Ledger:
         action.remembered = action.by == "rules" and lesson is not None and lesson.value == action.value
         if action.wait_before is not None:
             self._settling.append((action, now, self._wait_seconds))
-        self.logbook.write(action)
+        self.outbox.write(action)
 
     def end(self, keys: Collection[str], now: float, because: str) -> None:
         """Call once they have been undone."""
         for key in self.in_force.keys() & set(keys):
             action = self.in_force.pop(key)
-            action.undone_at, action.undone_because = self.logbook.at(now), because
-            self.logbook.write(action)
+            action.undone_at, action.undone_because = self.outbox.at(now), because
+            self.outbox.write(action)
         self._settling = [entry for entry in self._settling if entry[0].key not in keys]
         if self._case and any(action.key in keys for action in self._case.actions):
             self._case = None
@@ -130,7 +130,7 @@ class Ledger:
         for action, then, waited in self._settling:
             if now > then:
                 action.wait_after = round(max(wait_seconds - waited, 0) / (now - then), 3)
-                self.logbook.write(action)
+                self.outbox.write(action)
                 self._learn_from_wait(action, now - then)
         self._settling = [entry for entry in self._settling if now - entry[1] < SETTLE_SECONDS]
 
@@ -195,7 +195,7 @@ class Ledger:
         if trial.gain != had:
             for action in case.actions:
                 action.gain, action.gain_low, action.gain_high = trial.gain or (None, None, None)
-                self.logbook.write(action)
+                self.outbox.write(action)
         if trial.verdict or (trial.gain and trial.gain != had):
             self.memory.learn(case.phase, case.actions[0], helps=trial.verdict != "undo")
         if trial.verdict:

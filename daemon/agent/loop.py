@@ -12,9 +12,9 @@ import zmq
 
 from ...actuators.pinning import recover
 from ...core import clock
-from ...probe.page import Porter
-from .. import doors, sockets
+from ...probe.page import PageListener
 from ..service import Notifier, only_hung_up
+from ..transport import unix, zeromq
 from .agent import Agent
 from .spec import AgentSpec
 
@@ -31,15 +31,15 @@ class _Link:
 
     def _connect(self, now: float) -> None:
         self.socket, self._joined_at = (
-            sockets.connect(self._spec.aggregator, self._spec.secret, queue=False),
+            zeromq.connect(self._spec.aggregator, self._spec.secret, queue=False),
             now,
         )
         self._poller.register(self.socket, zmq.POLLIN)
 
     def receive(self) -> None:
-        for _, message in sockets.drain(self.socket):
+        for _, message in zeromq.drain(self.socket):
             if reply := self._agent.from_aggregator(clock.now(), message):
-                sockets.send(self.socket, reply)
+                zeromq.send(self.socket, reply)
 
     def send(self, now: float) -> None:
         agent, sender = self._agent, self._agent.uplink.current
@@ -56,10 +56,10 @@ class _Link:
             self._poller.unregister(self.socket)
             self.socket.close(linger=0)
             self._connect(now)
-        while (data := sender.outgoing(now)) and sockets.send(self.socket, data):
+        while (data := sender.outgoing(now)) and zeromq.send(self.socket, data):
             sender.sent(now)
         if agent.counters:
-            sockets.send(self.socket, agent.counters)
+            zeromq.send(self.socket, agent.counters)
             agent.counters = None
         self._poller.modify(self.socket, zmq.POLLIN | zmq.POLLOUT if data else zmq.POLLIN)
 
@@ -71,12 +71,12 @@ def run_agent(
     if undone := recover(Path(spec.runtime)):
         log.warning("undid %d leases that a dead agent had left", len(undone))
     agent, poller, notifier = (
-        Agent(spec, probes and Porter(probes)),
+        Agent(spec, probes and PageListener(probes)),
         zmq.Poller(),
         Notifier(service=spec.service),
     )
     with contextlib.ExitStack() as stack:
-        door, link = doors.Door(control, agent.refuse), _Link(spec, agent, poller)
+        door, link = unix.UnixServer(control, agent.refuse), _Link(spec, agent, poller)
         stack.callback(lambda: link.socket.close())
         stack.callback(door.close)
         relays = None

@@ -14,7 +14,7 @@ from ...rules.phases.timeline import MAX_PHASES, Timeline
 from ...rules.phases.tracker import Seen, Tracker
 from ...sensors.activity import Activity
 from ...sensors.windows import align
-from ..logbook import Logbook
+from ..outbox import Outbox
 from .ledger import Ledger
 from .recording import Recording
 
@@ -28,9 +28,9 @@ class _Stretch(NamedTuple):
 
 
 class Phases:
-    def __init__(self, activity: Activity, logbook: Logbook, recording: Recording, ledger: Ledger) -> None:
-        self.activity, self.timeline = activity, Timeline(logbook.write, logbook.new_key)
-        self._logbook, self._recording, self._ledger = logbook, recording, ledger
+    def __init__(self, activity: Activity, outbox: Outbox, recording: Recording, ledger: Ledger) -> None:
+        self.activity, self.timeline = activity, Timeline(outbox.write, outbox.new_key)
+        self._outbox, self._recording, self._ledger = outbox, recording, ledger
         self._model, self._tracker = GENERAL, Tracker(GENERAL)
         self._latest: _Stretch | None = None
         self._since_look: dict[int, _Stretch] = {}
@@ -44,11 +44,11 @@ class Phases:
             if model != self._model:
                 self._model, self._tracker = model, Tracker(model)
         except ValueError as error:
-            self._logbook.note("phases", f"The program's own model of phases went unused: {error}.")
+            self._outbox.note("phases", f"The program's own model of phases went unused: {error}.")
 
     def update(self, now: float, keys: list[str], totals: Floats) -> None:
         """Takes the threads' reading."""
-        start, at = self.activity.time, self._logbook.at
+        start, at = self.activity.time, self._outbox.at
         if (measures := self.activity.read(now, keys, totals)) is None or start is None:
             return
         seen = self._tracker.update(self.activity.rows, measures)
@@ -78,4 +78,4 @@ class Phases:
     def close(self, wall_seconds: float) -> None:
         self.timeline.close(wall_seconds)
         if self.timeline.count > MAX_PHASES:
-            self._logbook.note("phases", f"Only the first {MAX_PHASES:,} phases are listed.")
+            self._outbox.note("phases", f"Only the first {MAX_PHASES:,} phases are listed.")

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from ...core.catalogue import SENSORS
 from ...core.records import Bounds, Gap, Job, Totals, Volume
 from ...core.samples import Samples
-from ..logbook import Logbook
+from ..outbox import Outbox
 from ..reduction.reducer import Flush, Reducer
 from ..reduction.stream import PLANNED_SCOPES
 
 
 class Recording:
-    def __init__(self, job: Job, logbook: Logbook) -> None:
+    def __init__(self, job: Job, outbox: Outbox) -> None:
         self.reducer = Reducer(job.number, job.tolerances)
-        self._logbook = logbook
-        self._volume = Volume(logbook.new_key(), 0, 0, 0.0)
+        self._outbox = outbox
+        self._volume = Volume(outbox.new_key(), 0, 0, 0.0)
         self._gap: Gap | None = None
         self._bounds: dict[str, dict[str, float]] = {}
         self._last: dict[str, Samples] = {}
@@ -39,9 +39,9 @@ class Recording:
                     metric: bound for metric, bound in bounds.items() if bound > known.get(metric, 0)
                 }:
                     known |= wider
-                    self._logbook.write(Bounds(sensor, known))
-        volume.through = self._logbook.at(now)
-        self._logbook.write(volume)
+                    self._outbox.write(Bounds(sensor, known))
+        volume.through = self._outbox.at(now)
+        self._outbox.write(volume)
 
     def close(self) -> None:
         for last in self._last.values():
@@ -51,9 +51,9 @@ class Recording:
         """In place of `account`, when nothing more can be held. Says how many of its own samples that
         lost."""
         dropped = self.reducer.discard()
-        gap = self._gap = self._gap or Gap(self._logbook.new_key(), self._volume.through, 0.0, 0)
-        gap.end, gap.samples = self._logbook.at(now), gap.samples + dropped + of_node
-        self._logbook.write(gap)
+        gap = self._gap = self._gap or Gap(self._outbox.new_key(), self._volume.through, 0.0, 0)
+        gap.end, gap.samples = self._outbox.at(now), gap.samples + dropped + of_node
+        self._outbox.write(gap)
         return dropped
 
     def _write_totals(self, last: Samples, living: set[str]) -> None:
@@ -62,4 +62,4 @@ class Recording:
             if task not in living and last.totals is not None:
                 pairs = zip(metrics, last.totals[i].tolist(), strict=True)
                 if counters := {m.name: total for m, total in pairs if m.kind == "counter" and total >= 0}:
-                    self._logbook.write(Totals(f"{task}:{last.sensor}", task, counters))
+                    self._outbox.write(Totals(f"{task}:{last.sensor}", task, counters))

@@ -13,7 +13,7 @@ from ...probe.page import SLOTS, Kind
 from ...sensors.labels import SlowReader
 from ...sensors.probed import Probed, Site
 from ...sensors.symbols import Source, locate
-from ..logbook import Logbook
+from ..outbox import Outbox
 
 MAX_RECORDS = 50000
 REFRESH_SECONDS = 15.0
@@ -22,8 +22,8 @@ LOCATE_SECONDS = 2.0
 
 
 class Regions:
-    def __init__(self, job: Job, logbook: Logbook) -> None:
-        self._job, self._logbook = job, logbook
+    def __init__(self, job: Job, outbox: Outbox) -> None:
+        self._job, self._outbox = job, outbox
         self._reader = SlowReader()
         self._sources: dict[Site, Source | None] = {}
         """None while it is being looked for."""
@@ -49,7 +49,7 @@ class Regions:
         for probed in ended:
             self._record(probed)
         if now >= self._due:
-            self._due = now + max(REFRESH_SECONDS, self._logbook.at(now) / 20)
+            self._due = now + max(REFRESH_SECONDS, self._outbox.at(now) / 20)
             for probed in live:
                 self._record(probed)
             self._add_sources()
@@ -71,7 +71,7 @@ class Regions:
 
     def _record(self, probed: Probed) -> None:
         if probed.header.overflowed:
-            self._logbook.note(
+            self._outbox.note(
                 "regions", f"Some regions or knobs went unrecorded: a process has room for {SLOTS} and 64."
             )
         for index, site in probed.sites.items():
@@ -79,12 +79,12 @@ class Regions:
             if known and known[1].count == probed.page.slots["count"][index]:
                 continue
             if not known and len(self._records) >= MAX_RECORDS:
-                self._logbook.note(
+                self._outbox.note(
                     "regions", f"Some regions went unrecorded: the limit is {MAX_RECORDS} for a job."
                 )
             elif region := self._read(probed, index):
                 self._records[key] = site, region
-                self._logbook.write(region)
+                self._outbox.write(region)
 
     def _read(self, probed: Probed, index: int) -> Region | None:
         _, _, team, count, total, squares, least, most, sent, shrunk, _ = probed.page.slots[index].item()
@@ -107,7 +107,7 @@ class Regions:
         for site, region in self._records.values():
             if (source := self._sources.get(site)) and source != (region.function, region.file, region.line):
                 region.function, region.file, region.line = source
-                self._logbook.write(region)
+                self._outbox.write(region)
 
     def _locate(self, sites: Iterable[Site]) -> None:
         by_library: dict[bytes, list[Site]] = {}

@@ -9,7 +9,7 @@ import zmq
 from ...core import clock, messages
 from ...core.keys import Secret
 from ...core.messages import PROTOCOL_VERSION, Refused, Relay, Relayed
-from .. import doors, sockets
+from ..transport import unix, zeromq
 
 MAX_OPEN_QUESTIONS = 1000
 # A connection that has left a question unanswered for this long is made anew for the next.
@@ -19,10 +19,10 @@ STALE_SECONDS = 2.0
 class _Route:
     """One aggregator. Most nodes never ask it anything, so it is connected on first need."""
 
-    def __init__(self, door: doors.Door, endpoint: str) -> None:
+    def __init__(self, door: unix.UnixServer, endpoint: str) -> None:
         self.door, self.endpoint = door, endpoint
-        self.socket: sockets.Socket | None = None
-        self.callers: dict[int, doors.Caller] = {}
+        self.socket: zeromq.Socket | None = None
+        self.callers: dict[int, unix.Caller] = {}
         self.silent_since: float | None = None
 
 
@@ -33,7 +33,7 @@ class Relays:
     ) -> None:  # fmt: skip
         self._secret, self._poller, self._tickets = secret, poller, count(1)
         self._routes = [
-            _Route(doors.Door(doors.listen(runtime / f"relay{i}.sock", public=public), refuse), endpoint)
+            _Route(unix.UnixServer(unix.listen(runtime / f"relay{i}.sock", public=public), refuse), endpoint)
             for i, endpoint in enumerate(endpoints)
         ]
         for route in self._routes:
@@ -42,7 +42,7 @@ class Relays:
     def serve(self, ready: dict[object, int]) -> None:
         for route in self._routes:
             if route.socket and route.socket in ready:
-                for _, answer in sockets.drain(route.socket):
+                for _, answer in zeromq.drain(route.socket):
                     route.silent_since = None
                     if isinstance(answer, Relayed) and (caller := route.callers.pop(answer.ticket, None)):
                         route.door.send(caller, answer.answer)
@@ -50,16 +50,16 @@ class Relays:
                 for caller, question in route.door.drain():
                     self._ask(route, caller, messages.encode(question))
 
-    def _ask(self, route: _Route, caller: doors.Caller, question: bytes) -> None:
+    def _ask(self, route: _Route, caller: unix.Caller, question: bytes) -> None:
         now, ticket = clock.now(), next(self._tickets)
         if (
             route.socket is None
             or now - (route.silent_since or now) > STALE_SECONDS + len(route.callers) / 10
         ):
             self._disconnect(route)
-            route.socket = sockets.connect(route.endpoint, self._secret, queue=True)
+            route.socket = zeromq.connect(route.endpoint, self._secret, queue=True)
             self._poller.register(route.socket, zmq.POLLIN)
-        if sockets.send(route.socket, Relay(PROTOCOL_VERSION, ticket, caller.uid, question)):
+        if zeromq.send(route.socket, Relay(PROTOCOL_VERSION, ticket, caller.uid, question)):
             route.callers[ticket], route.silent_since = caller, route.silent_since or now
             route.callers.pop(ticket - MAX_OPEN_QUESTIONS, None)
         else:

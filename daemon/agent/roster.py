@@ -11,7 +11,7 @@ from ...sensors.batch import Place
 from ...sensors.handles import Process, Thread
 from ...sensors.labels import SlowReader, holds_gpu, is_static, loaded_libraries, rank_of, read_environment
 from ...sensors.tree import ProcessTree
-from ..logbook import Logbook
+from ..outbox import Outbox
 
 GPU_CHECK_SECONDS = 5.0
 # Reading a process's maps holds up its page faults, so it is done only at these ages, and for a few programs.
@@ -19,12 +19,12 @@ LIBRARY_AGES = (0.0, 2.0, 20.0)
 MAX_PROGRAMS = 8
 
 
-class Roster:
-    def __init__(self, tree: ProcessTree, logbook: Logbook) -> None:
+class ProcessInfo:
+    def __init__(self, tree: ProcessTree, outbox: Outbox) -> None:
         self.gpu = False
         self.static: str | None = None
         """The name of a statically linked program in the job."""
-        self._tree, self._logbook = tree, logbook
+        self._tree, self._outbox = tree, outbox
         self._reader = SlowReader()
         self._labelled: deque[tuple[Process, dict[str, str]]] = deque()
         self._programs: dict[Process, tuple[bytes, bytes]] = {}
@@ -51,23 +51,23 @@ class Roster:
             for thread, name in names.items():
                 if name != self._names.get(thread):
                     cpus = format_cpulist(thread.mask)
-                    self._logbook.write(
+                    self._outbox.write(
                         Task(thread.key, thread.process.pid, thread.tid, decode(name), None, cpus)
                     )
             self._names = names
         self.take_labels()
-        if self._library_ages and self._logbook.at(now) >= self._library_ages[0]:
+        if self._library_ages and self._outbox.at(now) >= self._library_ages[0]:
             self._library_ages.pop(0)
             by_name = {decode(process.stat.name): process.pid for process in processes}
             self._reader.submit(partial(self._read_libraries, list(by_name.items())[-MAX_PROGRAMS:]))
         if not self.gpu and now >= self._gpu_due:
             # Often at first, when programs open their devices.
-            self._gpu_due = now + min(self._logbook.at(now) / 4, GPU_CHECK_SECONDS) + 0.5
+            self._gpu_due = now + min(self._outbox.at(now) / 4, GPU_CHECK_SECONDS) + 0.5
             self._reader.submit(partial(self._check_gpu, list(self._tree.processes)))
 
     def take_labels(self) -> None:
         while self._linked:
-            self._logbook.write(self._linked.popleft())
+            self._outbox.write(self._linked.popleft())
         while self._labelled:
             process, environment = self._labelled.popleft()
             process.environment, process.rank = environment, rank_of(environment)
@@ -87,7 +87,7 @@ class Roster:
             process.rank = None  # Slurm calls the script its task 0
         elif place and process.rank is None:
             process.rank = place.task
-        self._logbook.write(Task(process.key, process.pid, None, name, process.rank, "", environment, step))
+        self._outbox.write(Task(process.key, process.pid, None, name, process.rank, "", environment, step))
 
     def _read_labels(self, process: Process) -> None:
         if (environment := read_environment(process.pid)) and process.id.alive():

@@ -8,8 +8,8 @@ from ...rules.model import ACTUATORS, Output
 from ...sensors.handles import Thread
 from ...sensors.probed import Probed, Site
 from ...sensors.probes import Probes
-from ..logbook import Logbook
-from .controller import Controller, Verdict
+from ..outbox import Outbox
+from .controller import Controller, Evaluation
 from .crowd import Crowd
 from .host import Host
 from .ledger import Ledger
@@ -36,7 +36,7 @@ class Steering:
         self,
         job: Job,
         controller: Controller,
-        logbook: Logbook,
+        outbox: Outbox,
         host: Host,
         probes: Probes,
         shrinkable: Callable[[Site], bool],
@@ -48,7 +48,7 @@ class Steering:
         self.other_outputs: dict[str, Output] = {}
         """Those of the rules that start the enlisted remedies."""
         self._job, self._probes = job, probes
-        ledger = self.ledger = Ledger(logbook, job.started_clock, job.key)
+        ledger = self.ledger = Ledger(outbox, job.started_clock, job.key)
         self.pins = Pins(job, controller, ledger, host, uid)
         self.spin = StopSpin(ledger, host)
         self.teams = ShrinkTeams(ledger, shrinkable)
@@ -102,7 +102,7 @@ class Steering:
         signals |= {f"helped_{name}": memory.trust(phase, name) for name in ACTUATORS}
         crowd.view.learn(signals | {"shrunk": float(self.teams.action is not None)})
 
-    def follow(self, verdict: Verdict, crowd: Crowd, threads: Sequence[Thread]) -> None:
+    def follow(self, verdict: Evaluation, crowd: Crowd, threads: Sequence[Thread]) -> None:
         """Renews, ends and takes actions as the verdict asks. `threads` are in its view's order."""
         controller, ledger, now = self._controller, self.ledger, verdict.view.end
         self.pins.renew(verdict, threads)
@@ -127,7 +127,7 @@ class Steering:
                 continue
             thread, _ = controller.strongest(verdict, output)
             decision = controller.explain(
-                verdict, output, thread, ledger.logbook.new_key(), ledger.logbook.at(now)
+                verdict, output, thread, ledger.outbox.new_key(), ledger.outbox.at(now)
             )
             if remedy:
                 remedy.start(crowd, decision, since)

@@ -7,7 +7,7 @@ from ...actuators.placement import MIN_IDLE_SHARE, NOISE
 from ...core.cpulist import format_cpulist, name_cpus
 from ...core.text import counted, decode, series
 from ...sensors.handles import Thread
-from .controller import Verdict
+from .controller import Evaluation
 from .crowd import Crowd
 
 _OPENMP_BINDING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -55,7 +55,7 @@ def binding_advice(threads: Sequence[Thread], given: frozenset[int], argv: Seque
 
 
 def text_fields(
-    verdict: Verdict, threads: Sequence[Thread], argv: Sequence[str], crowd: Crowd, output: str, _task: int
+    verdict: Evaluation, threads: Sequence[Thread], argv: Sequence[str], crowd: Crowd, output: str, _task: int
 ) -> dict[str, str]:
     """What a firing output's finding and advice may name. `threads` are in the view's order."""
     view = verdict.view

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from ..throttle import REFUSAL_BURST, REFUSALS_PER_SECOND, Throttle
+from ..transport.throttle import REFUSAL_BURST, REFUSALS_PER_SECOND, Throttle
 from .live import Live
 
 FILE_BYTES = 16 * 2**20

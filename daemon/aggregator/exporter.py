@@ -18,7 +18,7 @@ from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
 from ...core.users import user_name
-from ..agent.dispatch import MAX_SERVED_ROWS, SERVED_SCOPES
+from ..agent.batcher import MAX_SERVED_ROWS, SERVED_SCOPES
 from ..reduction.stream import PLANNED_SCOPES
 from .live import Live, LiveJob, LiveNode
 

@@ -12,13 +12,22 @@ import numpy as np
 import zstandard
 from msgspec.structs import replace
 
+from ...control.detectors.baseline import MAX_RUNS, signature_of
 from ...core.catalogue import ACTIVITY
 from ...core.errors import UserError
-from ...core.messages import Brief
+from ...core.messages import PriorRuns
 from ...core.phases import activity_of
-from ...core.records import MAX_ROUTE_STEPS, Job, Learned, Lesson, Phase, Profile, Route, RouteModel
+from ...core.records import (
+    MAX_ROUTE_STEPS,
+    ActionOutcome,
+    Job,
+    Phase,
+    PhaseModel,
+    Route,
+    RouteModel,
+    RunMeasures,
+)
 from ...core.samples import Floats
-from ...rules.contracts import MAX_RUNS, signature_of
 from ...rules.patterns import routes
 from ...rules.phases.training import CannotLearnError, train
 from ...store.folder import kindred_paths, open_each, run_path
@@ -39,34 +48,34 @@ MAX_MODELLED_STEPS = 4 * MAX_ROUTE_STEPS
 
 
 class Recalled(NamedTuple):
-    brief: Brief
-    learned: Learned
+    brief: PriorRuns
+    learned: PhaseModel
 
 
 def recall(folder: Path, job: Job) -> Recalled:
     of_program, of_command = kindred_paths(folder, job)
     recent, comparable = set(of_program[-REMEMBERED_RUNS:]), set(of_command[-MAX_RUNS:])
-    lessons: list[Lesson] = []
-    profiles: list[Profile] = []
+    lessons: list[ActionOutcome] = []
+    profiles: list[RunMeasures] = []
     taken: list[Route] = []
-    learned = Learned("")
+    learned = PhaseModel("")
     for run in open_each(sorted(recent | comparable), lambda _: None):
         try:
             if run.path in comparable:
-                profiles += [profile for profile in run.records(Profile) if not profile.key]
+                profiles += [profile for profile in run.records(RunMeasures) if not profile.key]
             if run.path in of_program[-ROUTE_RUNS:]:
                 taken += run.records(Route)
             if run.path in recent:
-                lessons += run.records(Lesson)
+                lessons += run.records(ActionOutcome)
                 lasted = run.ending.wall_seconds if run.ending else run.recorded_seconds()
-                for own in run.records(Learned):
+                for own in run.records(PhaseModel):
                     # Runs that overlap each hand on what they knew, and the one that knew most counts.
                     own.fresh_seconds += lasted
                     learned = max(own, learned, key=lambda known: (known.seconds, known.fresh_seconds))
         except UserError:  # a damaged run teaches nothing
             continue
     signature = signature_of(profiles) if job.mode == "run" else None
-    return Recalled(Brief(job.key, learned.model, lessons, signature, route_models(taken)), learned)
+    return Recalled(PriorRuns(job.key, learned.model, lessons, signature, route_models(taken)), learned)
 
 
 def route_models(taken: list[Route]) -> dict[str, RouteModel]:
@@ -86,12 +95,12 @@ def route_models(taken: list[Route]) -> dict[str, RouteModel]:
     return {path: routes.train(steps) for path, steps in by_path.items()}
 
 
-def wanted_seconds(learned: Learned) -> float:
+def wanted_seconds(learned: PhaseModel) -> float:
     """How long a run must last for the model to be fitted anew."""
     return min(max(learned.seconds, MIN_FRESH_SECONDS), MAX_FRESH_SECONDS) - learned.fresh_seconds
 
 
-def learn(folder: Path, job: Job, before: Learned, age: float, *, eager: bool) -> Learned:
+def learn(folder: Path, job: Job, before: PhaseModel, age: float, *, eager: bool) -> PhaseModel:
     """Fits a model to the program's latest runs, of which this job's is `age` seconds old."""
     paths = [run_path(folder, job), *kindred_paths(folder, job)[0][:-MAX_TRAINING_RUNS:-1]]
     if not eager and not _varied(paths[:REMEMBERED_RUNS]):

@@ -16,19 +16,19 @@ import zmq
 from ...core import clock, messages
 from ...core.errors import UserError
 from ...core.keys import Key
-from ...core.messages import AnyMessage, Command, Look, Message, Relay, Relayed, Reply
+from ...core.messages import AnyMessage, Command, Message, Relay, Relayed, Reply, SnapshotRequest
 from ...core.users import user_name
 from ...store.retention import expire
-from .. import doors, sockets
 from ..service import Notifier, only_hung_up
+from ..transport import unix, zeromq
 from .archive import Archive
 from .audit import Audit
-from .desk import Desk, Route, Via
-from .hub import Hub
+from .ingest import Ingest
 from .live import Live
+from .requests import RequestHandler, Route, Via
 
 if TYPE_CHECKING:
-    from .gate import Gate
+    from .auth import CurveAuth
 
 log = logging.getLogger(__name__)
 
@@ -65,19 +65,21 @@ class Aggregator:
         reviewer, self._slow, reader = (partial(self._submit, self._executor(stack)) for _ in range(3))
         committers = stack.enter_context(ThreadPoolExecutor(COMMIT_THREADS))
         thorough_after = PRIVATE_THOROUGH_SECONDS if spec.private else 0.0
-        self._hub = Hub(spec.runs, live, reviewer, self._slow, thorough_after, self._audit, committers.map)
-        self._desk = Desk(self._hub, Archive(spec.runs), self._audit, reader, spec.admins)
-        self._routers: list[sockets.Socket] = []
+        self._ingest = Ingest(
+            spec.runs, live, reviewer, self._slow, thorough_after, self._audit, committers.map
+        )
+        self._desk = RequestHandler(self._ingest, Archive(spec.runs), self._audit, reader, spec.admins)
+        self._routers: list[zeromq.Socket] = []
         for endpoint in spec.local:
-            self._routers.append(router := sockets.listen(endpoint))
-            stack.callback(sockets.stop_listening, router, endpoint)
-        self._gate: Gate | None = None
+            self._routers.append(router := zeromq.listen(endpoint))
+            stack.callback(zeromq.stop_listening, router, endpoint)
+        self._gate: CurveAuth | None = None
         if spec.tcp and spec.keys:
-            from .gate import Gate as TcpGate
+            from .auth import CurveAuth as TcpGate
 
             self._gate = stack.enter_context(contextlib.closing(TcpGate(spec.tcp, spec.keys, self._audit)))
             self._routers.append(self._gate.router)
-        door = doors.Door(doors.listen(spec.door, public=spec.public), self._refuse_user)
+        door = unix.UnixServer(unix.listen(spec.door, public=spec.public), self._refuse_user)
         self._door = stack.enter_context(contextlib.closing(door))
 
     def _executor(self, stack: contextlib.ExitStack) -> ThreadPoolExecutor:
@@ -94,7 +96,7 @@ class Aggregator:
 
     def run(self, stop: int, reread: Callable[[], AggregatorSpec] | None) -> None:
         """Until the descriptor `stop` is readable. A private aggregator also stops if it cannot store."""
-        hub, gate, poller = self._hub, self._gate, zmq.Poller()
+        ingest, gate, poller = self._ingest, self._gate, zmq.Poller()
         for source in (
             *self._routers,
             *(gate.sockets if gate else ()),
@@ -105,9 +107,9 @@ class Aggregator:
             poller.register(source, zmq.POLLIN)
         notifier, stopping = Notifier(service=not self.spec.private), False
         notifier.say("READY=1")
-        while not stopping and not (self.spec.private and hub.failure):
+        while not stopping and not (self.spec.private and ingest.failure):
             due = min(
-                hub.next_due,
+                ingest.next_due,
                 self._desk.next_due,
                 notifier.next_due,
                 self._expiry_due,
@@ -124,11 +126,11 @@ class Aggregator:
                 self._take(peer, key, message)
             for caller, question in self._door.drain() if self._door.fileno() in readable else ():
                 self._deliver(self._desk.ask(clock.now(), caller, caller.uid, question))
-            self._deliver([*hub.tick(now := clock.now(), everything=stopping), *self._desk.collect(now)])
+            self._deliver([*ingest.tick(now := clock.now(), everything=stopping), *self._desk.collect(now)])
             self._expire(now)
             notifier.tick(now)
         notifier.say("STOPPING=1")
-        hub.finish(clock.now())
+        ingest.finish(clock.now())
 
     def _from_agents(self, readable: dict[Any, int]) -> Iterator[tuple[bytes, Key | None, AnyMessage]]:
         for place, router in enumerate(self._routers):
@@ -137,7 +139,7 @@ class Aggregator:
                     (bytes([place]) + peer, key, message) for peer, key, message in self._gate.drain()
                 )
             elif router in readable:
-                yield from ((bytes([place]) + peer, None, message) for peer, message in sockets.drain(router))
+                yield from ((bytes([place]) + peer, None, message) for peer, message in zeromq.drain(router))
 
     def _take(self, peer: bytes, key: Key | None, message: AnyMessage) -> None:
         try:
@@ -146,7 +148,7 @@ class Aggregator:
             elif isinstance(message, Reply):
                 self._deliver(self._desk.reply(peer, message, key))
             else:
-                self._deliver(self._hub.receive(clock.now(), peer, message, key))
+                self._deliver(self._ingest.receive(clock.now(), peer, message, key))
         except Exception as error:
             if key is None:
                 raise
@@ -154,24 +156,24 @@ class Aggregator:
 
     def _deliver(self, outgoing: Sequence[tuple[Route, Message]]) -> None:
         for route, message in outgoing:
-            if isinstance(route, doors.Caller):
+            if isinstance(route, unix.Caller):
                 self._door.send(route, message)
                 continue
             if isinstance(route, Via):
                 route, message = route.peer, Relayed(route.ticket, messages.encode(message))
-            if not sockets.send(self._routers[route[0]], message, route[1:]) and isinstance(
-                message, Command | Look
+            if not zeromq.send(self._routers[route[0]], message, route[1:]) and isinstance(
+                message, Command | SnapshotRequest
             ):
                 absent = Reply(
                     False, "the job's agent is not connected; try again once it is", message.ticket
                 )
-                self._deliver(self._desk.reply(route, absent, self._hub.key_of(route)))
+                self._deliver(self._desk.reply(route, absent, self._ingest.key_of(route)))
 
     def _expire(self, now: float) -> None:
         if now >= self._expiry_due:
             self._expiry_due, spec = now + EXPIRY_SECONDS, self.spec
             if spec.keep_seconds or spec.keep_bytes:
-                spare = {run.writer.path for run in self._hub.runs.values()}
+                spare = {run.writer.path for run in self._ingest.runs.values()}
                 work = partial(expire, spec.runs, time.time(), spec.keep_seconds, spec.keep_bytes, spare)
                 self._slow(work).add_done_callback(self._count_expired)
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...core.errors import UserError
 from ...core.frames.playback import Frames
-from ...core.messages import STREAMS_PER_JOB, Brief, Found, Message
+from ...core.messages import STREAMS_PER_JOB, Found, Message, PriorRuns
 from ...core.records import (
     Action,
     AnyRecord,
@@ -25,9 +25,9 @@ from ...core.records import (
     Gap,
     Grouping,
     Job,
-    Learned,
     Note,
     Phase,
+    PhaseModel,
     Rules,
     Task,
     Usage,
@@ -39,7 +39,7 @@ from ...store.reader import Run
 from ...store.writer import RunWriter
 from ..reduction.planner import Due, Planner
 from .live import LiveJob
-from .overseer import Overseer
+from .rank_rules import RankRules
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +81,11 @@ class OpenRun:
         """By prefix, for the nodes on which it still runs."""
         self.hosts: set[str] = set()
         self.reviewing = self._reviewed = False
-        self.brief: Brief | None = None
-        self.learned: Learned | None = None
+        self.brief: PriorRuns | None = None
+        self.learned: PhaseModel | None = None
         self.age = 0.0
         self.interrupted = False
-        self._planner, self._overseer = Planner(job.key), Overseer(job)
+        self._planner, self._rank_rules = Planner(job.key), RankRules(job)
         if self.writer.path.exists():  # the aggregator has been restarted
             with contextlib.suppress(UserError), Run(self.writer.path) as stored:
                 for kind in (Task, Rules, Finding, Action, Bounds, Usage, Gap, Phase):
@@ -94,19 +94,19 @@ class OpenRun:
     def _note(self, records: Iterable[AnyRecord]) -> None:
         for record in records:
             self.live.note(record)
-            self._overseer.note(record)
+            self._rank_rules.note(record)
             if isinstance(record, Volume):
                 self.age = max(self.age, record.through)
             elif isinstance(record, Ending):
                 self.interrupted = bool(record.signal)
 
-    def teach(self, learned: Learned) -> None:
+    def teach(self, learned: PhaseModel) -> None:
         self.learned = learned
         self.writer.add_records([learned])
         if self.brief:
             self.brief.model = learned.model
 
-    def brief_for(self, prefix: str) -> Brief | None:
+    def brief_for(self, prefix: str) -> PriorRuns | None:
         """A signature is of the job's first node."""
         return replace(self.brief, signature=None) if self.brief and prefix else self.brief
 
@@ -189,7 +189,7 @@ class OpenRun:
             for review in reviews.values():
                 outcome.records.extend(filter(None, [review.grouping]))
                 outcome.messages.extend(review.plans.items())
-            outcome.records.extend(found := self._overseer.review(reviews))
+            outcome.records.extend(found := self._rank_rules.review(reviews))
         except Exception:
             # The agents go on with their last plans, which costs only bytes.
             log.exception("cannot review job %s", self.job.key)
@@ -201,7 +201,7 @@ class OpenRun:
 
 def _may_send(record: AnyRecord) -> bool:
     """A key with a slash would be another node's."""
-    return not isinstance(record, Learned | Grouping | Event) and (
+    return not isinstance(record, PhaseModel | Grouping | Event) and (
         isinstance(record, Note) or "/" not in record.key
     )
 

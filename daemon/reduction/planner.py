@@ -11,9 +11,9 @@ from ...core.messages import Plan
 from ...core.records import Grouping, Outlier, TaskClass
 from ...core.samples import Floats
 from .classes import Classes
+from .outliers import MIN_CLASSMATES, OutlierFinder
 from .projection import Projection
 from .recent import Recent, Snapshot, Window, line_up
-from .strays import MIN_CLASSMATES, Strays
 from .stream import PLANNED_SCOPES
 
 # What a job's record keeps of the tasks that have ended, and of its outliers.
@@ -39,7 +39,7 @@ class _Scope:
         self.classes, self.projection = Classes(), Projection()
         self.sent: dict[str, Plan] = {}
         self._name, self._job = name, job
-        self._strays = Strays()
+        self._strays = OutlierFinder()
         self._version = 0
         self._labels: dict[str, int] = {}
         self._departed: dict[str, int] = {}

@@ -14,7 +14,7 @@ from ...core.frames.layout import EXACT, MAX_CHOSEN, MAX_FRAME_VALUES, Layout, U
 from ...core.messages import Plan
 from ...core.samples import Floats, Samples
 from ...core.tolerances import DEFAULT_TOLERANCE, Tolerances, tolerance_of
-from .strays import Strays
+from .outliers import OutlierFinder
 
 PLANNED_SCOPES = ("process", "thread", "task")
 # These have a row or a few, so keeping them tight costs little.
@@ -78,7 +78,7 @@ class Stream:
         self._peaks: deque[tuple[int, Floats]] = deque()
         self._units: tuple[list[tuple[float, float]], list[Unit], list[Unit]] = [], [], []
         self._ring: deque[_Stretch] = deque()
-        self._strays = Strays()
+        self._strays = OutlierFinder()
         self._promoted: dict[str, int] = {}
         """The tick at which each promotion lapses."""
         self._replays_owed = 0.0

@@ -4,16 +4,16 @@ from math import inf
 
 import numpy as np
 
+from ...control.memory import relieved
 from ...core.catalogue import JOB_LOOKS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...core.records import Action, Finding
 from ...rules.learning import UNKNOWN, UNWANTED, Examples
-from ...rules.memory import relieved
 from ...store.reader import Run
 from ..agent.by_hand import AGAIN
-from ..agent.knobs import UNDONE
+from ..agent.commands import UNDONE
 from ..agent.ledger import NO_GAIN
 from ..agent.remedies.tuning import SET_AGAIN
-from .looks import looks
+from .rule_inputs import looks
 
 # The looks this long before an action show what it answered. A person is slower than the rules.
 LEAD_SECONDS = {"rules": 0.05, "user": 2.0}

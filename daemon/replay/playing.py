@@ -7,14 +7,14 @@ import msgspec
 from ...core.errors import UserError
 from ...core.messages import STREAMS_PER_JOB
 from ...core.records import AnyRecord, Decision, Rules, Task
-from ...rules.judge import Judge, Watcher
+from ...rules.evaluator import Evaluator, OnEvaluation
 from ...rules.model import RuleBase
 from ...store.reader import Run
-from ..aggregator.overseer import Overseer
+from ..aggregator.rank_rules import RankRules
 from ..findings import Findings
-from ..logbook import Logbook
+from ..outbox import Outbox
 from ..reduction.planner import Planner
-from .looks import file_looks, looks
+from .rule_inputs import file_looks, looks
 
 
 def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
@@ -26,7 +26,7 @@ def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
         raise UserError(f"run {run.job.key} holds no rules: it ended before its agent took it") from None
 
 
-def replay(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> list[Decision]:
+def replay(run: Run, bases: list[tuple[float, RuleBase]], watch: OnEvaluation) -> list[Decision]:
     """Each time that an output with a finding or an actuator came on, in order."""
     records = [
         *_on_the_node(run, bases, watch, ["thread", "job"]),
@@ -37,11 +37,11 @@ def replay(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> lis
 
 
 def _on_the_node(
-    run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher, scopes: list[str]
+    run: Run, bases: list[tuple[float, RuleBase]], watch: OnEvaluation, scopes: list[str]
 ) -> list[AnyRecord]:
-    logbook, judges = Logbook(run.job.started_clock), [(at, Judge(b, scopes)) for at, b in bases]
+    outbox, judges = Outbox(run.job.started_clock), [(at, Evaluator(b, scopes)) for at, b in bases]
     metrics = {variable.metric for _, judge in judges for variable in judge.base.inputs.values()}
-    findings = Findings(judge := judges.pop(0)[1], logbook)
+    findings = Findings(judge := judges.pop(0)[1], outbox)
     seen = file_looks(run) if "file" in scopes else ((look.at, look) for look in looks(run, metrics))
     for at, look in seen:
         while judges and judges[0][0] < at:
@@ -49,16 +49,16 @@ def _on_the_node(
         findings.update(verdict := judge.judge(look), lambda *_: {})
         if look.keys:
             watch(at, judge, verdict)
-    return logbook.take_unsent()
+    return outbox.take_unsent()
 
 
-def _on_the_ranks(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher) -> Iterator[AnyRecord]:
+def _on_the_ranks(run: Run, bases: list[tuple[float, RuleBase]], watch: OnEvaluation) -> Iterator[AnyRecord]:
     ranks = [task for task in run.records(Task) if task.rank is not None]
     if len({task.rank for task in ranks}) < 2:
         return
-    planner, overseer, waiting = Planner(run.job.key), Overseer(run.job, watch), list(bases)
+    planner, rank_rules, waiting = Planner(run.job.key), RankRules(run.job, watch), list(bases)
     for task in ranks:
-        overseer.note(task)
+        rank_rules.note(task)
     reviewed = False
     for source, frames, last in run.arrivals():
         try:
@@ -72,8 +72,8 @@ def _on_the_ranks(run: Run, bases: list[tuple[float, RuleBase]], watch: Watcher)
         if not (final and reviewed) and (due := planner.take(final=final)):
             now, reviewed = max(float(times[-1]) for _, times in due.values()), True
             while waiting and waiting[0][0] < now:
-                overseer.note(Rules("", now, msgspec.to_builtins(waiting.pop(0)[1])))
+                rank_rules.note(Rules("", now, msgspec.to_builtins(waiting.pop(0)[1])))
             thorough = now >= run.job.thorough_after and not final
-            yield from overseer.review(planner.review(due, thorough=thorough, final=final))
+            yield from rank_rules.review(planner.review(due, thorough=thorough, final=final))
         if final:
             planner.remove(source.prefix)

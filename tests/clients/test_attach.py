@@ -30,8 +30,8 @@ from trimtab.clients.remote import find_job
 from trimtab.clients.view.app import View
 from trimtab.clients.view.widgets import map_lines
 from trimtab.core import paths
-from trimtab.core.messages import Look
-from trimtab.daemon import doors
+from trimtab.core.messages import SnapshotRequest
+from trimtab.daemon.transport import unix
 
 NASTY = "=[b]x[/] \x1b[2J<i>"
 RANK = """
@@ -157,7 +157,7 @@ def test_the_real_terminal_without_colour_and_across_a_restart(spawn):
     need("tmux")
     aggregator = spawn([TRIMTAB, "aggregator", "--metrics", "off"])
     spawn([TRIMTAB, "agent"])
-    until(lambda: doors.answers(paths.runtime_folder() / paths.AGENT_DOOR))
+    until(lambda: unix.answers(paths.runtime_folder() / paths.AGENT_DOOR))
     start_ranks(spawn, python(RANK))
     tmux = ["tmux", "-u", "-f", "/dev/null", "-S", Path(os.environ["XDG_RUNTIME_DIR"], "tmux")]
     spawn([*tmux, "-D"])
@@ -230,9 +230,9 @@ def test_one_ranks_threads_and_spin(spawn):
 def test_the_example_controller_steers_and_a_deaf_client_costs_nothing(stacked, spawn):
     stacked.run("--observe")
     live = until(lambda: connect().jobs() and find_job("last"))
-    with contextlib.closing(doors.Line(live.door)) as deaf:
+    with contextlib.closing(unix.UnixClient(live.door)) as deaf:
         for _ in range(3000):
-            deaf.send(Look(live.job.key, sensors=["threads"], tasks=True))
+            deaf.send(SnapshotRequest(live.job.key, sensors=["threads"], tasks=True))
         controller = spawn([sys.executable, EXAMPLES / "controller.py"], stdout=subprocess.PIPE)
         stacked.wait_for_repair()
     values = next(islice(connect().subscribe(connect().sensors("last", name="cpu"), 0.3), 1, None))

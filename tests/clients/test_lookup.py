@@ -8,10 +8,10 @@ import pytest
 from support import TRIMTAB, refusal, trimtab, trimtab_json, until
 
 from trimtab.clients.commands import options
-from trimtab.clients.names import in_natural_order, region_name
-from trimtab.clients.report import _plain
 from trimtab.core.records import Action, Region
-from trimtab.daemon import doors
+from trimtab.daemon.transport import unix
+from trimtab.reports.run.names import in_natural_order, region_name
+from trimtab.reports.run.report import _plain
 
 
 def test_tasks_are_listed_in_natural_order():
@@ -51,7 +51,7 @@ def test_named_runs_are_compared_alone_and_a_services_runs_are_learned_from(spaw
         monkeypatch.setenv("TRIMTAB_SERVICE", runtime)
         Path("settings.yaml").write_text("admins: []")
         service = spawn([TRIMTAB, "aggregator", "--system", "--config=settings.yaml", "--metrics=off"])
-        until(lambda: doors.answers(Path(runtime, f"aggregator-{service.pid}.sock")))
+        until(lambda: unix.answers(Path(runtime, f"aggregator-{service.pid}.sock")))
         monkeypatch.setenv("TRIMTAB_HOME", "elsewhere")
         assert "no action in 2 runs" in refusal("rules", "learn")
         assert "no action in 1 run" in refusal("rules", "learn", first, first)

@@ -1,15 +1,15 @@
 """Trials and memory by phase, on a simulated job."""
 
-from trimtab.core.records import Action, Lesson
+from trimtab.control.memory import INHERITED_TRUST
+from trimtab.core.records import Action, ActionOutcome
 from trimtab.daemon.agent.ledger import Ledger
-from trimtab.daemon.logbook import Logbook
-from trimtab.rules.memory import INHERITED_TRUST
+from trimtab.daemon.outbox import Outbox
 from trimtab.sensors.probes import Progress
 
 
 def play(rate, lessons=(), seconds=900):
     """The action comes at 3.5 s. `rate` gives the steps a second, and the phase."""
-    ledger, state, steps = Ledger(Logbook(0.0), 0.0, "seed"), {"on": False}, 0
+    ledger, state, steps = Ledger(Outbox(0.0), 0.0, "seed"), {"on": False}, 0
     ledger.memory.inherit(lessons)
     action = Action("1", "spin", 3.5, "", "rules", [])
     for tick in range(1, 10 * seconds):
@@ -49,11 +49,11 @@ def test_a_gain_is_measured_within_its_phase_and_remembered_for_it():
     ledger, action, on = play(phased(1.5))
     assert (on, round(action.gain, 2), action.remembered) == (True, 1.5, False)
     assert [ledger.memory.trust(phase, "spin") for phase in ("compute", "io")] == [1, 0]
-    assert Lesson("compute:spin", "compute", "spin", True, action.gain) in ledger.logbook.take_unsent()
+    assert ActionOutcome("compute:spin", "compute", "spin", True, action.gain) in ledger.outbox.take_unsent()
 
 
 def test_what_has_stopped_helping_is_forgotten():
-    lessons = [Lesson("compute:spin", "compute", "spin", True, 5.0)]
+    lessons = [ActionOutcome("compute:spin", "compute", "spin", True, 5.0)]
     assert play(phased(1), lessons, seconds=3)[0].memory.trust("compute", "spin") == INHERITED_TRUST
     ledger, action, on = play(phased(0.8), lessons)
     assert (action.remembered, on, ledger.memory.trust("compute", "spin")) == (True, False, 0)

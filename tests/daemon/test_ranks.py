@@ -9,16 +9,16 @@ import pytest
 from simulation import new_job
 from support import MPIRUN, build, need, need_two_cpus, trimtab, trimtab_json
 
-from trimtab.clients.report import full_report
 from trimtab.core.catalogue import SENSORS
 from trimtab.core.errors import UserError
 from trimtab.core.messages import PROTOCOL_VERSION, Batch, Found, Hello, Plan, Restart
 from trimtab.core.records import Ending, Task
 from trimtab.core.samples import Samples
-from trimtab.daemon.aggregator import attention
-from trimtab.daemon.aggregator.hub import Hub
+from trimtab.daemon.aggregator import review_quota
+from trimtab.daemon.aggregator.ingest import Ingest
 from trimtab.daemon.aggregator.live import Live
 from trimtab.daemon.reduction.reducer import Reducer
+from trimtab.reports.run.report import full_report
 from trimtab.rules.loader import load_live_rules, load_rules
 from trimtab.rules.shipped import SHIPPED
 from trimtab.store.folder import find_run
@@ -29,13 +29,13 @@ RANKS = np.arange(32)
 
 def play(series, frames=3, tolerances=None):
     """Four nodes of eight ranks. `series` gives each metric's values for a time, one for each rank."""
-    hub, random, sent = Hub(Path("runs"), Live()), np.random.default_rng(0), []
+    ingest, random, sent = Ingest(Path("runs"), Live()), np.random.default_rng(0), []
     reducers = {f"node{i + 1}".encode(): Reducer(1, tolerances or {}) for i in range(4)}
     for frame in range(frames):
         for i, (peer, reducer) in enumerate(reducers.items()):
             pids, records = range(8), []
             if not frame:
-                hub.receive(0, peer, Hello(PROTOCOL_VERSION, peer.decode(), peer.decode()))
+                ingest.receive(0, peer, Hello(PROTOCOL_VERSION, peer.decode(), peer.decode()))
                 tasks = [Task(f"p{pid}.1", pid, None, "app", 8 * i + pid) for pid in pids]
                 records = [new_job("a1", rules=RULES), *tasks]
             for time in range(10 * frame + 1, 10 * frame + 11):
@@ -44,18 +44,20 @@ def play(series, frames=3, tolerances=None):
                     columns = [np.broadcast_to(known.get(m.name, nan), 32) for m in SENSORS[sensor].metrics]
                     values = np.array(columns).T[8 * i : 8 * i + 8] * random.normal(1, 0.01, (8, 1))
                     reducer.add([Samples(sensor, time, [f"{letter}{pid}.1" for pid in pids], values)])
-            hub.receive(frame, peer, Batch(frame + 1, reducer.flush().frames, [("a1", r) for r in records]))
-            for to, message in hub.tick(frame):
+            ingest.receive(
+                frame, peer, Batch(frame + 1, reducer.flush().frames, [("a1", r) for r in records])
+            )
+            for to, message in ingest.tick(frame):
                 sent.append((to, message))
                 if isinstance(message, Plan):
                     reducers[to].plans[message.scope] = message
                 elif isinstance(message, Restart):
                     reducers[to].restart()
     for peer in reducers:
-        hub.receive(
+        ingest.receive(
             frames, peer, Batch(frames + 1, [], [("a1", Ending(wall_seconds=10 * frames, cpu_seconds=1))])
         )
-    hub.tick(frames, everything=True)
+    ingest.tick(frames, everything=True)
     with find_run(Path("runs"), "a1") as run:
         return full_report(run), sent
 
@@ -142,8 +144,8 @@ def test_a_real_straggler_though_every_rank_looks_busy(milliseconds):
 
 
 def test_past_the_limit_nodes_take_turns_and_every_sample_is_stored(monkeypatch):
-    monkeypatch.setattr(attention, "MAX_FOLLOWED", 2)
-    monkeypatch.setattr(attention, "SWAP_SECONDS", 2)
+    monkeypatch.setattr(review_quota, "MAX_FOLLOWED", 2)
+    monkeypatch.setattr(review_quota, "SWAP_SECONDS", 2)
     report, sent = play(lambda _: {"mpi_time": where(29, 0.02, 0.5)}, frames=12)
     turns = [to.decode() for to, message in sent if isinstance(message, Restart)]
     assert turns[:4] == ["node3", "node4", "node1", "node2"]
@@ -155,8 +157,8 @@ def test_past_the_limit_nodes_take_turns_and_every_sample_is_stored(monkeypatch)
 
 
 def test_a_node_that_waits_takes_the_place_of_one_that_leaves(monkeypatch):
-    monkeypatch.setattr(attention, "MAX_FOLLOWED", 1)
-    turns = attention.Attention()
+    monkeypatch.setattr(review_quota, "MAX_FOLLOWED", 1)
+    turns = review_quota.ReviewQuota()
     assert [turns.add(0, node) for node in "abc"] == [True, False, False]
     assert turns.swap(1) == ([], [])
     for node in "ab":

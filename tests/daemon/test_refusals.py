@@ -20,8 +20,8 @@ from trimtab.core.frames.model import KEY
 from trimtab.core.keys import Secret, read_secret
 from trimtab.core.messages import PROTOCOL_VERSION, Batch, Command, Hello, Refused, Relay, Welcome
 from trimtab.core.samples import Samples
-from trimtab.daemon import doors, sockets
 from trimtab.daemon.reduction.reducer import Reducer
+from trimtab.daemon.transport import unix, zeromq
 
 KEYS = Path("home/keys")
 
@@ -42,14 +42,14 @@ class Served:
         self.aggregator = spawn([TRIMTAB, "aggregator", "--system", *listen])
         self.agent = spawn([TRIMTAB, "agent", "--system", "--config", "settings.yaml"])
         self.door = self.runtime / f"aggregator-{self.aggregator.pid}.sock"
-        until(lambda: doors.answers(self.runtime / paths.AGENT_DOOR) and doors.answers(self.door))
+        until(lambda: unix.answers(self.runtime / paths.AGENT_DOOR) and unix.answers(self.door))
         spawn([TRIMTAB, "run", "sleep", 999])
         self.job = until(lambda: ask_at(self.door, messages.ListJobs()).jobs)[0].key
         self.peers = []
 
     def peer(self, secret=None):
         self.peers.append(
-            sockets.connect(self.endpoint, secret or read_secret(KEYS / "node2.secret"), queue=True)
+            zeromq.connect(self.endpoint, secret or read_secret(KEYS / "node2.secret"), queue=True)
         )
         return self.peers[-1]
 
@@ -62,7 +62,7 @@ class Served:
 
 
 def ask(peer, message, seconds=5):
-    sockets.send(peer, message)
+    zeromq.send(peer, message)
     return messages.decode(peer.recv()) if peer.poll(1000 * seconds) else None
 
 
@@ -70,7 +70,7 @@ def ask_at(door, message, user=None):
     """The kernel notes who a caller is when it connects."""
     os.seteuid(pwd.getpwnam(user).pw_uid if user else os.geteuid())
     try:
-        line = doors.Line(door)
+        line = unix.UnixClient(door)
     finally:
         os.seteuid(os.getuid())
     with contextlib.closing(line):
@@ -115,14 +115,14 @@ def test_frames_that_are_malformed_oversized_or_endless_and_a_flood(served):
     assert isinstance(ask(peer, Hello(PROTOCOL_VERSION, "node2", "s", jobs=[new_job("a1")])), Welcome)
     peer.send(b"\xc1 no MessagePack")
     served.logged("malformed", "the message")
-    sockets.send(peer, Batch(1, [(64, KEY.to_bytes(2) + b"\xff" * 50)]))
+    zeromq.send(peer, Batch(1, [(64, KEY.to_bytes(2) + b"\xff" * 50)]))
     served.logged("malformed", "job a1")
     reducer, rows, frames = Reducer(1, {}), [f"t{i}" for i in range(4000)], []
     for time in range(300):
         reducer.add([Samples("threads", time + 1.0, rows, np.zeros((len(rows), 8)))])
         frames += reducer.flush().frames if time % 30 == 29 else []
     assert sum(len(frame) for _, frame in frames) < 50_000
-    sockets.send(peer, Batch(2, frames))
+    zeromq.send(peer, Batch(2, frames))
     served.logged("malformed", "expand past the limit")
     served.peer().send(bytes(messages.MAX_MESSAGE_BYTES + 1))
     served.peer().send_multipart([bytes(2**20)] * 300)
@@ -132,7 +132,7 @@ def test_frames_that_are_malformed_oversized_or_endless_and_a_flood(served):
     flooder = served.peer()
     while "flood" not in Path("home/audit.log").read_text():
         for _ in range(2000):
-            sockets.send(flooder, messages.Counters([]))
+            zeromq.send(flooder, messages.Counters([]))
         assert ask_at(served.door, Command(served.job)).ok
 
 

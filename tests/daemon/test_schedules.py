@@ -12,11 +12,11 @@ from simulation import new_job
 
 from trimtab.core import messages
 from trimtab.core.keys import Key
-from trimtab.daemon import link
-from trimtab.daemon.aggregator.hub import Hub
+from trimtab.daemon.aggregator.ingest import Ingest
 from trimtab.daemon.aggregator.live import Live
-from trimtab.daemon.link import Uplink
-from trimtab.daemon.spool import Spool
+from trimtab.daemon.transport import link
+from trimtab.daemon.transport.link import Uplink
+from trimtab.daemon.transport.spool import Spool
 from trimtab.store.writer import RunWriter
 
 STEPS = 30
@@ -36,7 +36,7 @@ class World:
         self.up, self.down = [], []
 
     def start_aggregator(self):
-        self.hub = Hub(self.folder / "runs", Live())
+        self.ingest = Ingest(self.folder / "runs", Live())
         self.cut()
 
     def start_agent(self):
@@ -57,13 +57,13 @@ class World:
     def receive(self, most=1000):
         arrived, self.up = self.up[:most], self.up[most:]
         for data in arrived:
-            self.down += self.hub.receive(self.now, b"%d" % self.starts, messages.decode(data), KEY)
-        self.down += self.hub.tick(self.now)
+            self.down += self.ingest.receive(self.now, b"%d" % self.starts, messages.decode(data), KEY)
+        self.down += self.ingest.tick(self.now)
 
     def hear(self, most=1000):
         arrived, self.down = self.down[:most], self.down[most:]
         for peer, message in arrived:
-            if peer == b"%d" % self.starts and not isinstance(message, messages.Brief):
+            if peer == b"%d" % self.starts and not isinstance(message, messages.PriorRuns):
                 self.uplink.receive(self.now, message)
 
     def exchange(self):

@@ -9,7 +9,7 @@ import pytest
 from support import TRIMTAB, build, need, refusal, trimtab, trimtab_json, until
 
 from trimtab.core import paths
-from trimtab.daemon import doors
+from trimtab.daemon.transport import unix
 from trimtab.rules.shipped import SHIPPED
 
 
@@ -23,7 +23,7 @@ class Services:
 
     def start_agent(self, *options):
         self.agent = self._spawn([TRIMTAB, "agent", *options], stderr=subprocess.PIPE)
-        until(lambda: doors.answers(paths.runtime_folder() / paths.AGENT_DOOR))
+        until(lambda: unix.answers(paths.runtime_folder() / paths.AGENT_DOOR))
 
     def scrape(self):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(self.url) as reply:

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, need, until
 
 from trimtab.probe import preload
-from trimtab.probe.page import Porter
+from trimtab.probe.page import PageListener
 
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
@@ -45,7 +45,7 @@ class Bench:
 
     def __init__(self, preloaded, spawn):
         address = Path(os.environ["XDG_RUNTIME_DIR"], "probe.sock")
-        self._porter, self._spawn = Porter(preload.listen(address)), spawn
+        self._page_listener, self._spawn = PageListener(preload.listen(address)), spawn
         self.environment = os.environ | preload.variables(
             preload.library(), address, address.parent, blas=True
         )
@@ -65,7 +65,7 @@ class Bench:
         return process, until(self.pages)[0]
 
     def pages(self):
-        return [arrival.page for arrival in self._porter.collect()]
+        return [arrival.page for arrival in self._page_listener.collect()]
 
 
 @pytest.fixture(params=["plain", "sanitized"])

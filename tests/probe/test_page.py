@@ -23,13 +23,13 @@ def test_both_languages_lay_the_page_out_alike():
 
 
 def test_a_page_that_could_be_truncated_is_refused():
-    porter, descriptor = page.Porter(preload.listen(Path("p"))), os.memfd_create("unsealed")
+    pages, descriptor = page.PageListener(preload.listen(Path("p"))), os.memfd_create("unsealed")
     os.write(descriptor, (1).to_bytes(8, "little").ljust(page.LAYOUT.itemsize, b"\0"))
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
         line.connect("p")
-        assert list(porter.collect()) == []
+        assert list(pages.collect()) == []
         socket.send_fds(line, [bytes(8)], [descriptor])
-    assert list(porter.collect()) == []
+    assert list(pages.collect()) == []
     with pytest.raises(ValueError, match="not a probe's page"):
         page.Page(descriptor)
 

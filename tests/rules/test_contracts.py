@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from trimtab.core.records import Profile
-from trimtab.rules.contracts import differences, signature_of
+from trimtab.control.detectors.baseline import differences, signature_of
+from trimtab.core.records import RunMeasures
 
 
 def measured(random, noise, slowdown=1.0):
@@ -17,7 +17,7 @@ def measured(random, noise, slowdown=1.0):
 def share_flagged(runs, noise, slowdown):
     random, flagged = np.random.default_rng(0), 0
     for _ in range(400):
-        signature = signature_of([Profile("", measured(random, noise)) for _ in range(runs)])
+        signature = signature_of([RunMeasures("", measured(random, noise)) for _ in range(runs)])
         flagged += bool(differences(signature, measured(random, noise, slowdown), final=True))
     return flagged / 400
 
@@ -35,7 +35,7 @@ def test_a_run_slowed_by_30_percent_is_flagged(runs, noise):
 
 def test_the_metrics_that_differ_are_named_and_a_live_job_is_never_short():
     random = np.random.default_rng(0)
-    signature = signature_of([Profile("", measured(random, 0.01)) for _ in range(5)])
+    signature = signature_of([RunMeasures("", measured(random, 0.01)) for _ in range(5)])
     values = measured(random, 0.01) | {"peak_resident_bytes": 3e9, "progress": 400.0}
     found = differences(signature, values, final=True)
     assert [(d.metric, d.degree == 1) for d in found] == [("peak_resident_bytes", True), ("progress", False)]
@@ -43,7 +43,10 @@ def test_the_metrics_that_differ_are_named_and_a_live_job_is_never_short():
 
 
 def test_departures_are_left_out_until_they_are_the_rule():
-    usual, slow = Profile("", {"wall_seconds": 10.0}), Profile("", {"wall_seconds": 20.0}, departed=True)
+    usual, slow = (
+        RunMeasures("", {"wall_seconds": 10.0}),
+        RunMeasures("", {"wall_seconds": 20.0}, departed=True),
+    )
     assert signature_of([usual] * 2) is None
     assert signature_of([usual] * 3 + [slow] * 2).bands["wall_seconds"].usual == 10
     assert signature_of([usual] * 3 + [slow] * 3).bands["wall_seconds"].usual == 20

@@ -3,7 +3,7 @@ from math import log
 
 import pytest
 
-from trimtab.rules.search import TeamSearch, Timing, Tuner, spread_over
+from trimtab.control.tuner import TeamSearch, Timing, Tuner, spread_over
 
 
 @pytest.mark.parametrize("best", [2, 48, 700, 4096])

@@ -4,13 +4,13 @@ import pytest
 from simulation import thread, view
 from support import flat_machine
 
+from trimtab.control.memory import INHERITED_TRUST
 from trimtab.core.catalogue import FILE_LOOKS
 from trimtab.core.phases import PHASES
 from trimtab.daemon.agent.controller import Controller
 from trimtab.daemon.agent.files.sight import FileSight
-from trimtab.rules.judge import Judge
+from trimtab.rules.evaluator import Evaluator
 from trimtab.rules.loader import load_rules
-from trimtab.rules.memory import INHERITED_TRUST
 from trimtab.rules.shipped import SHIPPED
 
 BASE = load_rules(SHIPPED)
@@ -134,7 +134,7 @@ FILE_CASES = {
 
 
 def judge_file(signals):
-    judge, known = Judge(BASE, ["file"]), dict.fromkeys((m.name for m in FILE_LOOKS.metrics), 0) | signals
+    judge, known = Evaluator(BASE, ["file"]), dict.fromkeys((m.name for m in FILE_LOOKS.metrics), 0) | signals
     return judge, [judge.judge(FileSight(tick, tick + 1, ["file"], known)) for tick in range(2)][-1]
 
 

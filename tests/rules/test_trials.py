@@ -4,7 +4,7 @@ from math import exp, log, sin, sqrt
 import pytest
 from scipy import stats
 
-from trimtab.rules.trials import Budget, Mark, Trial, log_rates, student_t
+from trimtab.control.trials import Budget, Mark, Trial, log_rates, student_t
 
 
 def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=2000):

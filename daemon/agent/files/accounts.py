@@ -11,7 +11,7 @@ from ....core.records import File, Traffic
 from ....core.traffic import LAYERS, OTHER_FILES, by_path
 from ....rules.patterns.network import classify, names_of
 from ....sensors.probed import Probed
-from ...logbook import Logbook
+from ...outbox import Outbox
 
 MAX_FILES = 1000
 # Fewer accesses than this show no pattern. Most such files were read or written whole, in one go.
@@ -60,15 +60,15 @@ def accounts_of(probed: Probed) -> Iterator[File]:
 
 
 class Accounts:
-    def __init__(self, logbook: Logbook) -> None:
-        self._logbook = logbook
-        self._keys = {OTHER_FILES: logbook.new_key()}
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._keys = {OTHER_FILES: outbox.new_key()}
         self._ended: dict[str, File] = {}
         self._written: dict[str, File] = {}
 
     def _bounded(self, file: File) -> File:
         if file.path not in self._keys and len(self._keys) <= MAX_FILES:
-            self._keys[file.path] = self._logbook.new_key()
+            self._keys[file.path] = self._outbox.new_key()
         return file if file.path in self._keys else File("", OTHER_FILES, file.layers)
 
     def retire(self, files: Iterable[File]) -> None:
@@ -80,4 +80,4 @@ class Accounts:
         for path, file in by_path([*self._ended.values(), *map(self._bounded, live)]).items():
             if (keyed := replace(file, key=self._keys[path])) != self._written.get(path):
                 self._written[path] = keyed
-                self._logbook.write(keyed)
+                self._outbox.write(keyed)

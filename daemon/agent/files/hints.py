@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from ....core.text import series
 from ....probe.page import FORECASTS
-from ....rules.judge import Judge, Verdict
+from ....rules.evaluator import Evaluation, Evaluator
 from ....sensors.probed import Probed
 from ..ledger import Ledger
 from ..remedies.remedy import Remedy
@@ -19,7 +19,7 @@ def name_files(rows: list[Opened]) -> str:
     return series(list(dict.fromkeys(row.path for row in rows)), 3)
 
 
-class Hint(Remedy[Verdict[FileSight]]):
+class Hint(Remedy[Evaluation[FileSight]]):
     """One action covers all the files that the rules want it for. Its name is that of its command."""
 
     linger_seconds = 1.5
@@ -29,27 +29,27 @@ class Hint(Remedy[Verdict[FileSight]]):
     """The probe counts there how often it has followed the hint."""
     words: ClassVar[str]
 
-    def __init__(self, ledger: Ledger, judge: Judge) -> None:
+    def __init__(self, ledger: Ledger, judge: Evaluator) -> None:
         super().__init__(ledger)
         self.judge = judge
         self._orders: dict[Opened, int] = {}
         self._wanted_at_by_file: dict[Opened, float] = {}
         self._counts: dict[Opened, int] = {}
 
-    def wanted(self, verdict: Verdict[FileSight]) -> dict[int, str]:
+    def wanted(self, verdict: Evaluation[FileSight]) -> dict[int, str]:
         """Rows, each with the output that calls for this hint there."""
         outputs = self.judge.base.outputs
         return {
             i: name for name, on in verdict.firing.items() if outputs[name].actuator == self.name for i in on
         }
 
-    def ability(self, scene: Verdict[FileSight], /) -> float:
+    def ability(self, scene: Evaluation[FileSight], /) -> float:
         return 1.0
 
-    def order(self, verdict: Verdict[FileSight], row: int, output: str) -> int:
+    def order(self, verdict: Evaluation[FileSight], row: int, output: str) -> int:
         return 1
 
-    def plan(self, scene: Verdict[FileSight], /) -> None:
+    def plan(self, scene: Evaluation[FileSight], /) -> None:
         now = scene.view.end
         for i, output in self.wanted(scene).items():
             row = scene.view.rows[i]
@@ -86,7 +86,7 @@ class Hint(Remedy[Verdict[FileSight]]):
 class Prefetch(Hint):
     name, counter, words = "prefetch", "prefetches", "Prefetched {depth} reads ahead in {files}"
 
-    def __init__(self, ledger: Ledger, judge: Judge, routes: Routes) -> None:
+    def __init__(self, ledger: Ledger, judge: Evaluator, routes: Routes) -> None:
         super().__init__(ledger, judge)
         self._routes = routes
 
@@ -95,7 +95,7 @@ class Prefetch(Hint):
         """A forecast runs out, and so must be renewed often."""
         return any(order >> 16 for order in self._orders.values())
 
-    def order(self, verdict: Verdict[FileSight], row: int, output: str) -> int:
+    def order(self, verdict: Evaluation[FileSight], row: int, output: str) -> int:
         chosen = self.judge.base.outputs[output].depth
         depth = self.judge.value(verdict, chosen, row) if chosen else DEFAULT_DEPTH
         depth = round(min(depth, MAX_DEPTH)) if depth >= 1 else DEFAULT_DEPTH

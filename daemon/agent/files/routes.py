@@ -10,7 +10,7 @@ from ....core.records import MAX_ROUTE_STEPS, Route, RouteModel
 from ....probe.page import FORECAST_STEPS
 from ....rules.patterns.routes import Predictor, Steps
 from ....sensors.probed import Probed
-from ...logbook import Logbook
+from ...outbox import Outbox
 
 MIN_STEPS = 64
 MAX_FOLLOWED = 32
@@ -19,8 +19,8 @@ RECENT_STEPS = 24
 
 
 class Routes:
-    def __init__(self, logbook: Logbook) -> None:
-        self._logbook = logbook
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
         self.models: Mapping[str, RouteModel] = {}
         """By path."""
         self._predictors: dict[str, Predictor] = {}
@@ -61,4 +61,4 @@ class Routes:
 
     def close(self) -> None:
         for path, steps in self._kept:
-            self._logbook.write(Route(self._logbook.new_key(), path, zstandard.compress(steps)))
+            self._outbox.write(Route(self._outbox.new_key(), path, zstandard.compress(steps)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from ....core.records import File, Job, RouteModel
-from ....rules.judge import Judge, Verdict
+from ....rules.evaluator import Evaluation, Evaluator
 from ....rules.model import RuleBase
 from ....sensors.handles import Process
 from ....sensors.probed import Probed
@@ -34,11 +34,11 @@ class FileWatch:
     ) -> None:
         self._job, self._probes, self._steering, self._recording = job, probes, steering, recording
         ledger = steering.ledger
-        self._logbook, self._judge = ledger.logbook, Judge(base, ["file"])
-        self.findings = Findings(self._judge, self._logbook)
+        self._outbox, self._judge = ledger.outbox, Evaluator(base, ["file"])
+        self.findings = Findings(self._judge, self._outbox)
         self._accounts, self._routes, self._unprobed = (
-            Accounts(self._logbook),
-            Routes(self._logbook),
+            Accounts(self._outbox),
+            Routes(self._outbox),
             Unprobed(),
         )
         self._looker = Looker(self._routes, job.started_clock)
@@ -56,7 +56,7 @@ class FileWatch:
         self._stall_ns, self._record_due = 0, job.started_clock + RECORD_SECONDS
 
     def obey(self, base: RuleBase) -> None:
-        self._judge = Judge(base, ["file"])
+        self._judge = Evaluator(base, ["file"])
         self.findings.follow(self._judge)
         self._steering.other_outputs = self._judge.base.outputs
         for hint in self._hints:
@@ -81,7 +81,7 @@ class FileWatch:
             self._stall_ns = stall_ns
             self._judge_files(self._looker.look(now, live, self.of_job))
         if now >= self._record_due:
-            self._record_due = now + max(RECORD_SECONDS, self._logbook.at(now) / 20)
+            self._record_due = now + max(RECORD_SECONDS, self._outbox.at(now) / 20)
             live_files = (file for probed in self._probes.live.values() for file in accounts_of(probed))
             self._accounts.record([*live_files, *self._unprobed.files()])
 
@@ -105,13 +105,13 @@ class FileWatch:
             elif self._may_act and not (ledger.measuring or ledger.paused) and hint.signal(verdict):
                 self._start(hint, verdict)
 
-    def _start(self, hint: Hint, verdict: Verdict[FileSight]) -> None:
-        now, logbook = verdict.view.end, self._logbook
+    def _start(self, hint: Hint, verdict: Evaluation[FileSight]) -> None:
+        now, outbox = verdict.view.end, self._outbox
         for output in dict.fromkeys(hint.wanted(verdict).values()):
             trigger = self._judge.triggers[output]
             if (self._steering.automatic or output in self._steering.accepted) and trigger.rested(now, "job"):
                 row, _ = self._judge.strongest(verdict, output)
-                decision = self._judge.explain(verdict, output, row, logbook.new_key(), logbook.at(now))
+                decision = self._judge.explain(verdict, output, row, outbox.new_key(), outbox.at(now))
                 hint.start(verdict, decision, trigger.troubled_since)
                 trigger.cool(now, ["job"])
                 return
@@ -138,5 +138,5 @@ def _irregular(file: File) -> bool:
     return 4 * file.reading.get("random", 0) > sum(file.reading.values())
 
 
-def _fields(verdict: Verdict[FileSight], output: str, _row: int) -> dict[str, str]:
+def _fields(verdict: Evaluation[FileSight], output: str, _row: int) -> dict[str, str]:
     return {"files": name_files([verdict.view.rows[i] for i in verdict.firing[output]])}

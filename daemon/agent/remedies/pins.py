@@ -16,7 +16,7 @@ from ....core.text import counted
 from ....core.topology import Topology
 from ....sensors.handles import Thread
 from ...findings import MAX_NAMED_TASKS
-from ..controller import Controller, Verdict
+from ..controller import Controller, Evaluation
 from ..host import Host
 from ..ledger import NO_GAIN, Ledger
 from ..wording import name_threads
@@ -34,12 +34,12 @@ def _pin(action: str, thread: Thread, mask: frozenset[int], via: int | None = No
 class Pins:
     def __init__(self, job: Job, controller: Controller, ledger: Ledger, host: Host, uid: int | None) -> None:
         self.pinner = Pinner(Journal(host.runtime, job.key), job.cpus, uid)
-        self.controller, self._ledger, self._logbook = controller, ledger, ledger.logbook
+        self.controller, self._ledger, self._outbox = controller, ledger, ledger.outbox
         self._shared = host.shared_runtime
         self._refused: set[str] = set()
         self._pinned_by_user = False
 
-    def renew(self, verdict: Verdict, threads: Sequence[Thread]) -> None:
+    def renew(self, verdict: Evaluation, threads: Sequence[Thread]) -> None:
         if self.pinner.leases:
             wanted = {threads[i].tid for i in self.controller.renewed(verdict, "pin")}
             self.pinner.renew(wanted, verdict.view.end + LEASE_SECONDS)
@@ -48,8 +48,8 @@ class Pins:
         if self.pinner.leases:
             self._release(now, "it was no longer needed", lambda lease: (lease.expires or now) < now)
 
-    def repair(self, verdict: Verdict, threads: Sequence[Thread]) -> None:
-        view, logbook, controller = verdict.view, self._logbook, self.controller
+    def repair(self, verdict: Evaluation, threads: Sequence[Thread]) -> None:
+        view, outbox, controller = verdict.view, self._outbox, self.controller
         wanted = any(controller.base.outputs[name].actuator == "pin" for name in verdict.firing)
         if not wanted or self._pinned_by_user or not self._ledger.rested("pin", view.end):
             return
@@ -60,22 +60,22 @@ class Pins:
             return
         output, moves = plan
         before = self._ledger.rates(controller.triggers[output].troubled_since, view.end)
-        pins = [_pin(logbook.new_key(), threads[move.runner], move.mask, move.cpu) for move in moves]
+        pins = [_pin(outbox.new_key(), threads[move.runner], move.mask, move.cpu) for move in moves]
         errors = self.pinner.apply(pins, view.end + LEASE_SECONDS)
         controller.acted(verdict, output, [move.runner for move in moves])
         busy = [
             thread for thread, runner in zip(threads, view.runners(), strict=True) if runner.demand > NOISE
         ]
-        at, wait = logbook.at(view.end), round(float(view.column("wait").sum()), 3)
+        at, wait = outbox.at(view.end), round(float(view.column("wait").sum()), 3)
         taken: dict[Pin, Action] = {}
         for move, pin, error in zip(moves, pins, errors, strict=True):
             thread = threads[move.runner]
             what = f"{name_threads([thread], busy)} to CPU {move.cpu}"
             if error:
                 self._refused.add(thread.key)
-                logbook.note(f"refused: {error}", f"Could not move {what}: {error}.")
+                outbox.note(f"refused: {error}", f"Could not move {what}: {error}.")
                 continue
-            logbook.write(controller.explain(verdict, output, move.runner, pin.action, at))
+            outbox.write(controller.explain(verdict, output, move.runner, pin.action, at))
             taken[pin] = Action(
                 pin.action, "pin", at, f"Moved {what}", "rules", [thread.key], pin.action,
                 finding=output, wait_before=wait,
@@ -119,7 +119,7 @@ class Pins:
     def pin(self, now: float, setting: str, plan: Sequence[tuple[Thread, frozenset[int]]], whose: str) -> str:
         """A person's setting. It overrides the rules until it is undone."""
         self._ledger.drop_trial()
-        key = self._logbook.new_key()
+        key = self._outbox.new_key()
         errors = self.pinner.apply([_pin(key, thread, mask) for thread, mask in plan], None)
         pinned = [thread.key for (thread, _), error in zip(plan, errors, strict=True) if not error]
         problem = next(filter(None, errors), "the job has no threads left")
@@ -135,7 +135,7 @@ class Pins:
         if len(pinned) < len(plan):
             text += f", but not {len(plan) - len(pinned)} more ({problem})"
         self._ledger.begin(
-            Action(key, "pin", self._logbook.at(now), text, "user", pinned[:MAX_NAMED_TASKS]), now
+            Action(key, "pin", self._outbox.at(now), text, "user", pinned[:MAX_NAMED_TASKS]), now
         )
         return text
 
@@ -151,6 +151,6 @@ class Pins:
     def _release(self, now: float, because: str, chosen: Callable[[Lease], bool]) -> None:
         ended, failures = self.pinner.release(chosen)
         for failure in failures[:1]:
-            self._logbook.note("undo", f"Undo was incomplete: {failure}.")
+            self._outbox.note("undo", f"Undo was incomplete: {failure}.")
         left = {lease.action for lease in self.pinner.leases}
         self._ledger.end({lease.action for lease in ended} - left, now, because)

@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from ....core.records import Action, Decision
-from ....rules.judge import Sight
+from ....rules.evaluator import Sight
 from ..ledger import NO_GAIN, Ledger
 
 # How long a job has to take a command. It may be in one long parallel region.
@@ -108,7 +108,7 @@ class Remedy(ABC, Generic[S]):
                 decision.key, self.name, decision.at, text, "rules", tasks, decision.key,
                 finding=decision.output, wait_before=pending.wait,
             )  # fmt: skip
-            ledger.logbook.write(decision)
+            ledger.outbox.write(decision)
             ledger.begin(self.action, now)
             if self.tried:
                 ledger.try_out(
@@ -125,9 +125,9 @@ class Remedy(ABC, Generic[S]):
 
     def set_by_user(self, now: float, text: str, tasks: list[str]) -> None:
         """Call with the plan made and sent."""
-        logbook = self._ledger.logbook
+        outbox = self._ledger.outbox
         self.by_user = self._on = True
-        self.action = Action(logbook.new_key(), self.name, logbook.at(now), text, "user", tasks)
+        self.action = Action(outbox.new_key(), self.name, outbox.at(now), text, "user", tasks)
         self._ledger.begin(self.action, now)
 
     def stop(self, now: float, because: str) -> None:

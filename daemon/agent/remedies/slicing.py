@@ -61,7 +61,7 @@ class Slice(Remedy[Crowd]):
                     self._rivals = max(self._rivals, slicer.take_turn(now))
                     continue
             except OSError as error:
-                self._ledger.logbook.note("slice", f"Could not slice the job: {error.strerror}.")
+                self._ledger.outbox.note("slice", f"Could not slice the job: {error.strerror}.")
             self._slicers.pop(name)[0].leave()
         super().tick(now)
         if self._rivals:

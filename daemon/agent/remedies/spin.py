@@ -66,7 +66,7 @@ class StopSpin(Remedy[Crowd]):
             if limit:
                 self._refused.add(probed)
                 self.refusal = f"stopping it takes {threads} idle threads, and {limit} leaves too little room"
-                self._ledger.logbook.note("spin", f"Trimtab left the spin-waiting on: {self.refusal}.")
+                self._ledger.outbox.note("spin", f"Trimtab left the spin-waiting on: {self.refusal}.")
             else:
                 self.targets[probed] = threads
                 self._host.helper_threads += threads

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from ....control.trials import WINDOW_SECONDS
+from ....control.tuner import ROUNDS, TeamSearch, Timing
 from ....core.records import Action
 from ....core.text import counted, series
 from ....probe.page import Kind
-from ....rules.search import ROUNDS, TeamSearch, Timing
-from ....rules.trials import WINDOW_SECONDS
 from ....sensors.probed import Probed, Site
 from ..crowd import Crowd
 from ..ledger import Ledger
@@ -105,7 +105,7 @@ class ShrinkTeams(Remedy[Crowd]):
         if min(sizes, default=most) < most:
             chosen = [f"{size} for {counted(n, 'region')}" for size, n in sorted(sizes.items(), reverse=True)]
             action.text += f" (a search then chose {series(chosen)})"
-            self._ledger.logbook.write(action)
+            self._ledger.outbox.write(action)
 
     def _timings(self) -> dict[Hashable, Timing]:
         timings: dict[Hashable, Timing] = {}

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from math import isclose
 from typing import Literal, NamedTuple
 
+from ....control.trials import BUDGET, Meter
+from ....control.tuner import Tuner, spread_over
 from ....core.errors import UserError, suggest
 from ....core.records import Action, Decision
-from ....rules.search import Tuner, spread_over
-from ....rules.trials import BUDGET, Meter
 from ....sensors.probed import Knob, Probed
 from ....sensors.probes import Probes
 from ..ledger import NO_GAIN, Ledger
@@ -106,10 +106,10 @@ class Tuning:
         self, now: float, knob: Knob, value: float | None, by: Literal["rules", "user"], text: str
     ) -> Action:
         self._send(knob.name, value)
-        logbook = self._ledger.logbook
+        outbox = self._ledger.outbox
         tasks = [probed.key for probed in self._probes.live.values() if knob in probed.knobs.values()]
         action = self._actions[knob.name] = Action(
-            logbook.new_key(), f"knob.{knob.name}", logbook.at(now), text, by, tasks[:64], value=value
+            outbox.new_key(), f"knob.{knob.name}", outbox.at(now), text, by, tasks[:64], value=value
         )
         self._ledger.begin(action, now)
         return action
@@ -137,7 +137,7 @@ class Tuning:
         before = [] if name in self._values else self._ledger.rates(now - 1, now)
         action = self._set(now, knob, value)
         action.decision = decision.key
-        self._ledger.logbook.write(decision)
+        self._ledger.outbox.write(decision)
         self._try_out(action, name, before)
         return True
 
@@ -222,7 +222,7 @@ class Tuning:
         if tuner.best == knob.default:
             self.release(now, knob.name, "")
             self._ledger.memory.forget(phase, f"knob.{knob.name}")
-            self._ledger.logbook.note(
+            self._ledger.outbox.note(
                 f"knob.{knob.name}", f"Tried other values of {knob.name}; its default was the best."
             )
         else:

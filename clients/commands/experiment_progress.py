@@ -1,0 +1,166 @@
+"""Sees an experiment through, here or under Slurm, and shows how far it has come."""
+
+import contextlib
+import shlex
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import UserError
+from ...core.text import counted, printable, variables
+from ...daemon.supervisor.launch import given_environment
+from ...experiments import slurm as array
+from ...experiments.commands import commands_of
+from ...experiments.designs import Trial, plan
+from ...experiments.results import Experiment
+from ...experiments.runner import Runner
+from ...experiments.spec import Spec, setting_words
+from ...reports.study.conclusions import failure_lines
+from ..output import say, show, show_json
+from ..runs import open_run
+
+POLL_SECONDS = 1.0
+QUEUE_SECONDS = 10.0
+
+
+def _environment() -> dict[str, str]:
+    return variables(b"\0".join(given_environment({})))
+
+
+def show_plan(spec: Spec, trials: Sequence[Trial], as_json: bool) -> None:
+    planned, built = [(trial, commands_of(spec, trial, Path("BUILDS"))) for trial in trials], set()
+    if as_json:
+        show_json(
+            [
+                t._asdict()
+                | {"build": c.build, "run": c.run, "environment": c.variables, "modules": c.modules}
+                for t, c in planned
+            ]
+        )
+        return
+    for trial, commands in planned:
+        show(f"{trial.number}. Block {trial.block}: {setting_words(trial.setting)}")
+        if commands.folder not in built:
+            built.add(commands.folder)
+            loads = [["module", "load", *commands.modules]] * bool(commands.modules)
+            show(*(f"    {shlex.join(command)}" for command in (*loads, *commands.build)))
+        show(
+            "    "
+            + " ".join(
+                [
+                    *(f"{name}={shlex.quote(value)}" for name, value in commands.variables.items()),
+                    shlex.join(commands.run),
+                ]
+            )
+        )
+        if commands.check:
+            show(f"    {shlex.join(commands.check)} < OUTPUT")
+    show(
+        f"{counted(len(trials), 'run')} and {counted(len(built) * spec.warmups, 'warm-up')}. Nothing was run."
+    )
+
+
+@contextlib.contextmanager
+def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
+    """Tell it how many runs are done, and what comes now. Without a terminal, it prints a line each time."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    began, columns = (
+        time.monotonic(),
+        (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)),
+    )
+    # Redrawn only between runs, so that it takes no CPU time from them.
+    with Progress(
+        *columns,
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task("", total=total)
+
+        def advance(done: int, doing: str) -> None:
+            left = (
+                f"{timedelta(seconds=round((time.monotonic() - began) / done * (total - done)))} left  "
+                if done
+                else ""
+            )
+            if bar.disable:
+                say(f"{done}/{total}  {left}{doing}")
+            bar.update(
+                task,
+                completed=done,
+                description=printable(left + doing)[: max(bar.console.width - 34, 20)],
+                refresh=True,
+            )
+
+        yield advance
+
+
+def run_here(experiment: Experiment, trials: Sequence[Trial]) -> None:
+    done = count()
+    with _bar(len(trials)) as advance:
+        Runner(experiment, open_run, _environment()).run(
+            trials, lambda trial: advance(next(done), setting_words(trial.setting))
+        )
+
+
+def _follow(experiment: Experiment, total: int) -> None:
+    before, shown, check_due = len(experiment.done()), None, time.monotonic() + QUEUE_SECONDS
+    with _bar(total) as advance:
+        while (done := len(experiment.done()) - before) < total:
+            if done != shown:
+                advance(shown := done, "in Slurm's queue, or running")
+            if time.monotonic() > check_due:
+                check_due = time.monotonic() + QUEUE_SECONDS
+                if not array.queued(experiment) and experiment.remaining():
+                    raise UserError(
+                        f"Slurm's job has ended with runs left to do; see {experiment.folder}/logs,"
+                        f" and run this again to resume"
+                    )
+            time.sleep(POLL_SECONDS)
+
+
+def conduct(experiment: Experiment, *, slurm: bool, wait: bool) -> None:
+    if not (trials := experiment.remaining()):
+        return
+    if done := len(experiment.done()):
+        say(f"Resuming {experiment.spec.name} after {counted(done, 'run')}.")
+    try:
+        if not slurm:
+            run_here(experiment, trials)
+            return
+        say(f"It is Slurm job {array.submit(experiment, _environment())}.")
+        if wait:
+            _follow(experiment, len(trials))
+    except KeyboardInterrupt:
+        say(
+            "Slurm's job goes on. Run this again to follow it."
+            if slurm
+            else "Stopped. Run this again to resume."
+        )
+        raise
+
+
+def counts(experiment: Experiment) -> dict[str, Any]:
+    results, spec = experiment.results(), experiment.spec
+    return {
+        "name": spec.name, "problem": spec.problem, "planned": len(plan(spec)), "done": len(results),
+        "failed": sum(result.status != "ok" for result in results), "path": str(experiment.folder),
+    }  # fmt: skip
+
+
+def outcome(experiment: Experiment) -> dict[str, Any]:
+    found = counts(experiment)
+    logs = [f"Their output is in {experiment.folder / 'logs'}."] * bool(found["failed"])
+    done = (
+        f"{found['done']} of {found['planned']} runs are done. See `trimtab experiment report"
+        f" {found['name']}`."
+    )
+    say(*failure_lines(experiment.results()), *logs, done)
+    return found

@@ -1,0 +1,1 @@
+"""Finds, at a job's end, the trouble that rules cannot see."""

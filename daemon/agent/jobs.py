@@ -1,0 +1,282 @@
+"""The jobs in an agent's care, from when they are handed over or found until their ends are stored.
+
+Each `trimtab run` or `trimtab watch` is a tenant of one job. That is its own, unless it is inside a
+scheduler's job that the service has found, or is one rank of a step whose ranks share a private agent.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from ...core.errors import UserError
+from ...core.messages import Finish, Finished
+from ...core.records import AnyRecord, Ending, Job, Note
+from ...probe.page import Arrival, PageListener
+from ...rules.model import RuleBase
+from ...sensors.batch import Member
+from ..transport.link import Uplink
+from ..transport.unix import Caller
+from .admission import admit
+from .allocations import Allocations
+from .batcher import Batcher
+from .events import Events
+from .host import Host
+from .job import MonitoredJob
+from .spec import AgentSpec
+
+log = logging.getLogger(__name__)
+
+# How long a job's owner is kept waiting to hear that its run is stored.
+STORE_SECONDS = 3.0
+ADOPTION_SECONDS = 10.0
+MAX_EARLY_PAGES = 4096
+JOB_ENDED = "the job ended"
+SPOOLED = "The agent holds the run, and will store it once the aggregator can."
+
+
+class _Tenant(NamedTuple):
+    caller: Caller
+    job: Job
+    of: str
+
+
+class _Closing(NamedTuple):
+    callers: list[Caller]
+    records: list[AnyRecord]
+    sequence: int
+    deadline: float
+
+
+class JobTable:
+    def __init__(
+        self, spec: AgentSpec, host: Host, uplink: Uplink, events: Events, pages: PageListener | None
+    ) -> None:
+        self.spec, self._host, self._uplink, self._events, self._page_listener = (
+            spec,
+            host,
+            uplink,
+            events,
+            pages,
+        )
+        self.jobs: dict[str, MonitoredJob] = {}
+        self.closing: list[_Closing] = []
+        self.batcher = Batcher(uplink, self.jobs.values(), events)
+        self._tenants: dict[str, _Tenant] = {}
+        self._endings: dict[str, list[Ending]] = {}
+        """Of the ranks that have left each shared job."""
+        self._followers: set[str] = set()
+        """The jobs that brought no rules of their own."""
+        self._pages: list[tuple[float, Arrival]] = []
+        """Those that have come before their job."""
+        everyones = spec.public or os.geteuid() == 0
+        self._allocations = Allocations(host.name, everyones=everyones) if spec.service else None
+
+    @property
+    def next_due(self) -> float:
+        dues = [watch.next_due for watch in self.jobs.values()] + [entry.deadline for entry in self.closing]
+        return min([self.batcher.send_due, *dues])
+
+    def _tenants_of(self, key: str) -> list[_Tenant]:
+        return [tenant for tenant in self._tenants.values() if tenant.of == key]
+
+    def adopt(self, now: float, caller: Caller, job: Job, *, admin: bool) -> str:
+        """Gives the id of the job that it has become part of. Raises UserError or PermissionError."""
+        rules = admit(
+            job, caller, admin=admin, others=sum(t.caller.uid == caller.uid for t in self._tenants.values())
+        )
+        for other in (tenant.job for tenant in self._tenants.values()):
+            if other.key == job.key or (job.steer and other.steer and other.root == job.root):
+                raise UserError(f"job {other.key} already steers this process; use `trimtab set` on it")
+        key, forged = self.spec.step or job.key, None
+        if self._allocations:
+            found = self._allocations.around(now, caller.pid if job.mode == "run" else job.root.id)
+            if found and self._enrol(now, *found):
+                key = found[0]
+            if job.batch_job_id and job.batch_job_id != (found and found[1].job):
+                forged = (
+                    f"the environment names job {job.batch_job_id[:32]}, but the process is not in its cgroup"
+                )
+                self._events.refuse(caller.uid, "forgery", forged, key)
+            job.scheduler = job.batch_job_id = job.slurm_job_id = None
+        if watch := self.jobs.get(key):
+            first = not self._tenants_of(key)
+            watch.lodge(job, first=first)
+            if rules and first:
+                self._followers.discard(key)
+                watch.obey(now, rules)
+        elif not (watch := self._begin(now, msgspec.structs.replace(job, key=key), rules)):
+            raise UserError("the agent cannot watch it; its log says why")
+        if forged:
+            watch.outbox.note("forged", f"The run has no such label: {forged}.")
+        self._tenants[job.key] = _Tenant(caller, job, key)
+        return key
+
+    def _begin(self, now: float, job: Job, rules: RuleBase | None) -> MonitoredJob | None:
+        try:
+            job.rules, job.host = msgspec.to_builtins(rules or self.spec.rules), self._host.name
+            self._host.follow_topology()
+            job.tolerances, job.number = job.tolerances or self.spec.tolerances, self.batcher.make_room(now)
+            self.jobs[job.key] = MonitoredJob(
+                now, job, rules or self.spec.rules, self._host, guarded=self.spec.public
+            )
+        except Exception:
+            log.exception("cannot adopt job %r", job.key)
+            return None
+        if rules is None:
+            self._followers.add(job.key)
+        return self.jobs[job.key]
+
+    def _enrol(self, now: float, key: str, member: Member) -> bool:
+        """A process of a scheduler's job."""
+        assert self._allocations
+        watch = self.jobs.get(key) or self._begin(
+            now, self._allocations.describe(now, key, steer=self.spec.act), None
+        )
+        if watch:
+            watch.enrol(member)
+            if not self._tenants_of(key):
+                watch.give(self._allocations.live[key].cpus)
+        else:
+            del self._allocations.live[key]
+        return watch is not None
+
+    def finish(self, now: float, caller: Caller, message: Finish) -> None:
+        if (tenant := self._tenants.get(message.job)) and tenant.caller == caller:
+            self._take_pages(now)
+            self._leave(now, tenant, JOB_ENDED if message.ending else "the watch ended", message.ending)
+            if not message.wait_for_store:
+                self.closing[-1] = self.closing[-1]._replace(deadline=now)
+
+    def _leave(self, now: float, tenant: _Tenant, because: str, ending: Ending | None) -> None:
+        watch, shared = self.jobs[tenant.of], tenant.of != tenant.job.key
+        if shared:
+            watch.dislodge(tenant.job)
+        if len(self._tenants_of(tenant.of)) > 1:
+            del self._tenants[tenant.job.key]
+            self._endings.setdefault(tenant.of, []).extend(filter(None, [ending]))
+            self.closing.append(_Closing([tenant.caller], [], 0, now))
+            return
+        if shared and ending:
+            ending = _together([*self._endings.pop(tenant.of, []), ending])
+        if watch.job.mode != "batch":
+            self._end(now, tenant.of, because, ending)
+            return
+        # The scheduler's job goes on, under the site's settings.
+        assert self._allocations
+        del self._tenants[tenant.job.key]
+        watch.vacate(now, because, steer=self.spec.act)
+        watch.give(self._allocations.live[tenant.of].cpus)
+        if tenant.of not in self._followers:
+            self._followers.add(tenant.of)
+            watch.obey(now, self.spec.rules)
+        records = [*watch.outbox.summary(), *filter(None, [ending])]
+        self.closing.append(
+            _Closing([tenant.caller], records, self.batcher.send(now, flush=True), now + STORE_SECONDS)
+        )
+
+    def take_arrivals(self, now: float) -> None:
+        if self._allocations:
+            for key, member in self._allocations.arrivals(now, self._host.node.newest_pid):
+                self._enrol(now, key, member)
+        self._take_pages(now)
+
+    def _take_pages(self, now: float) -> None:
+        if self._page_listener:
+            self._pages += [(now, arrival) for arrival in self._page_listener.collect()]
+        pages, self._pages = self._pages[-MAX_EARLY_PAGES:], []
+        for then, arrival in pages:
+            tenant = next((t for t in self._tenants.values() if t.job.owner.id == arrival.owner), None)
+            if tenant and (arrival.uid == tenant.job.uid or not self.spec.public):
+                self.jobs[tenant.of].attach(arrival.pid, arrival.page)
+            elif not tenant and now - then < ADOPTION_SECONDS:
+                self._pages.append((then, arrival))
+
+    def tick(self, now: float) -> None:
+        for key, watch in list(self.jobs.items()):
+            try:
+                watch.tick(now)
+            except Exception as error:
+                # A fault over one job must not leave it changed, nor cost the others anything.
+                log.exception("giving up on job %s", key)
+                self._end(now, key, f"the agent failed ({error!r})", None)
+                continue
+            empty = not watch.tree.processes
+            if (watch.job.mode == "watch" and empty) or (
+                self._allocations
+                and watch.job.mode == "batch"
+                and self._allocations.has_ended(now, key, empty=empty)
+            ):
+                self._end(now, key, JOB_ENDED, None)
+        for tenant, because in list(self._departed()) if now >= self.batcher.send_due else ():
+            self._leave(now, tenant, because, None)
+
+    def _departed(self) -> Iterator[tuple[_Tenant, str]]:
+        for tenant in self._tenants.values():
+            if not tenant.job.owner.alive():
+                yield tenant, f"`trimtab {tenant.job.mode}` was killed"
+            elif tenant.job.mode == "watch" and tenant.of != tenant.job.key and not tenant.job.root.alive():
+                yield tenant, JOB_ENDED
+
+    def follow(self, now: float, new: AgentSpec) -> None:
+        """Takes the settings that can change while it runs."""
+        old = self.spec
+        self.spec = msgspec.structs.replace(
+            old, rules=new.rules, act=new.act, admins=new.admins, tolerances=new.tolerances
+        )
+        for key, watch in self.jobs.items():
+            if key in self._followers and new.rules != old.rules:
+                watch.obey(now, new.rules)
+            if new.act != old.act and not self._tenants_of(key):
+                watch.vacate(now, "the site's settings changed", steer=new.act)
+
+    def stop(self, now: float) -> None:
+        for key in list(self.jobs):
+            self._end(now, key, "trimtab stopped", None)
+
+    def _end(self, now: float, key: str, because: str, ending: Ending | None) -> None:
+        watch, tenants = self.jobs[key], self._tenants_of(key)
+        if because != JOB_ENDED:
+            watch.outbox.note("stopped", f"The recording ends before the job did, because {because}.")
+        try:
+            watch.end(now, because, ending)
+        except Exception:
+            log.exception("trouble in ending job %s", key)
+        sequence = self.batcher.send(now, flush=True, ended=True)
+        del self.jobs[key]
+        self._followers.discard(key)
+        self._endings.pop(key, None)
+        if self._allocations:
+            self._allocations.live.pop(key, None)
+        for tenant in tenants:
+            del self._tenants[tenant.job.key]
+        callers = [tenant.caller for tenant in tenants]
+        self.closing.append(_Closing(callers, watch.outbox.summary(), sequence, now + STORE_SECONDS))
+
+    def closed(self, now: float) -> list[tuple[Caller, Finished]]:
+        durable, answers = self._uplink.own.durable, []
+        for entry in [entry for entry in self.closing if entry.sequence <= durable or entry.deadline <= now]:
+            self.closing.remove(entry)
+            stored = entry.sequence <= durable
+            held = (
+                [Note("spooled", SPOOLED)]
+                if self.spec.spool and entry.sequence <= self._uplink.own.last and not stored
+                else []
+            )
+            answers += [
+                (caller, Finished([*entry.records, *held], stored or bool(held))) for caller in entry.callers
+            ]
+        return answers
+
+
+def _together(endings: list[Ending]) -> Ending:
+    """Of several ranks. The worst exit counts, as it does for srun."""
+    worst = max(endings, key=lambda ending: ending.exit_code or 0)
+    return msgspec.structs.replace(
+        worst,
+        wall_seconds=max(ending.wall_seconds for ending in endings),
+        cpu_seconds=round(sum(ending.cpu_seconds for ending in endings), 6),
+        totals={name: sum(ending.totals.get(name, 0) for ending in endings) for name in worst.totals},
+    )

@@ -1,0 +1,66 @@
+"""Chooses a job's agent, and gets its probe ready, before the job starts. It loads nothing heavy."""
+
+import contextlib
+import fcntl
+import os
+import socket
+from pathlib import Path
+from typing import Literal
+
+from ...core import paths
+from ...core.errors import UserError
+from ...probe import preload
+
+
+def service_folder() -> Path | None:
+    """The runtime folder of the agent service that is up: the user's own, or else the system's."""
+    folders = filter(None, [paths.runtime_folder(), paths.system_runtime_folder()])
+    return next((folder for folder in folders if preload.answers(folder / preload.SERVICE_SOCKET)), None)
+
+
+def _step() -> str | None:
+    """The id for the run of a Slurm step with several tasks, if this process is one of them."""
+    job, step, tasks = (
+        os.environ.get(f"SLURM_{name}", "") for name in ("JOB_ID", "STEP_ID", "STEP_NUM_TASKS")
+    )
+    sound = all(text.isascii() and text.isdecimal() and len(text) < 11 for text in (job, step, tasks))
+    return f"s{job}x{step}" if sound and int(tasks) > 1 else None
+
+
+class ProbeSetup:
+    def __init__(self, *, wanted: bool, blas: bool, private: bool = False) -> None:
+        """Pages go to the service if one is up, and otherwise, or if `private`, to a private agent."""
+        library = preload.library()
+        self.state: Literal["on", "off", "missing"] = "missing" if wanted and not library else "off"
+        self.variables: dict[str, str] = {}
+        self.service: Path | None = None
+        self.step: str | None = None
+        self.listener: socket.socket | None = None
+        """For a private agent. Of a step's ranks, only the one that is to start the agent has it."""
+        self._own: Path | None = None
+        # Whatever is wrong with the runtime folder is reported when the agent starts.
+        with contextlib.suppress(OSError, UserError):
+            runtime = paths.runtime_folder()
+            self.service = None if private else service_folder()
+            if self.service:
+                address = self.service / preload.SERVICE_SOCKET
+            elif not private and (step := _step()):
+                address = self._elect(runtime, step)
+            else:
+                address = self._own = runtime / f"probe-{os.getpid()}.sock"
+                self.listener = preload.listen(address)
+            if wanted and library:
+                self.variables, self.state = preload.variables(library, address, runtime, blas=blas), "on"
+
+    def _elect(self, runtime: Path, step: str) -> Path:
+        address = runtime / f"probe.{step}.sock"
+        with (runtime / "steps.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not preload.answers(address):
+                self.listener = preload.listen(address)
+        self.step = step
+        return address
+
+    def close(self) -> None:
+        if self._own:
+            self._own.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""How messages travel: the link to the aggregator, its spool, and the sockets."""

@@ -1,0 +1,1 @@
+"""One run: its summary, its report and its exports."""

@@ -1,0 +1,178 @@
+"""Why the rules acted on a job, or why not: as JSON, and from that in words."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ...core.errors import UserError, suggest
+from ...core.phases import phase_label
+from ...core.records import Action, Decision, Finding, Task
+from ...core.text import series
+from ...daemon.findings import quantity
+from ...daemon.replay.playing import own_rules, replay
+from ...rules.evaluator import Evaluation, Evaluator
+from ...rules.model import Output, RuleBase, clauses
+from ...rules.near_misses import Closest, NearMisses
+from ...store.reader import Run
+from .names import task_names
+from .summary import action_line
+
+MAX_TOLD_ACTIONS = 20
+
+
+def _reason(decision: Decision, base: RuleBase, names: Mapping[str, str]) -> dict[str, Any]:
+    rules = [rule for rule in base.rules if rule.text in decision.strengths]
+    read = dict.fromkeys(clause.input for rule in rules for clause in clauses(rule.condition))
+    output = base.outputs.get(decision.output)
+    return {
+        "at": decision.at,
+        "output": decision.output,
+        "task": names.get(decision.task, decision.task),
+        "value": decision.value,
+        "on": output and output.on,
+        "phase": decision.phase and phase_label(decision.phase),
+        "phase_probability": decision.phase_probability,
+        "inputs": {name: decision.inputs.get(name) for name in read},
+        "amounts": {name: _amount(decision.inputs.get(name), base, name) for name in read},
+        "memberships": {name: decision.memberships.get(name, {}) for name in read},
+        "strengths": decision.strengths,
+    }
+
+
+def _amount(value: float | None, base: RuleBase, name: str) -> str:
+    return "unknown" if value is None else quantity(value, base.inputs[name].metric)
+
+
+def _held_back(closest: Closest, output: Output, base: RuleBase) -> str:
+    if closest.rule is None:
+        return "no rule calls for it"
+    if closest.on_seconds:
+        return f"it was on for {closest.on_seconds:.2f} s, and must hold for {closest.hold_seconds:g} s"
+    if closest.blockers:
+        amounts = [_amount(blocker.value, base, blocker.clause.input) for blocker in closest.blockers]
+        pairs = zip(closest.blockers, amounts, strict=True)
+        return series([f"'{b.clause}' held at {b.degree:.2f} (it was {x})" for b, x in pairs], 8)
+    weaker = f"it reached {closest.value or 0:.2f} of the {output.on:g} that turns it on"
+    return weaker + (f", pulled down by '{closest.against.text}'" if closest.against else "")
+
+
+def _why_no_action(run: Run, output: Output) -> str:
+    if not run.job.steer:
+        return "--observe rules out any action"
+    if run.job.exact and output.actuator not in ("pin", "spin", "slice"):
+        return "--exact rules that out"
+    return f"`{output.actuator}` had nothing safe to change, was resting, or had been set by a person"
+
+
+def explain(run: Run, only: str | None, at: float | None, advance: Callable[[float], None]) -> dict[str, Any]:
+    """With `only`, for one output. With `at`, what did not fire is told as of that time."""
+    bases, names = own_rules(run), task_names(run.records(Task))
+    outputs = {name: output for _, base in bases for name, output in base.outputs.items()}
+    if only is not None and only not in outputs:
+        raise UserError(f"'{only}' is no output of the run's rules; {suggest(only, outputs)}")
+    if at is not None and not 0 <= at <= run.recorded_seconds():
+        raise UserError(f"--at {at:g} is outside the run; give from 0 to {run.recorded_seconds():g} seconds")
+    decisions = {decision.key: decision for decision in run.records(Decision)}
+
+    def reason(decision: Decision | None) -> dict[str, Any] | None:
+        return decision and _reason(decision, [b for then, b in bases if then < decision.at][-1], names)
+
+    wall_seconds = run.ending.wall_seconds if run.ending else float("inf")
+    actions = [
+        {"actuator": action.actuator, "at": action.at, "by": action.by, "remembered": action.remembered,
+         "text": action_line(action, wall_seconds), "decision": reason(decisions.get(action.decision or ""))}
+        for action in run.records(Action)
+    ]  # fmt: skip
+    acted = {action["decision"]["output"] for action in actions if action["decision"]}
+    texts = {finding.kind: finding.text for finding in run.records(Finding)}
+    onsets = {d.output: d for d in reversed(decisions.values()) if d.onset and d.output not in acted}
+    findings = [
+        {"kind": name, "text": texts.get(name, f"'{name}' came on."), "decision": reason(decision),
+         "no_action": outputs[name].actuator and _why_no_action(run, outputs[name])}
+        for name, decision in reversed(onsets.items()) if name in outputs
+    ]  # fmt: skip
+    findings += [
+        {"kind": kind, "text": text, "decision": None, "no_action": None}
+        for kind, text in texts.items() if kind not in outputs
+    ]  # fmt: skip
+
+    silent = []
+    for judge, name, closest in _closest(run, bases, at, advance):
+        output = judge.base.outputs[name]
+        fired = closest.fired or (at is None and (name in acted or name in onsets))
+        if not fired and (name == only or (only is None and (output.finding or output.actuator))):
+            silent.append({
+                "output": name, "at": closest.at, "task": names.get(closest.task, closest.task),
+                "value": closest.value, "rule": closest.rule and closest.rule.text,
+                "strength": round(closest.strength, 4), "held_back": _held_back(closest, output, judge.base),
+                "blockers": [b._asdict() | {"clause": str(b.clause)} for b in closest.blockers],
+            })  # fmt: skip
+    return {
+        "id": run.job.key,
+        "state": run.state,
+        "actions": [a for a in actions if only is None or (a["decision"] or {}).get("output") == only],
+        "findings": [finding for finding in findings if only in (None, finding["kind"])],
+        "not_fired": silent,
+    }
+
+
+def _closest(
+    run: Run, bases: list[tuple[float, RuleBase]], at: float | None, advance: Callable[[float], None]
+) -> Iterator[tuple[Evaluator, str, Closest]]:
+    """Under the last rules that judged each output."""
+    holdbacks: dict[Evaluator, NearMisses] = {}
+
+    def watch(now: float, judge: Evaluator, verdict: Evaluation[Any]) -> None:
+        advance(now)
+        if at is None or now - (verdict.view.end - verdict.view.start) - 0.001 <= at <= now:
+            (holdbacks.get(judge) or holdbacks.setdefault(judge, NearMisses(judge))).note(now, verdict)
+
+    replay(run, bases, watch)
+    found = {name: (judge, name, c) for judge, h in holdbacks.items() for name, c in h.closest().items()}
+    return iter(found.values())
+
+
+def _reason_lines(reason: Mapping[str, Any]) -> list[str]:
+    lines = [f"At {reason['at']:.1f} s, '{reason['output']}' was {reason['value']:.2f} for {reason['task']}"]
+    lines[0] += "." if reason["on"] is None else f"; it turns on at {reason['on']:g}."
+    if reason["phase"]:
+        lines.append(
+            f"The phase was {reason['phase']}, with a probability of {reason['phase_probability']:.0%}."
+        )
+    for name, amount in reason["amounts"].items():
+        degrees = reason["memberships"][name]
+        shown = {term: degree for term, degree in degrees.items() if degree or len(degrees) == 1}
+        terms = series([f"{term} to a degree of {degree:.2f}" for term, degree in shown.items()])
+        lines.append(f"{name} was {amount}" + (f": {terms}." if terms else "."))
+    ranked = sorted(reason["strengths"].items(), key=lambda pair: -pair[1])
+    return [
+        "  " + line for line in (*lines, *(f"Strength {strength:.2f}: {text}" for text, strength in ranked))
+    ]
+
+
+def explanation_lines(found: Mapping[str, Any], *, detailed: bool) -> list[str]:
+    lines = []
+    for action in found["actions"][:MAX_TOLD_ACTIONS]:
+        because = "A person set it." if action["by"] == "user" else "A search found it the fastest."
+        if action["remembered"]:
+            because = "It was remembered from the last time in this phase."
+        lines += [
+            action["text"],
+            *(_reason_lines(action["decision"]) if action["decision"] else [f"  {because}"]),
+            "",
+        ]
+    if (more := len(found["actions"]) - MAX_TOLD_ACTIONS) > 0:
+        lines += [f"And {more} more; --json has them all.", ""]
+    if not found["actions"] and not detailed:
+        lines += ["Nothing has been changed." if found["state"] == "running" else "Nothing was changed.", ""]
+    for finding in found["findings"]:
+        lines += [finding["text"], *(_reason_lines(finding["decision"]) if finding["decision"] else [])]
+        lines += [f"  No action followed: {finding['no_action']}."] * bool(finding["no_action"]) + [""]
+    if found["not_fired"]:
+        lines.append("What held back the rules that did not fire, when each came closest:")
+    for entry in found["not_fired"]:
+        lines.append(f"  {entry['output']}, at {entry['at']:.1f} s: {entry['held_back']}.")
+        if detailed and entry["rule"]:
+            lines.append(f"  Strength {entry['strength']:.2f}, for {entry['task']}: {entry['rule']}")
+    if not found["not_fired"] and not (found["actions"] or found["findings"]):
+        lines.append("There is nothing to explain: it fired with no finding or action, or was never judged.")
+    return lines[:-1] if lines and not lines[-1] else lines

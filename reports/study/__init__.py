@@ -1,0 +1,1 @@
+"""Many runs: experiments, comparisons, statistics and models."""

@@ -1,0 +1,159 @@
+"""What an experiment found, as JSON and in words."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...analysis.differences import Ratio
+from ...analysis.verdict import Ranking, Verdict
+from ...core.text import counted, series
+from ...experiments.designs import plan
+from ...experiments.results import Experiment, Result
+from ...experiments.spec import TIME, setting_words
+from .statistics import describe_anova, effect_lines
+
+MAX_LISTED = 8
+
+
+def amount(verdict: Verdict, value: float) -> str:
+    return f"{value:.4g} {'s' if verdict.response == TIME else verdict.response}"
+
+
+def describe_verdict(experiment: Experiment, verdict: Verdict) -> dict[str, Any]:
+    results = experiment.results()
+    return {
+        "name": experiment.spec.name,
+        "problem": experiment.spec.problem,
+        "design": experiment.spec.design,
+        "planned": len(plan(experiment.spec)),
+        "done": len(results),
+        "response": verdict.response,
+        "failed": [
+            {"trial": r.trial, "setting": r.setting, "status": r.status, "problem": r.problem}
+            for r in results
+            if r.status != "ok"
+        ],
+        "rankings": [
+            {"given": r.given, "settings": [s._asdict() for s in r.settings]} for r in verdict.rankings
+        ],
+        "factors": [influence._asdict() for influence in verdict.influences],
+        "log_scale": verdict.logarithmic,
+        "anova": verdict.anova and describe_anova(verdict.anova),
+        "selection": verdict.selection and verdict.selection._asdict(),
+        "effects": verdict.effects,
+        "leftovers": verdict.leftovers,
+        "notes": verdict.notes,
+    }
+
+
+def head_line(experiment: Experiment) -> str:
+    spec, done, planned = experiment.spec, len(experiment.done()), len(plan(experiment.spec))
+    runs = counted(done, "run") if done == planned else f"{done} of {planned} runs so far"
+    return f"{spec.problem}: {runs}, in a {spec.design} design with {counted(spec.blocks, 'block')}."
+
+
+def ranking_lines(verdict: Verdict, ranking: Ranking) -> Iterator[str]:
+    best, *rest = ranking.settings
+    interval = "" if best.low is None else f" (95% interval {best.low:.4g} to {best.high:.4g})"
+    lead = f"For {setting_words(ranking.given)}, the" if ranking.given else "The"
+    yield f"{lead} best is {setting_words(best.levels)}: {amount(verdict, best.mean)}{interval}."
+    if equals := [setting for setting in rest if setting.equivalent]:
+        yield f"  The runs cannot tell it from {counted(len(equals), 'other')}, so use any:"
+        yield from (f"    {setting_words(s.levels)}: {amount(verdict, s.mean)}" for s in equals[:MAX_LISTED])
+        yield from [f"    And {len(equals) - MAX_LISTED} more; --json has them all."] * (
+            len(equals) > MAX_LISTED
+        )
+    elif rest:
+        sure = (
+            "is clearly worse" if best.low is not None else "may be as good, for all that one block can tell"
+        )
+        yield f"  The next, {setting_words(rest[0].levels)}, {sure}: {amount(verdict, rest[0].mean)}."
+
+
+def factor_lines(verdict: Verdict) -> Iterator[str]:
+    given = {name for ranking in verdict.rankings for name in ranking.given}
+    for one in sorted(
+        (one for one in verdict.influences if one.matters and one.factor not in given),
+        key=lambda one: -one.spread,
+    ):
+        gap = f"{one.spread:.3g}×" if verdict.logarithmic else f"by {one.spread:.3g}"
+        depends = f" Its effect depends on {series(one.depends_on)}." * bool(one.depends_on)
+        yield (
+            f"{one.factor} matters: on average, {one.best} is {gap} better than {one.worst} (p ="
+            f" {one.p:.1g}).{depends}"
+        )
+    if idle := [one.factor for one in verdict.influences if not one.matters]:
+        yield (
+            f"{series(idle, 16)} {'makes' if len(idle) == 1 else 'make'} no difference that these runs"
+            f" can show."
+        )
+
+
+def metric_lines(verdict: Verdict) -> Iterator[str]:
+    if found := verdict.selection:
+        yield f"{len(found.selected)} of {len(found.metrics)} metrics describe the runs."
+        closest = [
+            f"{name} ({found.correlations[name]:+.2f})"
+            for name in found.correlations
+            if name in found.selected
+        ]
+        yield f"Of those, the most correlated with {verdict.response}: {', '.join(closest[:3])}."
+        yield from (f"  {line}" for line in effect_lines(verdict.effects))
+    if verdict.leftovers:
+        named = [f"{name} ({r:+.2f})" for name, r in verdict.leftovers.items()]
+        yield f"What the factors leave unexplained goes with {series(named, 5)}."
+    elif found and verdict.anova:
+        yield "No metric goes with what the factors leave unexplained."
+
+
+def failure_lines(results: Sequence[Result]) -> Iterator[str]:
+    if failed := [result for result in results if result.status != "ok"]:
+        yield (
+            f"{len(failed)} of {len(results)} runs failed. They are not averaged in, and their settings"
+            f" cannot win:"
+        )
+        causes = Counter((setting_words(result.setting), result.problem) for result in failed)
+        yield from (
+            f"  {setting} ({count}×): {why}" for (setting, why), count in causes.most_common(MAX_LISTED)
+        )
+        yield from [f"  And {len(causes) - MAX_LISTED} more; --json has them all."] * (
+            len(causes) > MAX_LISTED
+        )
+
+
+def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
+    yield f"Beside {found['a']}, {found['b']} takes {Ratio(**found['ratio']).words()}."
+    apart = {
+        s: r
+        for s, one in found.get("settings", {}).items()
+        if (r := Ratio(**one)).low and r.high and not r.low <= 1 <= r.high
+    }
+    yield from (f"  {setting}: {ratio.words()}" for setting, ratio in list(apart.items())[:MAX_LISTED])
+    if "kind" in found:
+        times = {
+            "same": "agree within",
+            "different": "differ by more than",
+            "unclear": "are too noisy to be judged within",
+        }
+        winners = {True: ", and the best settings agree", False: ", and the best settings differ", None: ""}
+        verdict = {
+            True: "It reproduced",
+            False: "It did not reproduce",
+            None: "It is unclear whether it reproduced",
+        }
+        yield (
+            f"{verdict[found['reproduced']]}, as a {found['kind']}: the times {times[found['times']]}"
+            f" {found['margin']:.0%}{winners[found['same_winners']]}."
+        )
+    if found["similarity"] is not None:
+        unlike = [f"{name} ({a:.3g} to {b:.3g})" for name, (a, b) in found["unlike"].items()]
+        yield (
+            f"By their metrics, their similarity is {found['similarity']:.2f}."
+            + f" Least alike: {series(unlike)}." * bool(unlike)
+        )
+    yield (
+        "What differed:"
+        if found["differences"]
+        else "Nothing that was recorded about their systems differed."
+    )
+    yield from (f"  {name}: {a}  →  {b}" for name, (a, b) in found["differences"].items())
