@@ -12,20 +12,13 @@ import numpy as np
 from ...core.catalogue import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
 from ...core.clock import next_tick
 from ...core.messages import PriorRuns
-from ...core.records import Ending, Gap, Job, Rules, Task
+from ...core.records import Ending, Job, Rules
 from ...core.settings import SensorSettings
-from ...core.text import decode, series
 from ...probe.page import Page
 from ...rules.model import RuleBase
 from ...sensors.activity import Activity
 from ...sensors.batch import Member
-from ...sensors.cgroup import Cgroup
-from ...sensors.counters import Counters
-from ...sensors.handles import Thread, has_schedstat
-from ...sensors.probes import Probes
-from ...sensors.sampler import Samplers
-from ...sensors.tasks import Tasks
-from ...sensors.tree import ProcessTree
+from ...sensors.handles import Thread
 from ..findings import Findings
 from ..outbox import Outbox
 from .contract import Contract
@@ -33,14 +26,12 @@ from .controller import Controller
 from .crowd import Crowd
 from .files.watch import FileWatch
 from .host import Host
+from .job_sensors import JobSensors
 from .observer import Observer
 from .phases import Phases
 from .recording import Recording
-from .regions import Regions
-from .roster import ProcessInfo
 from .steering import Steering
 from .trail import trail, unusual
-from .usage import Meter
 from .wording import text_fields
 
 WATCH_SECONDS = 0.1
@@ -58,18 +49,11 @@ STARTING_JUDGE_SECONDS = 0.4
 STARTING_SECONDS = 4.0
 PATIENT_SECONDS = 4.0
 BUSY_DEMAND = 0.05
-# A scheduler's job that is found later than this was running while the agent was not.
-LATE_SECONDS = 3.0
-
-
-def _around(job: Job) -> tuple[int | None, list[int]]:
-    """The process that inherits the job's orphans, and those that are trimtab's own."""
-    if job.mode == "batch":
-        return None, []
-    return job.owner.id if job.mode == "run" else None, [job.owner.id, *job.helpers]
 
 
 class MonitoredJob:
+    """The schedule of one job: when it is read, when the rules see it, and what follows from that."""
+
     def __init__(self, now: float, job: Job, base: RuleBase, host: Host, *, guarded: bool) -> None:
         """A `guarded` job takes in no process of another user, such as one that it starts with sudo."""
         self.job, self.host = job, host
@@ -77,29 +61,14 @@ class MonitoredJob:
         # A scheduler's job may have been in the care of an earlier agent, whose records must stand.
         self.outbox = Outbox(job.started_clock, f"{os.urandom(2).hex()}-" if job.mode == "batch" else "")
         self.outbox.write(job)
-        launched, uid = job.mode != "watch", job.uid if guarded else None
-        self.tree = ProcessTree(job.root, *_around(job), host.max_threads, uid)
-        self._tasks, self._cgroup = Tasks(self.tree), Cgroup(job.root.id)
-        self._meter = Meter(job, self.tree, self._cgroup) if job.scheduler else None
-        late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
-        if late:
-            self.outbox.write(Gap(self.outbox.new_key(), 0.0, self.outbox.at(now), 0))
-        self.probes, self._counters, self.regions = Probes(), Counters(self.tree), Regions(job, self.outbox)
-        sensors = [
-            *self._tasks.sensors(),
-            self._cgroup.cgroup,
-            *self.probes.sensors(),
-            self._counters.counters,
-        ]
-        settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
-        if job.counters:
-            settings["counters"] = SensorSettings()
-        self.samplers = Samplers(sensors, settings, job.started_clock if launched and not late else None)
+        uid = job.uid if guarded else None
+        self.sensors = JobSensors(now, job, host, self.outbox, uid)
+        self.tree, self.probes = self.sensors.tree, self.sensors.probes
+        self.samplers, self.regions = self.sensors.samplers, self.sensors.regions
         self._controller = Controller(base, job.key)
-        self._process_info = ProcessInfo(self.tree, self.outbox)
         self.findings = Findings(self._controller, self.outbox)
         self.recording = Recording(job, self.outbox)
-        self.observer = Observer(job, host, self.tree, self._cgroup, self.samplers)
+        self.observer = Observer(job, host, self.tree, self.sensors.cgroup, self.samplers)
         self.steering = Steering(
             job, self._controller, self.outbox, host, self.probes, self.regions.shrinkable, uid
         )
@@ -110,11 +79,9 @@ class MonitoredJob:
         )
         self._contract = Contract(self.outbox)
         self.busy: list[Thread] = []
-        self._cpu_before: float | None = 0.0 if launched else None
-        self._peak_resident = 0.0
-        self._attached_when_judged = self._named_at_ticks = 0
+        self._attached_when_judged = 0
         self._waits: dict[Thread, float] = {}
-        self.read_at = self._watched_at = self._judge_due = self._watch_due = 0.0
+        self._watched_at = self._judge_due = self._watch_due = 0.0
 
     @property
     def _slowdown(self) -> int:
@@ -137,16 +104,12 @@ class MonitoredJob:
         return [*self.findings.holding, *self.files.findings.holding]
 
     @property
-    def cpu_seconds(self) -> float:
-        """Since trimtab began to watch."""
-        return self.tree.cpu_seconds - (self._cpu_before or 0.0)
+    def read_at(self) -> float:
+        return self.sensors.read_at
 
     def enrol(self, member: Member) -> None:
         """A process of a scheduler's job."""
-        self._cgroup.job = member.folder.name
-        self.tree.add(member.process)
-        if process := self.tree.processes.get(member.process.id):
-            self._process_info.place(process, member.place)
+        self.sensors.add_member(member)
 
     def give(self, cpus: Collection[int]) -> None:
         if cpus and sorted(cpus) != self.job.cpus:
@@ -157,7 +120,7 @@ class MonitoredJob:
     def lodge(self, tenant: Job, *, first: bool) -> None:
         """A `trimtab run` or `trimtab watch` inside the job. The first one's options hold."""
         job = self.job
-        self.tree.graft(tenant.root, *_around(tenant))
+        self.sensors.add_client(tenant)
         self.give(tenant.cpus if first else {*job.cpus, *tenant.cpus})
         if first:
             job.steer, job.exact, job.allow = tenant.steer, tenant.exact, tenant.allow
@@ -172,7 +135,7 @@ class MonitoredJob:
             self.outbox.write(job)
 
     def dislodge(self, tenant: Job) -> None:
-        self.tree.prune(tenant.owner.id, _around(tenant)[1])
+        self.sensors.remove_client(tenant)
 
     def vacate(self, now: float, because: str, *, steer: bool) -> None:
         """A scheduler's job goes back to the site's settings."""
@@ -187,17 +150,7 @@ class MonitoredJob:
 
     def account(self) -> None:
         """Call as its frames are sent."""
-        job, processes = self.job, self.tree.processes.values()
-        if job.mode == "batch" and not job.program:
-            # Every batch job is a `slurm_script`, so it goes by the name of what does its work.
-            busiest = max(processes, key=lambda process: process.stat.user_ticks, default=None)
-            if busiest and busiest.stat.user_ticks > self._named_at_ticks:
-                self._named_at_ticks = 2 * busiest.stat.user_ticks
-                if job.argv != (argv := [decode(busiest.stat.name)]):
-                    job.argv = argv
-                    self.outbox.write(job)
-        if self._meter:
-            self.outbox.write(self._meter.usage(len(self.job.cpus), self.cpu_seconds, self._peak_resident))
+        self.sensors.write_usage()
 
     def brief(self, brief: PriorRuns) -> None:
         if brief.model:
@@ -217,22 +170,19 @@ class MonitoredJob:
         self.outbox.write(Rules(self.outbox.new_key(), self.outbox.at(now), msgspec.to_builtins(base)))
 
     def attach(self, pid: int, page: Page) -> None:
-        probed = self.probes.attach(pid, page)
-        if not probed.id.start_ticks:  # it has ended already, so the tree will never name it
-            self.outbox.write(Task(probed.key, pid, None, decode(page.program)))
+        self.sensors.attach_probe(pid, page)
 
     def tick(self, now: float) -> None:
         if now < self.next_due:
             return
         newest_pid = self.host.node.newest_pid()
-        self.tree.read_times()
-        self.probes.read(now)
+        self.sensors.read_times(now)
         judging = (self.steering.acting and self._stirring(now)) or now >= self._judge_due
         sampling = judging or now >= self.samplers.next_due
         if sampling or self.steering.measuring:
             self._read_details(now, newest_pid)
             before = self.steering.ledger.phase
-            self._phases.update(now, *self._tasks.threads())
+            self._phases.update(now, *self.sensors.tasks.threads())
             if self.steering.ledger.phase != before:  # so that no look straddles two phases
                 judging = sampling = True
         else:
@@ -242,12 +192,10 @@ class MonitoredJob:
         self._watch_due = next_tick(now, self._watch_seconds(now) * self._slowdown)
         if not sampling:
             return
-        self.samplers.set_tick(self.tick_seconds(now))
-        self.recording.add(self.samplers.poll(now))
-        if self.job.probe != "on" or self._process_info.static:
+        self.recording.add(self.sensors.sample(now, self.tick_seconds(now)))
+        if self.sensors.unprobed:
             self.files.look_without_probe(self.tree.processes.values())
-        self._peak_resident = max(self._peak_resident, self._tasks.resident_bytes())
-        self.observer.note_blocked(now, *self._tasks.threads())
+        self.observer.note_blocked(now, *self.sensors.tasks.threads())
         if judging:
             self._judge(now)
 
@@ -273,35 +221,23 @@ class MonitoredJob:
 
     def refresh(self, now: float, newest_pid: int | None = None) -> None:
         """Brings the tree up to date outside a tick."""
-        self.tree.read_times()
-        self.probes.read(now)
+        self.sensors.read_times(now)
         self._read_details(now, newest_pid)
 
     def _read_details(self, now: float, newest_pid: int | None) -> None:
-        tree, self.read_at = self.tree, now
-        tree.read_details(newest_pid)
-        self._tasks.update()
-        self._process_info.update(now)
-        if born := tree.take_born():
-            births = [(p.id, p.stat.ppid if p.stat.ppid in tree.processes else None) for p in born]
-            self.steering.pins.pinner.note_births(births, tree.processes)
-        if self.probes.attached:
-            ended = self.probes.take_ended({pid for pid, p in tree.processes.items() if not p.stat.exited})
-            for pid, probed in self.probes.live.items():
-                probed.rank = tree.processes[pid].rank if pid in tree.processes else None
-            self.regions.update(now, self.probes.live.values(), ended)
-            for probed in ended:
-                self.steering.part_with(probed)
-                self.files.part_with(probed)
-        if self._cgroup.pid not in tree.processes:
-            self._cgroup.pid = next(iter(tree.processes), self._cgroup.pid)
-        if self._cpu_before is None:
-            self._cpu_before = tree.cpu_seconds
+        changes = self.sensors.read_details(now, newest_pid)
+        if changes.births:
+            self.steering.pins.pinner.note_births(changes.births, self.tree.processes)
+        for probed in changes.ended:
+            self.steering.part_with(probed)
+            self.files.part_with(probed)
 
     def _judge(self, now: float) -> None:
         self._attached_when_judged = self.probes.attached
-        self.steering.ledger.note_wait(now, self._tasks.wait_seconds())
-        if view := self.observer.view(now, *self._tasks.threads(), self.cpu_seconds, self._process_info.gpu):
+        self.steering.ledger.note_wait(now, self.sensors.tasks.wait_seconds())
+        if view := self.observer.view(
+            now, *self.sensors.tasks.threads(), self.sensors.cpu_seconds, self.sensors.process_info.gpu
+        ):
             threads = self.tree.threads
             view.learn(self._phases.signals(view.keys))
             for metric in self._unusual:
@@ -311,8 +247,8 @@ class MonitoredJob:
             self.files.of_job = {name: view.number(name) for name in JOB_SIGNALS_FOR_FILES}
             crowd = Crowd(view, threads, self.probes.live)
             self.steering.survey(crowd)
-            if self._meter:
-                self._meter.note(crowd)
+            if self.sensors.meter:
+                self.sensors.meter.note(crowd)
             verdict = self._controller.judge(view)
             self.recording.reducer.add(trail(view, self._unusual))
             self.findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
@@ -320,9 +256,9 @@ class MonitoredJob:
             self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
         self.steering.pins.expire(now)
         self._judge_due = next_tick(now, self._judge_seconds(now) * math.ceil(self._slowdown / 8))
-        self._note_limits()
+        self.sensors.note_limits()
         if self._contract.signature:
-            self._contract.check(self._measures(self.outbox.at(now), self.cpu_seconds))
+            self._contract.check(self._measures(self.outbox.at(now), self.sensors.cpu_seconds))
 
     def _measures(self, wall_seconds: float, cpu_seconds: float) -> dict[str, float]:
         """So far, as rules.contracts names them."""
@@ -330,9 +266,9 @@ class MonitoredJob:
         return {
             "wall_seconds": wall_seconds,
             "cpu_seconds": cpu_seconds,
-            "wait_seconds": float(np.fmax(self._tasks.wait_seconds(), 0)),
+            "wait_seconds": float(np.fmax(self.sensors.tasks.wait_seconds(), 0)),
             **{f"{name}_seconds": phases.timeline.seconds[name] for name in ("compute", "io", "waiting")},
-            "peak_resident_bytes": self._peak_resident,
+            "peak_resident_bytes": self.sensors.peak_resident_bytes,
             "io_bytes": phases.activity.io_bytes,
             "progress": progress.reported or progress.steps,
         }
@@ -345,26 +281,6 @@ class MonitoredJob:
             seconds = min(seconds, WATCH_SECONDS * math.ceil((now - began + WATCH_SECONDS) / PATIENT_SECONDS))
         return seconds
 
-    def _note_limits(self) -> None:
-        note, lacks = self.outbox.note, "Pinning works, but not thread control, regions or measured gains."
-        if not has_schedstat():
-            note("schedstat", "This kernel keeps no run-queue statistics, so contention went unseen.")
-        if self.tree.truncated:
-            note("truncated", f"Some tasks went unwatched: the limit is {self.host.max_threads} threads.")
-        if self.job.probe == "missing":
-            note("probe", f"Trimtab was installed with no C compiler, so it has no probe. {lacks}")
-        elif self.job.probe == "on" and self._process_info.static:
-            note(
-                "probe",
-                f"{self._process_info.static} is statically linked, so the probe cannot load into it."
-                f" {lacks}",
-            )
-        for reason in set(self._counters.absent.values()):
-            names = [name for name, why in self._counters.absent.items() if why == reason]
-            note(f"counters: {reason}", f"Counters of {series(names, 6)} are absent: {reason}.")
-        if not self.samplers.by_name["counters"].settings.enabled:
-            self._counters.close()
-
     def end(self, now: float, because: str, ending: Ending | None) -> None:
         """Undoes everything, then closes the books. Without an `ending`, the totals are those sampled."""
         try:
@@ -373,24 +289,14 @@ class MonitoredJob:
             self.steering.undo(now, because)
             self.findings.close()
             self.recording.close()
-            self.regions.close(self.probes.live.values())
             self.files.close()
-            self._note_limits()
             if ending is None:
-                ending = Ending(wall_seconds=self.outbox.at(now), cpu_seconds=round(self.cpu_seconds, 3))
-                ending.totals["peak_resident_bytes"] = self._peak_resident
+                ending = Ending(
+                    wall_seconds=self.outbox.at(now), cpu_seconds=round(self.sensors.cpu_seconds, 3)
+                )
+                ending.totals["peak_resident_bytes"] = self.sensors.peak_resident_bytes
             self._phases.close(ending.wall_seconds)
-            self._cpu_before = min(self._cpu_before or 0.0, self.tree.cpu_seconds - ending.cpu_seconds)
-            self.account()
             if ending.exit_code == 0:
                 self._contract.close(self._measures(ending.wall_seconds, ending.cpu_seconds))
-            for sampler in (*self.samplers.by_name.values(), *self.host.samplers.by_name.values()):
-                if sampler.failure:
-                    self.outbox.note(
-                        sampler.spec.name, f"The {sampler.spec.name} sensor failed: {sampler.failure}."
-                    )
+            self.sensors.close(ending.cpu_seconds)
             self.outbox.write(ending)
-            self._counters.close()
-            self._process_info.close()
-            self._cgroup.close()
-            self.tree.close()

@@ -1,0 +1,184 @@
+"""Everything that is read about one job: its process tree, cgroup, probes and sensors."""
+
+from typing import NamedTuple
+
+from ...core.identity import TaskId
+from ...core.records import Gap, Job, Task
+from ...core.samples import Samples
+from ...core.settings import SensorSettings
+from ...core.text import decode, series
+from ...probe.page import Page
+from ...sensors.batch import Member
+from ...sensors.cgroup import Cgroup
+from ...sensors.counters import Counters
+from ...sensors.handles import has_schedstat
+from ...sensors.probed import Probed
+from ...sensors.probes import Probes
+from ...sensors.sampler import Samplers
+from ...sensors.tasks import Tasks
+from ...sensors.tree import ProcessTree
+from ..outbox import Outbox
+from .host import Host
+from .regions import Regions
+from .roster import ProcessInfo
+from .usage import Meter
+
+# A scheduler's job that is found later than this was running while the agent was not.
+LATE_SECONDS = 3.0
+_WITHOUT_PROBE = "Pinning works, but not thread control, regions or measured gains."
+
+
+class TreeChanges(NamedTuple):
+    """Which processes have come and gone since the details were last read."""
+
+    births: list[tuple[TaskId, int | None]]
+    """Each with its parent's PID, if the parent is in the job."""
+    ended: list[Probed]
+
+
+def _reaper_and_helpers(job: Job) -> tuple[int | None, list[int]]:
+    """The process that inherits the job's orphans, and those that are trimtab's own."""
+    if job.mode == "batch":
+        return None, []
+    return job.owner.id if job.mode == "run" else None, [job.owner.id, *job.helpers]
+
+
+class JobSensors:
+    """Reads one job, and writes the records that describe it. It changes nothing in the job."""
+
+    def __init__(self, now: float, job: Job, host: Host, outbox: Outbox, uid: int | None) -> None:
+        """With `uid`, only that user's processes belong to the job."""
+        self._job, self._host, self._outbox = job, host, outbox
+        self.tree = ProcessTree(job.root, *_reaper_and_helpers(job), host.max_threads, uid)
+        self.tasks = Tasks(self.tree)
+        self.cgroup = Cgroup(job.root.id)
+        self.probes = Probes()
+        self.regions = Regions(job, outbox)
+        self.process_info = ProcessInfo(self.tree, outbox)
+        self.meter = Meter(job, self.tree, self.cgroup) if job.scheduler else None
+        self.read_at = 0.0
+        self.peak_resident_bytes = 0.0
+        self._counters = Counters(self.tree)
+        self._named_at_ticks = 0
+        launched = job.mode != "watch"
+        self._cpu_before: float | None = 0.0 if launched else None
+
+        late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
+        if late:
+            outbox.write(Gap(outbox.new_key(), 0.0, outbox.at(now), 0))
+        sensors = [*self.tasks.sensors(), self.cgroup.cgroup, *self.probes.sensors(), self._counters.counters]
+        settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
+        if job.counters:
+            settings["counters"] = SensorSettings()
+        self.samplers = Samplers(sensors, settings, job.started_clock if launched and not late else None)
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Since trimtab began to watch."""
+        return self.tree.cpu_seconds - (self._cpu_before or 0.0)
+
+    @property
+    def unprobed(self) -> bool:
+        """Whether some of the job's processes cannot have the probe."""
+        return self._job.probe != "on" or self.process_info.static is not None
+
+    def add_member(self, member: Member) -> None:
+        """A process of a scheduler's job."""
+        self.cgroup.job = member.folder.name
+        self.tree.add(member.process)
+        if process := self.tree.processes.get(member.process.id):
+            self.process_info.place(process, member.place)
+
+    def add_client(self, client: Job) -> None:
+        """Follows the processes of a `trimtab run` or `trimtab watch` inside the job."""
+        self.tree.graft(client.root, *_reaper_and_helpers(client))
+
+    def remove_client(self, client: Job) -> None:
+        self.tree.prune(client.owner.id, _reaper_and_helpers(client)[1])
+
+    def attach_probe(self, pid: int, page: Page) -> None:
+        probed = self.probes.attach(pid, page)
+        if not probed.id.start_ticks:  # it has ended already, so the tree will never name it
+            self._outbox.write(Task(probed.key, pid, None, decode(page.program)))
+
+    def read_times(self, now: float) -> None:
+        """The cheap read: how long each thread has run and waited, and the probes' counts."""
+        self.tree.read_times()
+        self.probes.read(now)
+
+    def read_details(self, now: float, newest_pid: int | None) -> TreeChanges:
+        """Call after `read_times`."""
+        self.read_at = now
+        self.tree.read_details(newest_pid)
+        self.tasks.update()
+        self.process_info.update(now)
+        processes = self.tree.processes
+        if self.cgroup.pid not in processes:
+            self.cgroup.pid = next(iter(processes), self.cgroup.pid)
+        if self._cpu_before is None:
+            self._cpu_before = self.tree.cpu_seconds
+        births = [(p.id, p.stat.ppid if p.stat.ppid in processes else None) for p in self.tree.take_born()]
+        return TreeChanges(births, self._follow_probes(now) if self.probes.attached else [])
+
+    def _follow_probes(self, now: float) -> list[Probed]:
+        processes = self.tree.processes
+        ended = self.probes.take_ended({pid for pid, process in processes.items() if not process.stat.exited})
+        for pid, probed in self.probes.live.items():
+            probed.rank = processes[pid].rank if pid in processes else None
+        self.regions.update(now, self.probes.live.values(), ended)
+        return ended
+
+    def sample(self, now: float, tick_seconds: float) -> list[Samples]:
+        """From the sensors that are due. Call after `read_details`."""
+        self.peak_resident_bytes = max(self.peak_resident_bytes, self.tasks.resident_bytes())
+        self.samplers.set_tick(tick_seconds)
+        return self.samplers.poll(now)
+
+    def write_usage(self) -> None:
+        if self._job.mode == "batch" and not self._job.program:
+            self._name_after_busiest()
+        if self.meter:
+            usage = self.meter.usage(len(self._job.cpus), self.cpu_seconds, self.peak_resident_bytes)
+            self._outbox.write(usage)
+
+    def _name_after_busiest(self) -> None:
+        """Every batch job is a `slurm_script`, so it goes by the name of what does its work."""
+        busiest = max(self.tree.processes.values(), key=lambda process: process.stat.user_ticks, default=None)
+        if busiest and busiest.stat.user_ticks > self._named_at_ticks:
+            self._named_at_ticks = 2 * busiest.stat.user_ticks
+            if self._job.argv != (argv := [decode(busiest.stat.name)]):
+                self._job.argv = argv
+                self._outbox.write(self._job)
+
+    def note_limits(self) -> None:
+        """Says in the run what could not be seen."""
+        note = self._outbox.note
+        if not has_schedstat():
+            note("schedstat", "This kernel keeps no run-queue statistics, so contention went unseen.")
+        if self.tree.truncated:
+            note("truncated", f"Some tasks went unwatched: the limit is {self._host.max_threads} threads.")
+        if self._job.probe == "missing":
+            note("probe", f"Trimtab was installed with no C compiler, so it has no probe. {_WITHOUT_PROBE}")
+        elif self._job.probe == "on" and (static := self.process_info.static):
+            note(
+                "probe", f"{static} is statically linked, so the probe cannot load into it. {_WITHOUT_PROBE}"
+            )
+        for reason in set(self._counters.absent.values()):
+            names = [name for name, why in self._counters.absent.items() if why == reason]
+            note(f"counters: {reason}", f"Counters of {series(names, 6)} are absent: {reason}.")
+        if not self.samplers.by_name["counters"].settings.enabled:
+            self._counters.close()
+
+    def close(self, cpu_seconds: float) -> None:
+        """`cpu_seconds` is the job's total, which its reaper knows better than any sample."""
+        self.regions.close(self.probes.live.values())
+        self.note_limits()
+        self._cpu_before = min(self._cpu_before or 0.0, self.tree.cpu_seconds - cpu_seconds)
+        self.write_usage()
+        for name, sampler in (self.samplers.by_name | self._host.samplers.by_name).items():
+            if sampler.failure:
+                self._outbox.note(name, f"The {name} sensor failed: {sampler.failure}.")
+        self._counters.close()
+        self.process_info.close()
+        self.cgroup.close()
+        self.tree.close()
