@@ -12,8 +12,8 @@ from scipy.special import fdtrc
 from ..core.errors import UserError
 from ..core.samples import Floats
 from ..core.text import counted, series
-from .data import Data, Factor
-from .linear import Fit, Model, Term, cells_of
+from .data import Data, FactorColumn
+from .linear import Fit, LinearModel, ModelTerm, cells_of
 
 DESIGNS = ("factorial", "split-plot", "split-split-plot")
 TRANSFORMS = {"log": np.log, "sqrt": np.sqrt, "inverse": np.reciprocal}
@@ -22,7 +22,9 @@ MAX_TERMS = 1023
 RESIDUAL = "residual"
 
 
-class Layout(NamedTuple):
+class FactorLayout(NamedTuple):
+    """Which columns are the factors and the block, and how the runs were grouped in plots."""
+
     factors: Sequence[str]
     block: str | None = None
     plots: Sequence[int] = ()
@@ -31,7 +33,9 @@ class Layout(NamedTuple):
     """The most factors in one interaction."""
 
 
-class Error(NamedTuple):
+class ErrorTerm(NamedTuple):
+    """The variation that one stratum leaves unexplained, against which its terms are tested."""
+
     df: int
     ss: float
 
@@ -40,7 +44,9 @@ class Error(NamedTuple):
         return self.ss / self.df
 
 
-class Test(NamedTuple):
+class FTest(NamedTuple):
+    """One term's row in the table."""
+
     df: int
     ss: float
     f: float
@@ -54,12 +60,14 @@ class Test(NamedTuple):
 
 @dataclass
 class Anova:
+    """An analysis of variance: its tests, its errors and the fitted model."""
+
     response: str
-    layout: Layout
-    model: Model
+    layout: FactorLayout
+    model: LinearModel
     y: Floats
-    terms: dict[str, Test] = field(default_factory=dict)
-    errors: dict[str, Error] = field(default_factory=dict)
+    terms: dict[str, FTest] = field(default_factory=dict)
+    errors: dict[str, ErrorTerm] = field(default_factory=dict)
     members: dict[str, list[str]] = field(default_factory=dict)
     """The factors in each term."""
     balanced: bool = True
@@ -71,11 +79,13 @@ class Anova:
     """Without them."""
 
 
-def _subsets(places: Sequence[int], most: int) -> Iterator[Term]:
+def _subsets(places: Sequence[int], most: int) -> Iterator[ModelTerm]:
     return (frozenset(some) for size in range(1, most + 1) for some in combinations(places, size))
 
 
-def _complete_rows(data: Data, response: str, names: Sequence[str]) -> tuple[Floats, list[Factor], list[str]]:
+def _complete_rows(
+    data: Data, response: str, names: Sequence[str]
+) -> tuple[Floats, list[FactorColumn], list[str]]:
     y, factors, notes = data.numbers(response), [data.factor(name) for name in names], []
     if len({data.name(response), *(factor.name for factor in factors)}) <= len(factors):
         raise UserError(
@@ -111,7 +121,7 @@ def _complete_rows(data: Data, response: str, names: Sequence[str]) -> tuple[Flo
 def analyse(
     data: Data,
     response: str,
-    layout: Layout,
+    layout: FactorLayout,
     *,
     ss_type: int = 2,
     transform: str | None = None,
@@ -145,7 +155,9 @@ def analyse(
     )
     treatments, blocks = list(_subsets(range(count), order)), [frozenset([count])] * bool(layout.block)
     strata = _strata(layout)
-    model = Model(factors, [*blocks, *treatments, *(term for terms in strata.values() for term in terms)], y)
+    model = LinearModel(
+        factors, [*blocks, *treatments, *(term for terms in strata.values() for term in terms)], y
+    )
     result = Anova(data.name(response), layout, model, y, notes=notes)
     sizes = np.bincount(cells_of(factors[:count], len(y)))
     result.balanced = bool(np.ptp(model.counts) == 0 and np.ptp(sizes) == 0)
@@ -166,7 +178,7 @@ def analyse(
     return result
 
 
-def _strata(layout: Layout) -> dict[str, list[Term]]:
+def _strata(layout: FactorLayout) -> dict[str, list[ModelTerm]]:
     """The terms that make up each error but the residual: the block, crossed with what is set at that
     level."""
     strata, start, block = {}, 0, len(layout.factors)
@@ -178,11 +190,11 @@ def _strata(layout: Layout) -> dict[str, list[Term]]:
     return strata
 
 
-def _name(result: Anova, term: Term) -> str:
+def _name(result: Anova, term: ModelTerm) -> str:
     return ":".join(result.model.factors[i].name for i in sorted(term))
 
 
-def _estimable(result: Anova, terms: Sequence[Term], *, lenient: bool) -> list[Term]:
+def _estimable(result: Anova, terms: Sequence[ModelTerm], *, lenient: bool) -> list[ModelTerm]:
     model, kept = result.model, []
     if model.fit(terms).rank == 1 + sum(len(model.columns[term]) for term in terms):
         return list(terms)
@@ -201,7 +213,7 @@ def _estimable(result: Anova, terms: Sequence[Term], *, lenient: bool) -> list[T
     return kept
 
 
-def _obstacle(result: Anova, term: Term, kept: Sequence[Term]) -> str:
+def _obstacle(result: Anova, term: ModelTerm, kept: Sequence[ModelTerm]) -> str:
     model, name = result.model, _name(result, term)
     factors, width = [model.factors[i] for i in sorted(term)], len(model.columns[term])
     if cells_of(factors, len(model.y)).max() + 1 < prod(len(factor.levels) for factor in factors):
@@ -218,7 +230,11 @@ def _obstacle(result: Anova, term: Term, kept: Sequence[Term]) -> str:
 
 
 def _test(
-    result: Anova, blocks: list[Term], treatments: list[Term], strata: dict[str, list[Term]], ss_type: int
+    result: Anova,
+    blocks: list[ModelTerm],
+    treatments: list[ModelTerm],
+    strata: dict[str, list[ModelTerm]],
+    ss_type: int,
 ) -> bool:
     """False if no degree of freedom is left for the residual."""
     model, total = result.model, float(result.model.y @ result.model.y)
@@ -232,12 +248,12 @@ def _test(
     # A plot's error is adjusted for every treatment, and for the errors of the larger plots.
     sums, outer = {}, [*blocks, *free]
     for name, terms in strata.items():
-        result.errors[name], outer = Error(*model.added(terms, outer)), [*outer, *terms]
+        result.errors[name], outer = ErrorTerm(*model.added(terms, outer)), [*outer, *terms]
     if swallowed:
-        result.errors["block"] = Error(*model.added(blocks, treatments))
+        result.errors["block"] = ErrorTerm(*model.added(blocks, treatments))
         sums = {term: (*model.added([term], set(treatments) - {term}), "block") for term in swallowed}
         result.confounded_with_block = [_name(result, term) for term in swallowed]
-    result.errors[RESIDUAL] = Error(df, float((residuals := result.fit.residuals(model.y)) @ residuals))
+    result.errors[RESIDUAL] = ErrorTerm(df, float((residuals := result.fit.residuals(model.y)) @ residuals))
     tested = [*([] if swallowed else blocks), *free]
     for i, term in enumerate(tested):
         rest = [other for other in (*blocks, *free) if other != term]
@@ -270,14 +286,14 @@ def _test(
         omega = max(
             df * (f - 1) / (df * (f - 1) + (len(model.y) if stratum == RESIDUAL else df + error.df + 1)), 0
         )
-        result.terms[name] = Test(
+        result.terms[name] = FTest(
             df, ss, f, float(fdtrc(df, error.df, f)), stratum, ss / total, ss / (ss + error.ss), omega
         )
         result.members[name] = [model.factors[i].name for i in sorted(term)]
     return True
 
 
-def _stratum(layout: Layout, term: Term) -> str:
+def _stratum(layout: FactorLayout, term: ModelTerm) -> str:
     innermost = (
         0 if len(layout.factors) in term else max(term)
     )  # the block is tested as the outermost factor is

@@ -24,18 +24,22 @@ def renumbered(codes: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.in
     return np.flatnonzero(occurs), (occurs.cumsum() - 1)[codes]
 
 
-class Factor(NamedTuple):
+class FactorColumn(NamedTuple):
+    """A column read as categories: its levels, and each row's place among them."""
+
     name: str
     levels: list[str]
     """As the file spells them, in the order that they first come."""
     codes: NDArray[np.intp]
 
-    def only(self, rows: NDArray[np.bool_]) -> "Factor":
+    def only(self, rows: NDArray[np.bool_]) -> "FactorColumn":
         kept, codes = renumbered(self.codes[rows])
-        return Factor(self.name, [self.levels[i] for i in kept], codes)
+        return FactorColumn(self.name, [self.levels[i] for i in kept], codes)
 
 
 class Data:
+    """A table, with notes on how it was read."""
+
     def __init__(self, table: Table, notes: Iterable[str] = (), labels: Iterable[str] = ()) -> None:
         """`labels` are the columns that name a row, and are no measurement even if they hold numbers."""
         self.table, self.notes, self.labels = table, list(notes), set(labels)
@@ -96,10 +100,10 @@ class Data:
         cells = [cell for cell in sample if cell.lower() not in MISSING]
         return sum(map(is_number, cells)) > len(cells) / 2
 
-    def factor(self, name: str) -> Factor:
+    def factor(self, name: str) -> FactorColumn:
         places: dict[str, int] = {}
         codes = np.fromiter((places.setdefault(cell, len(places)) for cell in self._cells(name)), np.intp)
-        return Factor(self.name(name), list(places), codes)
+        return FactorColumn(self.name(name), list(places), codes)
 
     def where(self, conditions: Mapping[str, str]) -> "Data":
         kept = np.ones(len(self), bool)

@@ -8,7 +8,7 @@ from scipy import stats
 
 
 class Ratio(NamedTuple):
-    """Of geometric means: the second's over the first's."""
+    """The second set's geometric mean over the first's, with its interval."""
 
     value: float
     low: float | None = None

@@ -13,21 +13,21 @@ from scipy.linalg import helmert
 
 from ..core.errors import UserError
 from ..core.samples import Floats
-from .data import Factor, renumbered
+from .data import FactorColumn, renumbered
 
-Term = frozenset[int]
-MEAN: Term = frozenset()
+ModelTerm = frozenset[int]
+MEAN: ModelTerm = frozenset()
 MAX_PARAMETERS = 4000
 MAX_ENTRIES = 6 * 10**7
 TOLERANCE = 1e-9
 
 
-def coding(factor: Factor) -> Floats:
-    """Levels by columns. They are orthogonal, which keeps a balanced table's terms so."""
+def coding(factor: FactorColumn) -> Floats:
+    """LevelMeans by columns. They are orthogonal, which keeps a balanced table's terms so."""
     return helmert(len(factor.levels)).T * len(factor.levels) ** 0.5
 
 
-def cells_of(factors: Iterable[Factor], rows: int) -> NDArray[np.intp]:
+def cells_of(factors: Iterable[FactorColumn], rows: int) -> NDArray[np.intp]:
     cells = np.zeros(rows, np.intp)
     for factor in factors:
         cells = renumbered(cells * len(factor.levels) + factor.codes)[1]
@@ -43,8 +43,10 @@ def _whitener(matrix: Floats, scale: float) -> Floats:
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-class Model:
-    def __init__(self, factors: Sequence[Factor], terms: Sequence[Term], y: Floats) -> None:
+class LinearModel:
+    """The design matrix of some terms, from which any subset of them can be fitted."""
+
+    def __init__(self, factors: Sequence[FactorColumn], terms: Sequence[ModelTerm], y: Floats) -> None:
         self.factors, self.cells = factors, cells_of(factors, len(y))
         self.counts = np.bincount(self.cells)
         widths = {term: prod(len(factors[i].levels) - 1 for i in term) for term in (MEAN, *terms)}
@@ -73,10 +75,10 @@ class Model:
         self.y = (y - y[0]) - (y - y[0]).mean()
         self._moments = self._design.T @ np.bincount(self.cells, self.y)
 
-    def _of(self, terms: Iterable[Term]) -> NDArray[np.intp]:
+    def _of(self, terms: Iterable[ModelTerm]) -> NDArray[np.intp]:
         return np.concatenate([self.columns[term] for term in dict.fromkeys((MEAN, *terms))])
 
-    def added(self, terms: Sequence[Term], given: Iterable[Term]) -> tuple[int, float]:
+    def added(self, terms: Sequence[ModelTerm], given: Iterable[ModelTerm]) -> tuple[int, float]:
         """The degrees of freedom and the sum of squares that some terms add to others."""
         own, rest, scale = (
             np.concatenate([self.columns[term] for term in terms]),
@@ -98,7 +100,7 @@ class Model:
         scores = moments @ _whitener(matrix, scale)
         return len(scores), float(scores @ scores)
 
-    def fit(self, terms: Iterable[Term]) -> "Fit":
+    def fit(self, terms: Iterable[ModelTerm]) -> "Fit":
         columns = self._of(terms)
         whitener = np.zeros(
             (len(self._gram), (own := _whitener(self._gram[np.ix_(columns, columns)], len(self.y))).shape[1])
@@ -108,7 +110,9 @@ class Model:
 
 
 class Fit:
-    def __init__(self, model: Model, design: Floats, whitener: Floats) -> None:
+    """A least-squares fit of some of a model's terms."""
+
+    def __init__(self, model: LinearModel, design: Floats, whitener: Floats) -> None:
         self._model, self._design, self._whitener, self.rank = model, design, whitener, whitener.shape[1]
 
     def _coefficients(self, y: Floats) -> Floats:

@@ -15,6 +15,8 @@ ByThreads = Annotated[dict[int, Positive], msgspec.Meta(min_length=1)]
 
 
 class Level(msgspec.Struct):
+    """A cache, or the memory, with its measured latency and bandwidths."""
+
     name: str
     bytes: int | None
     """Of one cache. None for the memory."""
@@ -28,11 +30,15 @@ class Level(msgspec.Struct):
 
 
 class Network(msgspec.Struct):
+    """The latency and bandwidth of MPI messages."""
+
     latency_seconds: Positive
     bytes_per_second: Positive
 
 
 class Profile(msgspec.Struct, kw_only=True):
+    """A machine's measured rates, as they are stored."""
+
     format: int = FORMAT_VERSION
     name: str
     facts: dict[str, str] = {}
@@ -92,7 +98,7 @@ def roof(intensity: float, bytes_per_second: float, peak: float) -> float:
 
 
 class Placed(NamedTuple):
-    """On the roofline."""
+    """Where a run lies under the roofline, and what bounds it."""
 
     intensity: float
     gflops: float

@@ -12,14 +12,14 @@ from scipy import stats
 
 from ..core.errors import UserError, suggest
 from ..core.samples import Floats
-from .anova import ALPHA, Anova, Error
+from .anova import ALPHA, Anova, ErrorTerm
 
 METHODS = ("lsd", "duncan", "snk", "tukey", "scheffe")
 MAX_LEVELS = 52
 
 
-class Levels(NamedTuple):
-    """One factor's, from the largest mean down."""
+class LevelMeans(NamedTuple):
+    """The marginal means of one factor's levels, from the largest down."""
 
     names: list[str]
     means: Floats
@@ -27,7 +27,7 @@ class Levels(NamedTuple):
     covariance: Floats
     """Of the means, for an error of 1."""
     stratum: str
-    error: Error
+    error: ErrorTerm
     offset: float = 0.0
     """Add it to a mean. It is kept apart so that differences keep their digits."""
 
@@ -35,11 +35,11 @@ class Levels(NamedTuple):
         return float(np.sqrt(self.error.ms * weights @ self.covariance @ weights))
 
 
-def levels_of(result: Anova, factor: str) -> Levels:
+def levels_of(result: Anova, factor: str) -> LevelMeans:
     place = list(result.layout.factors).index(factor)
     (means, covariance), own = result.treatments.marginal_means(place), result.model.factors[place]
     order, stratum = np.argsort(-means, kind="stable"), result.terms[factor].error
-    return Levels(
+    return LevelMeans(
         [own.levels[i] for i in order], means[order], np.bincount(own.codes)[order].tolist(),
         covariance[np.ix_(order, order)], stratum, result.errors[stratum], result.model.offset,
     )  # fmt: skip
@@ -87,7 +87,7 @@ def letter_groups(count: int, different: Collection[tuple[int, int]]) -> list[st
     ]
 
 
-def compare(levels: Levels, method: str, alpha: float = ALPHA) -> dict[str, Any]:
+def compare(levels: LevelMeans, method: str, alpha: float = ALPHA) -> dict[str, Any]:
     count, df, stepwise = len(levels.names), levels.error.df, method in ("duncan", "snk")
     critical = {span: _critical(method, span, count, df, alpha) for span in range(2, count + 1)}
     unit = np.eye(count)

@@ -49,6 +49,8 @@ def _name(token: Token) -> str:
 
 
 class Query:
+    """A fuzzy question about a table's rows."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         if len(text) > MAX_CHARACTERS:

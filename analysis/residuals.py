@@ -12,7 +12,9 @@ MAX_SHAPIRO = 5000
 _POWERS = {None: 1.0, "sqrt": 0.5, "log": 0.0, "inverse": -1.0}
 
 
-class Checks(NamedTuple):
+class ResidualChecks(NamedTuple):
+    """The tests of an ANOVA's assumptions."""
+
     normality_p: float | None
     """Shapiro and Wilk's test."""
     spread_p: float | None
@@ -33,10 +35,10 @@ class Checks(NamedTuple):
         return [said + f" Try --transform {self.transform}." * bool(self.transform)]
 
 
-def check(result: Anova, *, transformed: bool = False) -> Checks:
+def check(result: Anova, *, transformed: bool = False) -> ResidualChecks:
     residuals, y, df = result.fit.residuals(result.model.y), result.y, result.errors["residual"].df
     if df < 4:
-        return Checks(None, None, None)
+        return ResidualChecks(None, None, None)
     with warnings.catch_warnings(action="ignore"):
         tests: list[Any] = [
             stats.shapiro(np.random.default_rng(0).permutation(residuals)[:MAX_SHAPIRO] / residuals.std()),
@@ -44,7 +46,7 @@ def check(result: Anova, *, transformed: bool = False) -> Checks:
         ]
     normality, spread = (float(test.pvalue) if np.isfinite(test.pvalue) else 1.0 for test in tests)
     if transformed or y.min() <= 0 or y.max() < 1.1 * y.min():
-        return Checks(normality, spread, None)
+        return ResidualChecks(normality, spread, None)
     # Divided by their geometric mean, the powers' sums of squares can be compared as they are.
     scaled = y / np.exp(np.log(y).mean())
     sums = {
@@ -53,4 +55,4 @@ def check(result: Anova, *, transformed: bool = False) -> Checks:
     }
     best = min(sums, key=sums.__getitem__)
     clear = sums[best] < sums[None] * np.exp(-stats.chi2.isf(ALPHA, 1) / df)
-    return Checks(normality, spread, best if clear else None)
+    return ResidualChecks(normality, spread, best if clear else None)

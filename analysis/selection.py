@@ -10,7 +10,7 @@ from scipy import linalg, stats
 from ..core.errors import UserError
 from ..core.samples import Floats
 from ..core.text import counted, series
-from .anova import ALPHA, Layout, analyse
+from .anova import ALPHA, FactorLayout, analyse
 from .data import Data
 
 NORMALISATIONS = ("unit", "minmax", "log", "none")
@@ -32,6 +32,8 @@ Track = Callable[[range], Iterable[int]]
 
 
 class Selection(NamedTuple):
+    """The metrics that were chosen, and the evidence for how many."""
+
     dimension: int
     selected: list[str]
     method: str
@@ -197,7 +199,9 @@ def correlations_with(y: Floats, columns: Mapping[str, Floats]) -> dict[str, flo
     return dict(sorted(found.items(), key=lambda pair: -abs(pair[1])))
 
 
-def effects_on(data: Data, metrics: Iterable[str], layout: Layout, notes: list[str]) -> list[dict[str, Any]]:
+def effects_on(
+    data: Data, metrics: Iterable[str], layout: FactorLayout, notes: list[str]
+) -> list[dict[str, Any]]:
     """Each term's test on each metric. `q` is its p, adjusted over all the tests by Benjamini and
     Hochberg."""
     tests = []

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.errors import UserError
 from ..core.samples import Floats
 from ..rules.engine import Memberships
 from ..rules.model import Term
+from .data import Data
 
 TERMS = {
     "low": Term("triangle", (0, 0, 0.5)),
@@ -75,6 +77,8 @@ def likeness(first: Sequence[Mapping[str, float]], second: Sequence[Mapping[str,
 
 
 class Clusters(NamedTuple):
+    """Fuzzy clusters: their centres, and each row's degree in each."""
+
     centres: Floats
     degrees: Floats
     """Rows by clusters."""
@@ -105,3 +109,28 @@ def clusters(scores: Floats, count: int | None = None) -> Clusters:
             order = np.argsort(-shares.sum(axis=1), kind="stable")
             best, least = Clusters(centres[order], shares[order].T), index
     return best
+
+
+def row_names(data: Data) -> list[str]:
+    """What tells each row from the others."""
+    measured = data.numeric_columns()
+    naming = [
+        name
+        for name in data.columns
+        if name not in measured and not (name in ("rank", "kind") and data.columns[0] in ("task", "region"))
+    ]
+    cells = zip(*(data.texts(name) for name in naming[:6]), strict=True)
+    return (
+        [" ".join(filter(None, own)) for own in cells]
+        if naming
+        else [f"line {line}" for line in data.table.lines]
+    )
+
+
+def scores_of(data: Data, metrics: Sequence[str], curve: str) -> tuple[list[str], Floats]:
+    columns = {data.name(name): data.numbers(name) for name in metrics} or {
+        n: v for n, v in data.measurements().items() if np.nan_to_num(v).any()
+    }
+    if not columns:
+        raise UserError(f"{data.table.path} has no column of numbers; check its separator and its header")
+    return list(columns), np.column_stack([score(values, curve) for values in columns.values()])

@@ -15,6 +15,8 @@ Offset = tuple[int, ...]
 
 
 class Stencil(msgspec.Struct, frozen=True):
+    """One member of the family of stencils, with its counts of work."""
+
     dimensions: Literal[2, 3]
     shape: Literal["star", "box"]
     radius: Annotated[int, msgspec.Meta(ge=1, le=MAX_RADIUS)]
@@ -68,7 +70,7 @@ class Stencil(msgspec.Struct, frozen=True):
 
 
 class Ecm(NamedTuple):
-    """Cycles for one line of updates."""
+    """The ECM model's cycles for one line of updates."""
 
     overlapping: float
     non_overlapping: float

@@ -10,7 +10,7 @@ from trimtab.analysis.stencils import Stencil
 from trimtab.experiments.building import KERNELS, build, run_pinned
 from trimtab.experiments.generator import c_source, measure_in_core, size_for
 from trimtab.experiments.profiling import measure
-from trimtab.reports.study.rooflines import ecm_of
+from trimtab.experiments.roofline import ecm_of
 
 STENCILS = [
     Stencil(2, "star", 1, "isotropic"),

@@ -11,7 +11,7 @@ from harness import result, scratch
 from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 
-from trimtab.analysis.anova import Layout, analyse
+from trimtab.analysis.anova import FactorLayout, analyse
 from trimtab.analysis.selection import select
 from trimtab.analysis.sources import read_data
 
@@ -37,7 +37,7 @@ with scratch() as folder:
     frame.assign(y=chance.normal(frame["a"])).to_csv("t.csv", index=False)
     pairs = [
         (
-            timed(lambda: analyse(read_data(folder / "t.csv"), "y", Layout(list("abc")))),
+            timed(lambda: analyse(read_data(folder / "t.csv"), "y", FactorLayout(list("abc")))),
             timed(lambda: anova_lm(ols("y ~ C(a) * C(b) * C(c)", pd.read_csv("t.csv")).fit(), typ=2)),
         )
         for _ in range(3)

@@ -7,7 +7,7 @@ from itertools import combinations, product
 from math import comb, prod
 from typing import NamedTuple
 
-from ..analysis.anova import Layout
+from ..analysis.anova import FactorLayout
 from ..core.errors import UserError
 from .spec import Setting, Spec
 
@@ -115,9 +115,9 @@ def plan(spec: Spec) -> list[Trial]:
     return trials
 
 
-def layout(spec: Spec) -> Layout:
+def layout(spec: Spec) -> FactorLayout:
     varying = [name for name, factor in spec.factors.items() if len(factor.levels) > 1]
     order = (
         1 if spec.design == "screening" else 2 if spec.design == "fractional" or len(varying) > 6 else None
     )
-    return Layout(varying, "block", [len(names) for names in _plots(spec)], order)
+    return FactorLayout(varying, "block", [len(names) for names in _plots(spec)], order)

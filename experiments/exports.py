@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from ..analysis.verdict import Verdict
+from ..analysis.conclusions import Conclusions
 from ..core.errors import UserError
 from ..core.text import printable, spreadsheet_cell
 from ..rules.model import START_PREFIXES
@@ -40,12 +40,12 @@ def results_csv(results: Sequence[Result]) -> str:
     return text.getvalue()
 
 
-def winner_rules(experiment: Experiment, verdict: Verdict) -> str:
+def winner_rules(experiment: Experiment, conclusions: Conclusions) -> str:
     """The shipped rules, behind the start of the best setting for the last problem, which is often the
     largest."""
-    if not verdict.rankings:
+    if not conclusions.rankings:
         raise UserError("every setting has failed at least once, so there is no winner; mend them first")
-    spec, ranking = experiment.spec, verdict.rankings[-1]
+    spec, ranking = experiment.spec, conclusions.rankings[-1]
     chosen = ranking.given | ranking.settings[0].levels
     setting = {name: chosen.get(name, next(iter(factor.levels))) for name, factor in spec.factors.items()}
     commands = commands_of(spec, Trial(0, 0, setting), Path())

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 from typing import Any
 
+from ..analysis.conclusions import Conclusions, conclude
 from ..analysis.differences import Ratio, ratio
 from ..analysis.soft import likeness
-from ..analysis.verdict import Verdict, judge
 from ..core.errors import UserError, suggest
 from ..core.provenance import SYSTEM_FACTS, differences
 from .designs import layout
@@ -17,7 +17,7 @@ from .spec import TIME, setting_words
 MARGIN = 0.1
 
 
-def verdict_of(experiment: Experiment, response: str | None = None) -> Verdict:
+def conclusions_of(experiment: Experiment, response: str | None = None) -> Conclusions:
     spec, data = experiment.spec, experiment.data()
     response = response or next(iter(spec.responses))
     if not data.has(response):
@@ -31,7 +31,7 @@ def verdict_of(experiment: Experiment, response: str | None = None) -> Verdict:
         {name: r.setting[name] for name in own.factors} for r in experiment.results() if r.status != "ok"
     ]
     maximised = response in spec.responses and spec.responses[response].maximised
-    return judge(
+    return conclude(
         data,
         data.name(response),
         own,
@@ -88,7 +88,7 @@ def _same_winners(first: Experiment, second: Experiment) -> bool | None:
     tops = [
         {
             setting_words(r.given): [s.levels for s in r.settings if s.equivalent]
-            for r in verdict_of(one).rankings
+            for r in conclusions_of(one).rankings
         }
         for one in (first, second)
     ]

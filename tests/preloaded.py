@@ -34,7 +34,7 @@ _MODULES = (
     "reports.run.explanation",
     "reports.study.rule_plots",
     "reports.html.run_page",
-    "reports.study.run_comparison",
+    "clients.inputs",
 )
 _server = multiprocessing.get_context("forkserver")
 _server.set_forkserver_preload(

@@ -13,7 +13,7 @@ from ..output import progress, replacing, say, show, show_json, show_table, work
 from . import options
 
 if TYPE_CHECKING:
-    from ...analysis.anova import Layout
+    from ...analysis.anova import FactorLayout
     from ...experiments.results import Experiment
 
 _DESIGNS = ("factorial", "split-plot", "split-split-plot")
@@ -53,9 +53,9 @@ def _layout(
     block: str | None,
     design: str | None,
     order: int | None,
-) -> "Layout":
+) -> "FactorLayout":
     """An experiment knows its own."""
-    from ...analysis.anova import Layout
+    from ...analysis.anova import FactorLayout
     from ...experiments.designs import layout
 
     if experiment and not design and (not factors or set(factors) == set(layout(experiment.spec).factors)):
@@ -63,7 +63,7 @@ def _layout(
         return own._replace(
             block=block or (own.block if experiment.spec.blocks > 1 else None), order=order or own.order
         )
-    return Layout(factors, block, [1] * _DESIGNS.index(design or "factorial"), order)
+    return FactorLayout(factors, block, [1] * _DESIGNS.index(design or "factorial"), order)
 
 
 @click.command()
@@ -115,7 +115,8 @@ def anova(
     from ...analysis import posthoc as tests
     from ...analysis.anova import analyse
     from ...analysis.residuals import check
-    from ...reports.study.statistics import ANOVA_HEADERS, anova_rows, describe_anova, open_table
+    from ...reports.study.statistics import ANOVA_HEADERS, anova_rows, describe_anova
+    from ..inputs import open_table
 
     methods = [word.lower().replace("é", "e") for word in posthoc]
     for word in set(methods) - {*tests.METHODS, "all"}:
@@ -130,7 +131,7 @@ def anova(
         raise UserError(f"give --response and --factors, from among: {', '.join(data.columns[:30])}")
     conditions = options.conditions(where)
     if experiment and conditions:
-        from ...analysis.verdict import varying
+        from ...analysis.conclusions import varying
 
         layout = varying(data.where(conditions), layout)
     with working_on(Path(table)):
@@ -220,7 +221,8 @@ def select(
       trimtab select runs.csv --method svd --factors flags,threads
     """
     from ...analysis import selection
-    from ...reports.study.statistics import effect_lines, open_table, selection_lines, tight_settings
+    from ...reports.study.statistics import effect_lines, selection_lines, tight_settings
+    from ..inputs import open_table
 
     named = [*design["factors"], *filter(None, [design["block"]])]
     data, experiment = open_table(table, [*named, *filter(None, [response])])
@@ -272,6 +274,7 @@ def compare(a: str, b: str, margin: float, as_json: bool) -> None:
     from ...experiments.reproduction import compare_experiments
     from ...reports.study.conclusions import comparison_lines
     from ...reports.study.run_comparison import compare_runs
+    from ..inputs import open_run_sets
     from .experiment import is_experiment, opened
 
     if is_experiment(a) or is_experiment(b):
@@ -280,7 +283,7 @@ def compare(a: str, b: str, margin: float, as_json: bool) -> None:
                 stack.enter_context(opened(a)), stack.enter_context(opened(b)), margin
             )
     else:
-        found = compare_runs(a, b)
+        found = compare_runs(*open_run_sets(a, b))
     if as_json:
         show_json(found)
     else:

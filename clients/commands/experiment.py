@@ -128,33 +128,33 @@ def report(
       trimtab experiment report matvec --html matvec.html --rules best.yaml
     """
     from ...experiments.exports import results_csv, winner_rules
-    from ...experiments.reproduction import verdict_of
+    from ...experiments.reproduction import conclusions_of
     from ...reports.study import conclusions
 
     with opened(name) as found:
         if table:
             with replacing(table) as file:
                 file.write(results_csv(found.results()).encode())
-        verdict = verdict_of(found, response)
+        concluded = conclusions_of(found, response)
         if rules:
-            text = winner_rules(found, verdict)
+            text = winner_rules(found, concluded)
             with replacing(rules) as file:
                 file.write(text.encode())
         if html:
             from ...reports.html.experiment_page import write_experiment_page
 
-            write_experiment_page(found, verdict, html)
+            write_experiment_page(found, concluded, html)
         if as_json:
-            show_json(conclusions.describe_verdict(found, verdict))
+            show_json(conclusions.describe_conclusions(found, concluded))
         else:
             sections = [
                 [
                     line
-                    for ranking in verdict.rankings
-                    for line in conclusions.ranking_lines(verdict, ranking)
+                    for ranking in concluded.rankings
+                    for line in conclusions.ranking_lines(concluded, ranking)
                 ],
-                [*conclusions.factor_lines(verdict), *verdict.notes],
-                list(conclusions.metric_lines(verdict)),
+                [*conclusions.factor_lines(concluded), *concluded.notes],
+                list(conclusions.metric_lines(concluded)),
                 list(conclusions.failure_lines(found.results())),
             ]
             show(

@@ -128,7 +128,7 @@ def stencil(
     from ...analysis.stencils import Stencil
     from ...experiments.generator import measure_in_core, title, write_stencil
     from ...experiments.profiling import load_profile
-    from ...reports.study.rooflines import ecm_of
+    from ...experiments.roofline import ecm_of
 
     own = Stencil(**kind)
     found: dict[str, Any] = kind | {
@@ -183,19 +183,30 @@ def roofline(
       trimtab roofline heat --html roofline.html
       trimtab roofline last --flops 2e11 --bytes 8e11
     """
+    from ...experiments.profiling import load_profile
+    from ...experiments.roofline import roofline_points
     from ...reports.study import rooflines
+    from ..inputs import open_works
 
-    known, entries = rooflines.gather(names, flops, moved, profile, in_core)
-    headers, rows, lines = rooflines.headers(entries), [*rooflines.rows(entries)], [*rooflines.lines(entries)]
+    opened = [(name, open_works(name, flops, moved)) for name in names]
+    known = load_profile(profile or opened[0][1].host)
+    points = [
+        point
+        for name, own in opened
+        for point in roofline_points(name, own.works, known, own.stencil, in_core)
+    ]
+    headers = rooflines.headers(points)
+    rows = list(rooflines.rows(points))
+    lines = list(rooflines.lines(points))
     if html:
         from ...reports.html.model_pages import write_roofline_page
 
         write_roofline_page(
-            html, known, [(entry.work, entry.placed) for entry in entries], headers, rows, lines
+            html, known, [(point.work, point.placed) for point in points], headers, rows, lines
         )
         say(f"Wrote {html}")
     if as_json:
-        show_json([entry.work._asdict() | entry.placed._asdict() | {"ecm": entry.ecm} for entry in entries])
+        show_json([point.work._asdict() | point.placed._asdict() | {"ecm": point.ecm} for point in points])
     else:
         show_table(headers, rows, cut=False)
         show("", *lines)

@@ -1,12 +1,11 @@
 """`predict`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import click
 
 from ...core.errors import UserError
-from ..output import say, show, show_json
+from ..output import progress, say, show, show_json
 from . import options
 
 
@@ -37,8 +36,10 @@ def predict(
     by: str | None,
     other: str | None,
     changes: Sequence[str],
+    flops: float | None,
+    moved: float | None,
+    profile: str | None,
     as_json: bool,
-    **signature: Any,
 ) -> None:
     """Predict a larger run from a scaling law, or a run's time on another machine.
 
@@ -47,19 +48,33 @@ def predict(
       trimtab predict runs.csv --response seconds --at ranks=512,size=9000
       trimtab predict last --what-if memory=2 --bytes 8e11
     """
+    from ...experiments.predict import by_law, chosen_work, elsewhere
+    from ...experiments.profiling import load_profile
     from ...reports.study import forecasts
+    from ..inputs import open_regions, open_table, open_works
 
     conditions = options.conditions(where)
     if bool(at) == bool(other or changes):
         raise UserError("give --at, for a scaling law; or else --on or --what-if, for another machine")
     if at:
-        found = forecasts.by_law(
-            table, response, options.numbers(at, "parameter", "ranks=512"), conditions, by
+        point = options.numbers(at, "parameter", "ranks=512")
+        data, experiment = open_table(table, [*filter(None, [response]), *point])
+        regions = open_regions(experiment) if experiment and by == "region" else None
+        found = by_law(
+            data,
+            experiment,
+            response,
+            point,
+            conditions,
+            by,
+            regions,
+            lambda names: progress(names, "Fitting", len(names)),
         )
     else:
-        found = forecasts.elsewhere(
-            table, other, options.numbers(changes, "change", "memory=2"), conditions, **signature
-        )
+        factors = options.numbers(changes, "change", "memory=2")
+        opened = open_works(table, flops, moved)
+        work = chosen_work(table, opened.works, conditions)
+        found = elsewhere(table, work, load_profile(profile or opened.host), other, factors)
     for warning in found["warnings"]:
         say(f"trimtab: warning: {warning}")
     if as_json:

@@ -11,7 +11,7 @@ import click
 
 from ...core.errors import UserError
 from ...core.text import counted, spreadsheet_cell
-from ..output import show, show_json, working_on
+from ..output import replacing, show, show_json, working_on
 from . import options, rule_runs
 
 ROWS_AT_ONCE = 4096
@@ -110,9 +110,11 @@ def check(
     if outputs and not plot:
         raise UserError("--rule chooses what --plot draws; give --plot FILE too")
     if plot:
-        from ...reports.study.rule_plots import save_plot
+        from ...reports.study.rule_plots import plot_rules
 
-        save_plot(base, outputs, plot)
+        picture = plot_rules(base, outputs, plot)
+        with replacing(plot) as file:
+            file.write(picture)
     found = doubts(base)
     sizes = {"inputs": len(base.inputs), "outputs": len(base.outputs), "rules": len(base.rules)}
     if as_json:

@@ -66,9 +66,10 @@ def query(
     """
     import numpy as np
 
+    from ...analysis import soft
     from ...analysis.query import Query
-    from ...reports.study.soft_tables import open_rows, row_names
     from ...rules.loader import load_rules
+    from ..inputs import open_rows
 
     data = open_rows(table, kind, (asked := Query(expression)).columns)
     degrees = asked.degrees(data, curve, load_rules(rules).inputs if rules else {})
@@ -85,7 +86,7 @@ def query(
             ]
         )
     elif degrees.max() > 0:
-        names, values = row_names(data), [data.numbers(name) for name in asked.columns]
+        names, values = soft.row_names(data), [data.numbers(name) for name in asked.columns]
         rows = (
             [f"{degrees[i]:.3f}", *(f"{own[i]:.4g}" for own in values), names[i]]
             for i in order
@@ -126,17 +127,17 @@ def rank(
     import numpy as np
 
     from ...analysis import soft
-    from ...reports.study.soft_tables import open_rows, row_names, scores_of
+    from ..inputs import open_rows
 
     weights, limits = (
         options.numbers(by, "weight", "time=2", bare=1),
         options.numbers(thresholds, "threshold", "time=2", bare=1),
     )
     data = open_rows(table, kind, [*weights, *limits])
-    metrics, scores = scores_of(data, [*(weights or limits)], curve)
+    metrics, scores = soft.scores_of(data, [*(weights or limits)], curve)
     ranks, names = (
         soft.rank(scores, np.array([*weights.values()][: len(metrics)] or [1.0] * len(metrics))),
-        row_names(data),
+        soft.row_names(data),
     )
     classes, severities = (
         soft.degrees(ranks, soft.TERMS),
@@ -200,12 +201,12 @@ def similar(
     import numpy as np
 
     from ...analysis import soft
-    from ...reports.study.soft_tables import open_rows, row_names, scores_of
+    from ..inputs import open_rows
 
     wanted = [word.strip() for text in by for word in text.split(",")]
     data = open_rows(table, kind, [*wanted, *filter(None, [factor])])
     data.labels.update(map(data.name, filter(None, [factor])))
-    (metrics, scores), names = scores_of(data, wanted, curve), row_names(data)
+    (metrics, scores), names = soft.scores_of(data, wanted, curve), soft.row_names(data)
     if factor:
         levels, known = data.factor(factor), ~np.isnan(scores)
         sums = [

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from ...analysis.anova import ALPHA, Anova
+from ...analysis.conclusions import Conclusions, Ranking
 from ...analysis.residuals import check
 from ...analysis.selection import Selection
-from ...analysis.verdict import Ranking, Verdict
 from ...core.provenance import differences
 from ...experiments.results import Experiment
 from ...experiments.spec import TIME, setting_words
@@ -24,16 +24,16 @@ MAX_PROBLEMS = 12
 MAX_INTERACTIONS = 6
 
 
-def _bars(verdict: Verdict, ranking: Ranking) -> Figure:
+def _bars(conclusions: Conclusions, ranking: Ranking) -> Figure:
     shown = ranking.settings[:MAX_BARS]
     axes = (figure := Figure((WIDTH_INCHES, 0.9 + 0.22 * len(shown)))).subplots()
     errors = [[s.mean - (s.low or s.mean) for s in shown], [(s.high or s.mean) - s.mean for s in shown]]
     colours = [COLOURS[2] if setting.equivalent else "#b4bcc7" for setting in shown]
     axes.barh(range(len(shown)), [setting.mean for setting in shown], xerr=errors, color=colours, capsize=2)
     axes.set_yticks(range(len(shown)), [label(setting_words(setting.levels), 70) for setting in shown])
-    goal = f"{'more' if verdict.maximised else 'less'} is better"
+    goal = f"{'more' if conclusions.maximised else 'less'} is better"
     axes.set(
-        xlabel=f"{label(verdict.response)}{', s' * (verdict.response == TIME)} ({goal})",
+        xlabel=f"{label(conclusions.response)}{', s' * (conclusions.response == TIME)} ({goal})",
         ylim=(len(shown) - 0.4, -0.6),
     )
     axes.set_title(label(setting_words(ranking.given), 70) if ranking.given else "")
@@ -101,33 +101,35 @@ def _residuals(result: Anova) -> Figure:
     return figure
 
 
-def _parts(experiment: Experiment, verdict: Verdict) -> Iterator[Part]:
+def _parts(experiment: Experiment, conclusions: Conclusions) -> Iterator[Part]:
     results = experiment.results()
     yield Part("quiet", head_line(experiment))
-    for ranking in verdict.rankings[:MAX_PROBLEMS]:
-        best, *rest = ranking_lines(verdict, ranking)
+    for ranking in conclusions.rankings[:MAX_PROBLEMS]:
+        best, *rest = ranking_lines(conclusions, ranking)
         yield from (
             Part("advice", best),
             *(Part("command" if line[:4] == "    " else "", line) for line in rest),
         )
     yield from (Part("trouble", line) for line in failure_lines(results))
     yield Part("heading", "Factors")
-    yield from (Part("", line) for line in (*factor_lines(verdict), *verdict.notes))
-    if verdict.anova and (figure := _interactions(verdict.anova, verdict.logarithmic)):
+    yield from (Part("", line) for line in (*factor_lines(conclusions), *conclusions.notes))
+    if conclusions.anova and (figure := _interactions(conclusions.anova, conclusions.logarithmic)):
         yield picture(figure, "Interaction plots")
     yield Part("heading", "Settings")
     yield Part(
         "quiet", f"The best {MAX_BARS} at most, with 95% intervals. Green ones cannot be told from the best."
     )
     yield from (
-        picture(_bars(verdict, ranking), "The settings, best first")
-        for ranking in verdict.rankings[:MAX_PROBLEMS]
+        picture(_bars(conclusions, ranking), "The settings, best first")
+        for ranking in conclusions.rankings[:MAX_PROBLEMS]
     )
-    if verdict.selection:
-        yield from (Part("heading", "Metrics"), *(Part("", line) for line in metric_lines(verdict)))
-        yield picture(scree(verdict.selection), "Scree plot")
-    if result := verdict.anova:
-        yield Part("heading", f"Analysis of variance of {'log ' * verdict.logarithmic}{verdict.response}")
+    if conclusions.selection:
+        yield from (Part("heading", "Metrics"), *(Part("", line) for line in metric_lines(conclusions)))
+        yield picture(scree(conclusions.selection), "Scree plot")
+    if result := conclusions.anova:
+        yield Part(
+            "heading", f"Analysis of variance of {'log ' * conclusions.logarithmic}{conclusions.response}"
+        )
         yield table(
             [">" * (0 < i < 8) + header.capitalize() for i, header in enumerate(ANOVA_HEADERS)],
             anova_rows(result),
@@ -143,5 +145,5 @@ def _parts(experiment: Experiment, verdict: Verdict) -> Iterator[Part]:
     )
 
 
-def write_experiment_page(experiment: Experiment, verdict: Verdict, path: Path) -> None:
-    write_page(path, f"Trimtab experiment: {experiment.spec.name}", _parts(experiment, verdict))
+def write_experiment_page(experiment: Experiment, conclusions: Conclusions, path: Path) -> None:
+    write_page(path, f"Trimtab experiment: {experiment.spec.name}", _parts(experiment, conclusions))

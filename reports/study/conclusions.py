@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...analysis.conclusions import Conclusions, Ranking
 from ...analysis.differences import Ratio
-from ...analysis.verdict import Ranking, Verdict
 from ...core.text import counted, series
 from ...experiments.designs import plan
 from ...experiments.results import Experiment, Result
@@ -15,11 +15,11 @@ from .statistics import describe_anova, effect_lines
 MAX_LISTED = 8
 
 
-def amount(verdict: Verdict, value: float) -> str:
-    return f"{value:.4g} {'s' if verdict.response == TIME else verdict.response}"
+def amount(conclusions: Conclusions, value: float) -> str:
+    return f"{value:.4g} {'s' if conclusions.response == TIME else conclusions.response}"
 
 
-def describe_verdict(experiment: Experiment, verdict: Verdict) -> dict[str, Any]:
+def describe_conclusions(experiment: Experiment, conclusions: Conclusions) -> dict[str, Any]:
     results = experiment.results()
     return {
         "name": experiment.spec.name,
@@ -27,22 +27,22 @@ def describe_verdict(experiment: Experiment, verdict: Verdict) -> dict[str, Any]
         "design": experiment.spec.design,
         "planned": len(plan(experiment.spec)),
         "done": len(results),
-        "response": verdict.response,
+        "response": conclusions.response,
         "failed": [
             {"trial": r.trial, "setting": r.setting, "status": r.status, "problem": r.problem}
             for r in results
             if r.status != "ok"
         ],
         "rankings": [
-            {"given": r.given, "settings": [s._asdict() for s in r.settings]} for r in verdict.rankings
+            {"given": r.given, "settings": [s._asdict() for s in r.settings]} for r in conclusions.rankings
         ],
-        "factors": [influence._asdict() for influence in verdict.influences],
-        "log_scale": verdict.logarithmic,
-        "anova": verdict.anova and describe_anova(verdict.anova),
-        "selection": verdict.selection and verdict.selection._asdict(),
-        "effects": verdict.effects,
-        "leftovers": verdict.leftovers,
-        "notes": verdict.notes,
+        "factors": [influence._asdict() for influence in conclusions.influences],
+        "log_scale": conclusions.logarithmic,
+        "anova": conclusions.anova and describe_anova(conclusions.anova),
+        "selection": conclusions.selection and conclusions.selection._asdict(),
+        "effects": conclusions.effects,
+        "leftovers": conclusions.leftovers,
+        "notes": conclusions.notes,
     }
 
 
@@ -52,14 +52,16 @@ def head_line(experiment: Experiment) -> str:
     return f"{spec.problem}: {runs}, in a {spec.design} design with {counted(spec.blocks, 'block')}."
 
 
-def ranking_lines(verdict: Verdict, ranking: Ranking) -> Iterator[str]:
+def ranking_lines(conclusions: Conclusions, ranking: Ranking) -> Iterator[str]:
     best, *rest = ranking.settings
     interval = "" if best.low is None else f" (95% interval {best.low:.4g} to {best.high:.4g})"
     lead = f"For {setting_words(ranking.given)}, the" if ranking.given else "The"
-    yield f"{lead} best is {setting_words(best.levels)}: {amount(verdict, best.mean)}{interval}."
+    yield f"{lead} best is {setting_words(best.levels)}: {amount(conclusions, best.mean)}{interval}."
     if equals := [setting for setting in rest if setting.equivalent]:
         yield f"  The runs cannot tell it from {counted(len(equals), 'other')}, so use any:"
-        yield from (f"    {setting_words(s.levels)}: {amount(verdict, s.mean)}" for s in equals[:MAX_LISTED])
+        yield from (
+            f"    {setting_words(s.levels)}: {amount(conclusions, s.mean)}" for s in equals[:MAX_LISTED]
+        )
         yield from [f"    And {len(equals) - MAX_LISTED} more; --json has them all."] * (
             len(equals) > MAX_LISTED
         )
@@ -67,42 +69,42 @@ def ranking_lines(verdict: Verdict, ranking: Ranking) -> Iterator[str]:
         sure = (
             "is clearly worse" if best.low is not None else "may be as good, for all that one block can tell"
         )
-        yield f"  The next, {setting_words(rest[0].levels)}, {sure}: {amount(verdict, rest[0].mean)}."
+        yield f"  The next, {setting_words(rest[0].levels)}, {sure}: {amount(conclusions, rest[0].mean)}."
 
 
-def factor_lines(verdict: Verdict) -> Iterator[str]:
-    given = {name for ranking in verdict.rankings for name in ranking.given}
+def factor_lines(conclusions: Conclusions) -> Iterator[str]:
+    given = {name for ranking in conclusions.rankings for name in ranking.given}
     for one in sorted(
-        (one for one in verdict.influences if one.matters and one.factor not in given),
+        (one for one in conclusions.influences if one.matters and one.factor not in given),
         key=lambda one: -one.spread,
     ):
-        gap = f"{one.spread:.3g}×" if verdict.logarithmic else f"by {one.spread:.3g}"
+        gap = f"{one.spread:.3g}×" if conclusions.logarithmic else f"by {one.spread:.3g}"
         depends = f" Its effect depends on {series(one.depends_on)}." * bool(one.depends_on)
         yield (
             f"{one.factor} matters: on average, {one.best} is {gap} better than {one.worst} (p ="
             f" {one.p:.1g}).{depends}"
         )
-    if idle := [one.factor for one in verdict.influences if not one.matters]:
+    if idle := [one.factor for one in conclusions.influences if not one.matters]:
         yield (
             f"{series(idle, 16)} {'makes' if len(idle) == 1 else 'make'} no difference that these runs"
             f" can show."
         )
 
 
-def metric_lines(verdict: Verdict) -> Iterator[str]:
-    if found := verdict.selection:
+def metric_lines(conclusions: Conclusions) -> Iterator[str]:
+    if found := conclusions.selection:
         yield f"{len(found.selected)} of {len(found.metrics)} metrics describe the runs."
         closest = [
             f"{name} ({found.correlations[name]:+.2f})"
             for name in found.correlations
             if name in found.selected
         ]
-        yield f"Of those, the most correlated with {verdict.response}: {', '.join(closest[:3])}."
-        yield from (f"  {line}" for line in effect_lines(verdict.effects))
-    if verdict.leftovers:
-        named = [f"{name} ({r:+.2f})" for name, r in verdict.leftovers.items()]
+        yield f"Of those, the most correlated with {conclusions.response}: {', '.join(closest[:3])}."
+        yield from (f"  {line}" for line in effect_lines(conclusions.effects))
+    if conclusions.leftovers:
+        named = [f"{name} ({r:+.2f})" for name, r in conclusions.leftovers.items()]
         yield f"What the factors leave unexplained goes with {series(named, 5)}."
-    elif found and verdict.anova:
+    elif found and conclusions.anova:
         yield "No metric goes with what the factors leave unexplained."
 
 
@@ -136,13 +138,13 @@ def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
             "unclear": "are too noisy to be judged within",
         }
         winners = {True: ", and the best settings agree", False: ", and the best settings differ", None: ""}
-        verdict = {
+        conclusions = {
             True: "It reproduced",
             False: "It did not reproduce",
             None: "It is unclear whether it reproduced",
         }
         yield (
-            f"{verdict[found['reproduced']]}, as a {found['kind']}: the times {times[found['times']]}"
+            f"{conclusions[found['reproduced']]}, as a {found['kind']}: the times {times[found['times']]}"
             f" {found['margin']:.0%}{winners[found['same_winners']]}."
         )
     if found["similarity"] is not None:

@@ -1,5 +1,6 @@
 """Pictures of a rule base: its terms, and each output's control surface."""
 
+import io
 import warnings
 from collections import Counter
 from collections.abc import Collection
@@ -11,7 +12,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...clients.output import replacing
 from ...core.errors import UserError, suggest
 from ...core.phases import PHASE_SIGNALS
 from ...rules.engine import MIN_STRENGTH, Engine, Memberships, corners
@@ -24,17 +24,19 @@ MAX_PANELS = 120
 GRID = 61
 
 
-def save_plot(base: RuleBase, outputs: Collection[str], path: Path) -> None:
-    """Of these outputs, or of all."""
+def plot_rules(base: RuleBase, outputs: Collection[str], path: Path) -> bytes:
+    """A picture of these outputs, or of all, of the kind that the path's name asks for."""
     if (kind := path.suffix.lower().removeprefix(".")) not in ("png", "svg", "pdf"):
         raise UserError(f"cannot tell what kind of picture {path} is; end its name with .png, .svg or .pdf")
-    for name in set(outputs) - base.outputs.keys():
-        raise UserError(f"'{name}' is no output; {suggest(name, base.outputs)}")
+    if unknown := [name for name in outputs if name not in base.outputs]:
+        raise UserError(f"'{unknown[0]}' is no output; {suggest(unknown[0], base.outputs)}")
     base = narrowed(base, outputs) if outputs else base
     if len(base.inputs) + 2 * len(base.outputs) > MAX_PANELS:
         raise UserError(f"that is more than the limit of {MAX_PANELS} panels; choose outputs with --rule")
-    with replacing(path) as file, warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        _figure(base).savefig(file, format=kind)
+    picture = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        _figure(base).savefig(picture, format=kind)
+    return picture.getvalue()
 
 
 def _figure(base: RuleBase) -> Figure:

@@ -1,36 +1,19 @@
 """An ANOVA and a selection, as JSON and in words."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ...analysis.anova import ALPHA, DESIGNS, Anova
-from ...analysis.data import Data
 from ...analysis.selection import COLLINEAR_BELOW, Selection
-from ...analysis.sources import read_data
-from ...clients.output import working_on
 from ...core.catalogue import METRICS
 from ...core.errors import UserError
 from ...core.frames.layout import LOOSE_UNITS
 from ...core.text import counted, series
 from ...core.tolerances import DEFAULT_TOLERANCE
-from ...experiments.results import Experiment, experiment_names
 
 ANOVA_HEADERS = ("TERM", "DF", "SUM OF SQUARES", "MEAN SQUARE", "F", "P", "SHARE", "PARTIAL η²", "ERROR")
-
-
-def open_table(name: str, needed: Sequence[str] = ()) -> tuple[Data, Experiment | None]:
-    """A file, or else an experiment."""
-    if Path(name).is_file():
-        with working_on(Path(name)):
-            return read_data(Path(name), needed), None
-    if name not in (*experiment_names(), "last"):
-        raise UserError(
-            f"there is no file or experiment '{name}'; check the path, or see `trimtab experiment list`"
-        )
-    return (experiment := Experiment.named(name)).data(), experiment
 
 
 def describe_anova(result: Anova) -> dict[str, Any]:

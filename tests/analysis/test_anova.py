@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import reference, refusal
 
-from trimtab.analysis.anova import Error, Layout, analyse
+from trimtab.analysis.anova import Error, FactorLayout, analyse
 from trimtab.analysis.data import Data
 from trimtab.analysis.posthoc import METHODS, Levels, compare, letter_groups
 from trimtab.core.errors import UserError
@@ -72,7 +72,7 @@ def test_santiagos_figures():
     # 51 runs in three groups, with that factor's and that error's sums of squares.
     step, noise = (10491710221 / 34) ** 0.5, [0, *[(843507260**0.5) * sign for sign in (1, -1)] * 8]
     data = Data.of("", [{"a": level, "y": level * step + e} for level in range(3) for e in noise])
-    test = analyse(data, "y", Layout(["a"])).terms["a"]
+    test = analyse(data, "y", FactorLayout(["a"])).terms["a"]
     assert (round(test.f, 2), round(test.p, 4)) == (6.22, 0.004)
 
 
@@ -90,8 +90,8 @@ def test_split_plots_with_no_effect_give_one_false_positive_in_twenty(lost):
             "",
             [{"block": b, "a": a, "c": c, "y": v} for (b, a, c), v in zip(cells[kept], y[kept], strict=True)],
         )
-        right = analyse(data, "y", Layout(["a", "c"], "block", [1]), lenient=True).terms
-        naive = analyse(data, "y", Layout(["a", "c"], "block"), lenient=True).terms
+        right = analyse(data, "y", FactorLayout(["a", "c"], "block", [1]), lenient=True).terms
+        naive = analyse(data, "y", FactorLayout(["a", "c"], "block"), lenient=True).terms
         hits += [test.p < 0.05 for test in (right["a"], right["c"], right["a:c"], naive["a"])]
     assert hits[:3] / 500 == pytest.approx([0.05] * 3, abs=0.03)
     assert hits[3] / 500 > 0.15
@@ -107,7 +107,9 @@ def test_four_unbalanced_factors_against_statsmodels():
     frame["y"] = chance.normal(frame["a"] * frame["b"])
     model = ols("y ~ " + "*".join(f"C({name}, Sum)" for name in "abcd"), frame).fit()
     for kind in (2, 3):
-        found = analyse(Data.of("", frame.to_dict("records")), "y", Layout(list("abcd")), ss_type=kind).terms
+        found = analyse(
+            Data.of("", frame.to_dict("records")), "y", FactorLayout(list("abcd")), ss_type=kind
+        ).terms
         for name, test in found.items():
             theirs = anova_lm(model, typ=kind).loc[
                 ":".join(f"C({factor}, Sum)" for factor in name.split(":"))

@@ -10,7 +10,7 @@ from trimtab.core.provenance import checked_out, system_facts
 from trimtab.experiments.commands import commands_of
 from trimtab.experiments.designs import plan
 from trimtab.experiments.loader import load_spec
-from trimtab.experiments.reproduction import compare_experiments, verdict_of
+from trimtab.experiments.reproduction import compare_experiments, conclusions_of
 from trimtab.experiments.results import Experiment, Result
 
 
@@ -105,15 +105,15 @@ def made_up(name, seconds, rest="", **facts):
 
 
 @pytest.mark.parametrize("rest", ["", "design: screening"])
-def test_the_verdict_finds_what_was_planted(rest):
-    verdict = verdict_of(made_up("e", {"a": 2, "b": 1, "c": 1, "d": 0.5}, rest))
-    assert {s.levels["flags"] for s in verdict.rankings[0].settings if s.equivalent} == {"b", "c"}
-    assert {one.factor: one.matters for one in verdict.influences} == {
+def test_the_conclusions_find_what_was_planted(rest):
+    conclusions = conclusions_of(made_up("e", {"a": 2, "b": 1, "c": 1, "d": 0.5}, rest))
+    assert {s.levels["flags"] for s in conclusions.rankings[0].settings if s.equivalent} == {"b", "c"}
+    assert {one.factor: one.matters for one in conclusions.influences} == {
         "size": True,
         "flags": True,
         "idle": False,
     }
-    assert list(verdict.leftovers) == ["job_wait"]
+    assert list(conclusions.leftovers) == ["job_wait"]
 
 
 def test_repetition_and_replication():

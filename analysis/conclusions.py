@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from ..core.errors import UserError
-from .anova import ALPHA, Anova, Layout, analyse
+from .anova import ALPHA, Anova, FactorLayout, analyse
 from .data import Data
 from .linear import cells_of
 from .posthoc import levels_of
@@ -19,7 +19,9 @@ NEGLIGIBLE = 0.02
 MAX_SELECTED = 30
 
 
-class Setting(NamedTuple):
+class RankedSetting(NamedTuple):
+    """One combination of levels, with its mean and its interval."""
+
     levels: dict[str, str]
     mean: float
     low: float | None
@@ -30,12 +32,16 @@ class Setting(NamedTuple):
 
 
 class Ranking(NamedTuple):
+    """The settings for one problem, which the `given` levels name."""
+
     given: dict[str, str]
-    settings: list[Setting]
+    settings: list[RankedSetting]
     """Best first. None of them has failed."""
 
 
 class Influence(NamedTuple):
+    """How much one factor changes the response."""
+
     factor: str
     matters: bool
     best: str
@@ -46,7 +52,9 @@ class Influence(NamedTuple):
     depends_on: list[str]
 
 
-class Verdict(NamedTuple):
+class Conclusions(NamedTuple):
+    """All that is concluded from an experiment."""
+
     response: str
     maximised: bool
     logarithmic: bool
@@ -60,15 +68,15 @@ class Verdict(NamedTuple):
     notes: list[str]
 
 
-def judge(
+def conclude(
     data: Data,
     response: str,
-    layout: Layout,
+    layout: FactorLayout,
     given: Sequence[str],
     failed: Sequence[dict[str, str]],
     *,
     maximised: bool,
-) -> Verdict:
+) -> Conclusions:
     """`data` has the runs that succeeded, and `failed` the settings of the others."""
     y, notes = data.numbers(response), []
     if np.isnan(y).all():
@@ -97,19 +105,19 @@ def judge(
     )
     effects = effects_on(data, selection.selected[:MAX_SELECTED], layout, []) if selection and result else []
     leftovers = _leftovers(data, result, selection) if result and selection else {}
-    return Verdict(
+    return Conclusions(
         response, maximised, logarithmic, rankings, influences, result, selection, effects, leftovers, notes
     )
 
 
-def varying(data: Data, layout: Layout) -> Layout:
+def varying(data: Data, layout: FactorLayout) -> FactorLayout:
     """Failures, or an experiment that is not finished, can leave a factor or the block with one level."""
     varies = [len(data.factor(name).levels) > 1 for name in layout.factors]
     ends = np.cumsum([0, *layout.plots]).tolist()
     plots = [count for start, end in pairwise(ends) if (count := sum(varies[start:end]))]
     block = layout.block if layout.block and len(data.factor(layout.block).levels) > 1 else None
     plots = plots[:-1] if sum(plots) == sum(varies) else plots
-    return Layout(
+    return FactorLayout(
         [name for name, own in zip(layout.factors, varies, strict=True) if own],
         block,
         plots if block else (),
@@ -120,7 +128,7 @@ def varying(data: Data, layout: Layout) -> Layout:
 def _rankings(
     data: Data,
     y: Any,
-    layout: Layout,
+    layout: FactorLayout,
     given: Sequence[str],
     failed: Sequence[dict[str, str]],
     maximised: bool,
@@ -160,7 +168,9 @@ def _rankings(
                 (None, None) if half is None else (float(back(means[i] - half)), float(back(means[i] + half)))
             )
             chosen = {name: level for name, level in levels[i].items() if name not in given}
-            settings.append(Setting(chosen, float(back(means[i])), low, high, int(counts[i]), bool(same)))
+            settings.append(
+                RankedSetting(chosen, float(back(means[i])), low, high, int(counts[i]), bool(same))
+            )
         rankings.append(Ranking({name: levels[0][name] for name in given}, settings))
     return [ranking for ranking in rankings if ranking.settings]
 
