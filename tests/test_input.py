@@ -232,7 +232,8 @@ def test_running_out_of_memory_is_one_line():
     Path("runs.csv").write_text("a,time\n" + "x,1\ny,2\n" * 2_000_000)
     code = """
 import resource, sys, psutil
-import trimtab.analysis.posthoc, trimtab.analysis.residuals, trimtab.reports.study.statistics, trimtab.clients.inputs
+import trimtab.analysis.posthoc, trimtab.analysis.residuals, trimtab.reports.study.statistics
+import trimtab.clients.inputs
 from trimtab.clients.cli import main
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**25,) * 2)
 sys.argv[1:] = "anova runs.csv --response time --factors a".split()
