@@ -5,10 +5,9 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
-from ..core.atomic_write import atomic_write
-from ..core.errors import UserError
+from ..core.atomic_write import replacing as replacing
 from ..core.text import printable
 
 T = TypeVar("T")
@@ -83,16 +82,3 @@ def working_on(path: Path) -> contextlib.AbstractContextManager[object]:
     from rich.text import Text
 
     return Console(stderr=True).status(Text(f"Working through {printable(path.name)}"))
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears only once it is whole, so a failure leaves an older one as it was."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
-        return
-    if not (path := path.resolve()).parent.is_dir():
-        raise UserError(f"there is no folder {path.parent}; make it, or choose another")
-    with atomic_write(path) as file:
-        yield file

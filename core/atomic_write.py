@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from .errors import UserError
+
 
 @contextlib.contextmanager
 def atomic_write(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iterator[BinaryIO]:
@@ -25,3 +27,16 @@ def atomic_write(path: Path, *, mode: int = 0o666, replace: bool = True) -> Iter
             path.hardlink_to(draft)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears only once it is whole, so a failure leaves an older one as it was."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            yield device
+        return
+    if not (path := path.resolve()).parent.is_dir():
+        raise UserError(f"there is no folder {path.parent}; make it, or choose another")
+    with atomic_write(path) as file:
+        yield file

@@ -118,6 +118,15 @@ class Finding(Record):
     """If the run has a finding of one of these kinds, that explains this one, and its advice is withheld."""
     differences: list[Difference] = []
     """From the signature, if it is a broken contract."""
+    cost_seconds: float | None = None
+    """The wall time that it lost, where that can be told."""
+    evidence: dict[str, float | str] = {}
+    settings: dict[str, str] = {}
+    """Variables of the environment that would cure it."""
+    explains: tuple[str, ...] = ()
+    """The kinds of finding that follow from this one."""
+    fatal: bool = False
+    """Whether it ends or stops the job, or is about to. It then comes first, whatever it cost."""
 
 
 class Decision(Record):
@@ -315,6 +324,8 @@ class Volume(Record):
     bytes: int
     through: float
     """Its samples are complete up to this time."""
+    ticks: int | None = None
+    """How many times the job's threads have been sampled."""
 
 
 class Bounds(Record):

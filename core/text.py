@@ -32,6 +32,15 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}" + ("" if number == 1 else "s")
 
 
+def size(amount: float) -> str:
+    """'512 bytes', '1.5 KiB' or '20 GiB'."""
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if amount < 1024 or unit == "GiB":
+            break
+        amount /= 1024
+    return f"{amount:,.{0 if unit == 'bytes' or amount >= 10 or amount.is_integer() else 1}f} {unit}"
+
+
 def variables(block: bytes) -> dict[str, str]:
     """An environment, from its entries with a NUL after each."""
     entries = (os.fsdecode(entry).partition("=") for entry in block.split(b"\0"))

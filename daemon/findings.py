@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from math import isnan
+from math import isfinite, isnan, nan
 from string import Template
 
 from ..core.catalogue import RULE_INPUTS
@@ -100,8 +100,10 @@ class Findings:
     def _word(self, name: str, verdict: Evaluation[S], fields: Fields) -> None:
         judge, finding, output = self._judge, self._findings[name], self._judge.base.outputs[name]
         strongest, _ = judge.strongest(verdict, name)
-        inputs = zip(judge.base.inputs.items(), verdict.inputs[:, strongest].tolist(), strict=True)
-        words = {key: quantity(value, variable.metric) for (key, variable), value in inputs}
+        values = dict(zip(judge.base.inputs, verdict.inputs[:, strongest].tolist(), strict=True))
+        words = {key: quantity(value, judge.base.inputs[key].metric) for key, value in values.items()}
+        named = Template(output.finding or "").get_identifiers()
+        finding.evidence = {key: round(values[key], 4) for key in named if isfinite(values.get(key, nan))}
         words |= fields(name, strongest)
         text, advice = (Template(t or "").safe_substitute(words) for t in (output.finding, output.advice))
         if text.startswith(("rank ", "ranks ", "thread ", "threads ")):

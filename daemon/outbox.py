@@ -2,10 +2,12 @@
 
 from itertools import count
 
-from ..core.records import Action, AnyRecord, Ending, File, Finding, Gap, Mark, Note, Task, Totals, Usage
+from ..control.kept import KeptRecords
+from ..core.records import AnyRecord, Mark, Note, Task, Totals
 
 # While nothing can be sent, tasks that come and go are named only up to this many.
 MAX_UNSENT = 100_000
+MAX_KEPT_OF_TASKS = 4096
 
 
 class Outbox:
@@ -13,7 +15,7 @@ class Outbox:
         self._started, self._prefix = started_clock, key_prefix
         self._numbers = count(1)
         self._unsent: dict[tuple[type, str], AnyRecord] = {}
-        self._kept: dict[tuple[type, str], AnyRecord] = {}
+        self._kept = KeptRecords(MAX_KEPT_OF_TASKS)
 
     def at(self, now: float) -> float:
         """Seconds from the job's start."""
@@ -26,25 +28,24 @@ class Outbox:
         """Call it again after changing a record."""
         if len(self._unsent) < MAX_UNSENT or not isinstance(record, Task | Totals):
             self._unsent[type(record), record.key] = record
-        if isinstance(record, Finding | Action | Note | Usage | Gap | Mark | File | Ending):
-            self.keep(record)
+        self.keep(record)
 
     def keep(self, record: AnyRecord) -> None:
         """For the summary alone."""
-        self._kept[type(record), record.key] = record
+        self._kept.add(record)
 
     def note(self, key: str, text: str) -> None:
         """Only the first note with each key counts."""
-        if (Note, key) not in self._kept:
+        if (Note, key) not in self._kept.by_key:
             self.write(Note(key, text))
 
     @property
     def marks(self) -> int:
-        return sum(kind is Mark for kind, _ in self._kept)
+        return sum(kind is Mark for kind, _ in self._kept.by_key)
 
     def take_unsent(self) -> list[AnyRecord]:
         unsent, self._unsent = self._unsent, {}
         return list(unsent.values())
 
     def summary(self) -> list[AnyRecord]:
-        return list(self._kept.values())
+        return self._kept.all()

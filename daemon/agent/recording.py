@@ -14,7 +14,7 @@ class Recording:
     def __init__(self, job: Job, outbox: Outbox) -> None:
         self.reducer = Reducer(job.number, job.tolerances)
         self._outbox = outbox
-        self._volume = Volume(outbox.new_key(), 0, 0, 0.0)
+        self._volume = Volume(outbox.new_key(), 0, 0, 0.0, 0)
         self._gap: Gap | None = None
         self._bounds: dict[str, dict[str, float]] = {}
         self._last: dict[str, Samples] = {}
@@ -22,6 +22,8 @@ class Recording:
     def add(self, samples: Sequence[Samples]) -> None:
         self.reducer.add(samples)
         for taken in samples:
+            if taken.sensor == "threads" and taken.rows:
+                self._volume.ticks = (self._volume.ticks or 0) + 1
             if SENSORS[taken.sensor].scope in PLANNED_SCOPES:
                 last, self._last[taken.sensor] = self._last.get(taken.sensor), taken
                 if last and last.rows != taken.rows:

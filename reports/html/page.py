@@ -13,7 +13,7 @@ import matplotlib
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from ...clients.output import replacing
+from ...core.atomic_write import replacing
 from ...core.text import printable
 
 # Okabe and Ito's, which the colour-blind can tell apart.

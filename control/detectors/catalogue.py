@@ -1,0 +1,16 @@
+"""Every detector, by the name of its file. Each file has a function `detect`."""
+
+from importlib import import_module
+
+from .base import Detector
+
+DETECTORS = (
+    "bottlenecks",
+    "efficiency",
+    "io",
+    "unobserved",
+)
+
+
+def detectors() -> dict[str, Detector]:
+    return {name: import_module(f"{__package__}.{name}").detect for name in DETECTORS}

@@ -1,0 +1,122 @@
+"""The one list of a run's findings: the rules' and the detectors', ranked by the seconds that they cost."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core.errors import UserError
+from ..core.records import Action, Finding
+from .detectors.base import RunTotals
+from .detectors.catalogue import detectors
+
+# Trouble that lasted for less of the run than this, repaired or not, asks for no change.
+MIN_ADVISED_SHARE = 0.1
+# A gain that saved less than these would be lost in the difference between one run and the next.
+MIN_SAVED_SHARE = 0.05
+MIN_SAVED_SECONDS = 0.2
+
+CROWDING = ("teams_too_large", "spinning", "blas_too_large", "oversubscribed", "contended", "throttled")
+STACKING = ("stacked", "stacked_across_numa")
+SYMPTOMS = ("cpu_wait", "kernel_time", "mpi_time", "unused_cpus")
+"""Any cause explains these."""
+# For each kind, the rules' input that says what share of the time was lost while it held.
+_LOST_SHARES = {
+    "io_wait": "blocked_share",
+    "straggler": "lag",
+    "slow_node": "node_lag",
+    "imbalance": "lost_share",
+}
+
+
+class Diagnosis(NamedTuple):
+    """What was wrong with a run. Each list has the costliest first."""
+
+    findings: list[Finding]
+    shown: list[Finding]
+    """Without those that merely follow from another."""
+    causes: list[Finding]
+    """Those of them that lasted long enough to ask for a change."""
+    failures: list[str]
+    """Of detectors, in words."""
+
+
+def is_loss(action: Action) -> bool:
+    return action.gain_high is not None and action.gain_high < 1
+
+
+def _seconds_in_force(action: Action, wall_seconds: float) -> float:
+    return max(
+        min(wall_seconds if action.undone_at is None else action.undone_at, wall_seconds) - action.at, 0
+    )
+
+
+def saved_seconds(action: Action, run: RunTotals) -> float | None:
+    """Going by the low end of its gain. None where the clock would not show it."""
+    # A quota lets the job run in bursts, so a trial's short windows say little about the whole run.
+    if action.gain_low is None or any(finding.kind == "throttled" for finding in run.findings):
+        return None
+    saved = (action.gain_low - 1) * _seconds_in_force(action, run.wall_seconds)
+    return round(saved, 3) if saved >= max(MIN_SAVED_SHARE * run.wall_seconds, MIN_SAVED_SECONDS) else None
+
+
+def unexplained(findings: Sequence[Finding]) -> list[Finding]:
+    """Without those that merely follow from another."""
+    kinds = {finding.kind for finding in findings}
+    explained = {kind for finding in findings for kind in finding.explains}
+    return [f for f in findings if f.kind not in explained and kinds.isdisjoint(f.unless)]
+
+
+def _with_cost(finding: Finding, run: RunTotals) -> Finding:
+    """For one of the rules' findings, which know only how long they held."""
+    wait, busy = run.total("wait"), run.total("cpu")
+    if finding.cost_seconds is not None:
+        return finding
+    if finding.kind in (*CROWDING, *STACKING) and wait:
+        cost = min(finding.seconds, run.wall_seconds * wait / (wait + busy))
+    elif isinstance(share := finding.evidence.get(_LOST_SHARES.get(finding.kind, "")), float):
+        cost = finding.seconds * share
+    else:
+        return finding
+    return replace(finding, cost_seconds=round(cost, 3))
+
+
+def _extent(finding: Finding, run: RunTotals) -> float:
+    """How long it lasted. A repair hides its own symptom, so the time that one was in force counts."""
+    repairs = (a for a in run.actions if a.finding == finding.kind and not is_loss(a))
+    repaired = sum(_seconds_in_force(action, run.wall_seconds) for action in repairs)
+    return max(finding.seconds, finding.cost_seconds or 0) + repaired
+
+
+def _is_the_jobs(finding: Finding, run: RunTotals) -> bool:
+    """Stalls on memory are often counted for the whole node, and may be another program's."""
+    used = finding.evidence.get("memory_use")
+    if finding.kind != "memory_pressure" or not isinstance(used, float):
+        return True
+    return used > 0.5 or run.total("major_faults") > 100 * run.wall_seconds
+
+
+def diagnose(run: RunTotals) -> Diagnosis:
+    findings = [_with_cost(finding, run) for finding in run.findings if _is_the_jobs(finding, run)]
+    failures = []
+    for name, detect in detectors().items():
+        try:
+            findings += [replace(found, end=found.end or run.wall_seconds) for found in detect(run)]
+        except UserError:
+            raise  # the run's file is damaged
+        except Exception as error:
+            failures.append(f"The {name} detector failed: {error!r}.")
+
+    def rank(finding: Finding) -> tuple[bool, bool, float]:
+        cost = finding.seconds if finding.cost_seconds is None else finding.cost_seconds
+        hidden = _extent(finding, run) - max(finding.seconds, cost)
+        return not finding.fatal, finding.kind in SYMPTOMS, -cost - hidden
+
+    findings.sort(key=rank)
+    lasting = [f for f in findings if f.fatal or _extent(f, run) >= MIN_ADVISED_SHARE * run.wall_seconds]
+    # A passing trouble explains no lasting one.
+    causes = unexplained(lasting) or lasting
+    if any(finding.kind not in SYMPTOMS for finding in causes):
+        causes = [finding for finding in causes if finding.kind not in SYMPTOMS]
+    passing = [f for f in unexplained(findings) if f not in lasting and f.kind not in SYMPTOMS]
+    return Diagnosis(findings, [*causes, *passing], causes, failures)
