@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ..core.topology import Topology
+from ..core.topology import NOISE, Topology
 
 POLICIES = ("by-node", "fill", "spread")
 # A CPU that is less idle than this is somebody's.
 MIN_IDLE_SHARE = 0.5
-# In CPUs. /proc/stat counts in ticks of 10 ms, so over 100 ms anything less is rounding.
-NOISE = 0.2
 
 
 class Runner(NamedTuple):
@@ -56,11 +54,6 @@ def _slowness(topology: Topology) -> dict[int, int]:
     return {cpu: rank for rank, kind in enumerate(reversed(topology.kinds)) for cpu in kind}
 
 
-def out_of_reach(topology: Topology, cpu: int, own_cpu: int, mask: frozenset[int]) -> bool:
-    """Whether the scheduler will never move a thread to `cpu` by itself."""
-    return cpu != own_cpu and (cpu not in mask or cpu in topology.isolated or own_cpu in topology.isolated)
-
-
 def smallest_repair(
     topology: Topology, idle: Mapping[int, float], runners: Sequence[Runner], movable: Sequence[int]
 ) -> list[Move]:
@@ -92,7 +85,7 @@ def smallest_repair(
             (round(load[cpu]), round(on_core[place.core]), slowness[cpu], place.l3 != home.l3, cpu)
             for cpu in spare
             if (place := topology.cpus[cpu]).node == home.node
-            and out_of_reach(topology, cpu, runner.cpu, runner.mask)
+            and topology.out_of_reach(cpu, runner.cpu, runner.mask)
             and load[cpu] + runner.demand < load[runner.cpu] - NOISE / 2
         ]
         if choices:

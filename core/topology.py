@@ -17,6 +17,8 @@ _SPEED_FILES = (
     "cpufreq/cpuinfo_max_freq",
 )
 _SAME_KIND_RATIO = 1.15
+NOISE = 0.2
+"""In CPUs. /proc/stat counts in ticks of 10 ms, so over 100 ms any less load is rounding."""
 
 
 class Cpu(msgspec.Struct, frozen=True):
@@ -35,6 +37,10 @@ class Topology(msgspec.Struct, frozen=True):
     """From slowest to fastest; one list unless the processor is hybrid."""
     isolated: frozenset[int] = frozenset()
     """CPUs that the scheduler does not balance (isolcpus)."""
+
+    def out_of_reach(self, cpu: int, own_cpu: int, mask: frozenset[int]) -> bool:
+        """Whether the scheduler will never move a thread to `cpu` by itself."""
+        return cpu != own_cpu and (cpu not in mask or cpu in self.isolated or own_cpu in self.isolated)
 
 
 def read_topology(root: Path = Path("/")) -> Topology:

@@ -9,7 +9,7 @@ from trimtab.core.catalogue import SENSORS
 from trimtab.core.identity import TaskId
 from trimtab.core.records import Job
 from trimtab.core.samples import Samples
-from trimtab.daemon.agent.view import View
+from trimtab.sensors.signals import Signals
 
 UNPROBED = dict.fromkeys(("can_stop_spin", "can_shrink", "can_limit_blas", "can_slice", "shrunk"), 0.0)
 
@@ -31,7 +31,7 @@ def view(start, end, threads, idle, topology=None, given=None, **known):
         "reachable_cpus": len(reach),
         "foreign_cpus": max(sum(1 - idle[cpu] for cpu in reach) - use * len(given), 0),
     }
-    return View(
+    return Signals(
         start=start,
         threads=Samples("threads", end, keys, values),
         masks=[entry["mask"] for entry in threads],

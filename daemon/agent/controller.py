@@ -3,12 +3,19 @@
 import random
 from collections.abc import Collection, Sequence
 
-from ...actuators.placement import Move, smallest_repair
+import numpy as np
+
+from ...actuators.placement import Move, Runner, smallest_repair
 from ...rules import evaluator
 from ...rules.model import RuleBase
-from .view import View
+from ...sensors.signals import Signals
 
-Evaluation = evaluator.Evaluation[View]
+Evaluation = evaluator.Evaluation[Signals]
+
+
+def runners(view: Signals) -> list[Runner]:
+    use, demand = (np.nan_to_num(view.column(name)).tolist() for name in ("cpu", "demand"))
+    return list(map(Runner, view.cpus, view.masks, use, demand))
 
 
 class Controller(evaluator.Evaluator):
@@ -37,7 +44,7 @@ class Controller(evaluator.Evaluator):
                 trigger = self.triggers[name]
                 ready = {i for i in on if view.keys[i] not in held and trigger.ready(view.end, view.keys[i])}
                 movable = [i for i in precedence if i in ready]
-                if movable and (moves := smallest_repair(view.topology, view.idle, view.runners(), movable)):
+                if movable and (moves := smallest_repair(view.topology, view.idle, runners(view), movable)):
                     return name, moves
         return None
 

@@ -18,12 +18,12 @@ from ...probe.page import Page
 from ...rules.model import RuleBase
 from ...sensors.activity import Activity
 from ...sensors.batch import Member
+from ...sensors.demand import ThreadDemand
 from ...sensors.handles import Thread
 from ..findings import Findings
 from ..outbox import Outbox
 from .contract import Contract
 from .controller import Controller
-from .crowd import Crowd
 from .files.watch import FileWatch
 from .host import Host
 from .job_sensors import JobSensors
@@ -245,7 +245,7 @@ class MonitoredJob:
                     values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
                     view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
             self.files.of_job = {name: view.number(name) for name in JOB_SIGNALS_FOR_FILES}
-            crowd = Crowd(view, threads, self.probes.live)
+            crowd = ThreadDemand(view, threads, self.probes.live)
             self.steering.survey(crowd)
             if self.sensors.meter:
                 self.sensors.meter.note(crowd)

@@ -10,10 +10,10 @@ from ...core.samples import Floats, Samples
 from ...sensors.cgroup import Cgroup
 from ...sensors.procfs import CpuTicks
 from ...sensors.sampler import Samplers
+from ...sensors.signals import Signals
 from ...sensors.tree import ProcessTree
 from ...sensors.windows import Rates, align
 from .host import Host
-from .view import View
 
 # /proc/stat counts in ticks of 10 ms: over less time than this, it says nothing of how idle a CPU is.
 MIN_VIEW_SECONDS = 0.06
@@ -45,7 +45,9 @@ class Observer:
         before = align(self._blocked[1], self._blocked[0], keys, 0.0)
         self._blocked, self._blocked_at = (keys, before + weight * (totals[:, _BLOCKED] - before)), now
 
-    def view(self, now: float, keys: list[str], totals: Floats, cpu_seconds: float, gpu: bool) -> View | None:
+    def view(
+        self, now: float, keys: list[str], totals: Floats, cpu_seconds: float, gpu: bool
+    ) -> Signals | None:
         """Call `note_blocked` with the same sample first."""
         start = self._rates.time
         if start is not None and now - start < MIN_VIEW_SECONDS:
@@ -59,7 +61,7 @@ class Observer:
         if start is None or not keys:
             return None
         mean_use = cpu_seconds / (now - self._job.started_clock) / len(self.given)
-        return View(
+        return Signals(
             # To the millisecond, as they are stored, so that a replay counts each hold alike.
             start=round(start, 3),
             threads=Samples("threads", round(now, 3), keys, rates),

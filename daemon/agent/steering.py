@@ -5,12 +5,12 @@ from typing import Any
 
 from ...core.records import Job
 from ...rules.model import ACTUATORS, Output
+from ...sensors.demand import ThreadDemand
 from ...sensors.handles import Thread
 from ...sensors.probed import Probed, Site
 from ...sensors.probes import Probes
 from ..outbox import Outbox
 from .controller import Controller, Evaluation
-from .crowd import Crowd
 from .host import Host
 from .ledger import Ledger
 from .remedies.blas import LimitBlas
@@ -55,7 +55,7 @@ class Steering:
         self.blas = LimitBlas(ledger, job)
         self.tuning = Tuning(ledger, probes)
         slicing = Slice(ledger, host.shared_runtime, job)
-        self._remedies: dict[str, Remedy[Crowd]] = {
+        self._remedies: dict[str, Remedy[ThreadDemand]] = {
             r.name: r for r in (self.spin, self.teams, self.blas, slicing)
         }
         self._all: list[Remedy[Any]] = list(self._remedies.values())
@@ -91,7 +91,7 @@ class Steering:
         """When the latest of the rules' remedies that are in force began."""
         return max((r.began_at for r in self._remedies.values() if r.engaged and not r.by_user), default=None)
 
-    def survey(self, crowd: Crowd) -> None:
+    def survey(self, crowd: ThreadDemand) -> None:
         """Tells the rules what could be done."""
         abilities = {name: remedy.signal(crowd) for name, remedy in self._remedies.items()}
         self.could_act = any(
@@ -100,9 +100,9 @@ class Steering:
         signals = {_ABILITIES[name]: ability for name, ability in abilities.items()}
         memory, phase = self.ledger.memory, self.ledger.phase
         signals |= {f"helped_{name}": memory.trust(phase, name) for name in ACTUATORS}
-        crowd.view.learn(signals | {"shrunk": float(self.teams.action is not None)})
+        crowd.signals.learn(signals | {"shrunk": float(self.teams.action is not None)})
 
-    def follow(self, verdict: Evaluation, crowd: Crowd, threads: Sequence[Thread]) -> None:
+    def follow(self, verdict: Evaluation, crowd: ThreadDemand, threads: Sequence[Thread]) -> None:
         """Renews, ends and takes actions as the verdict asks. `threads` are in its view's order."""
         controller, ledger, now = self._controller, self.ledger, verdict.view.end
         self.pins.renew(verdict, threads)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...core.catalogue import JOB_LOOKS, OTHER_INPUTS, THREAD_LOOKS
 from ...core.samples import Samples
-from .view import View
+from ...sensors.signals import Signals
 
 _OF_JOB = [metric.name for metric in JOB_LOOKS.metrics]
 _OF_THREADS = [metric.name for metric in THREAD_LOOKS.metrics]
@@ -17,7 +17,7 @@ def unusual(metrics: Iterable[str]) -> list[str]:
     return sorted(set(metrics).difference(_OF_JOB, _OF_THREADS))
 
 
-def trail(view: View, others: Iterable[str]) -> list[Samples]:
+def trail(view: Signals, others: Iterable[str]) -> list[Samples]:
     values = np.empty((len(_OF_THREADS), len(view.keys)))
     for i, name in enumerate(_OF_THREADS):
         values[i] = view.value(name)

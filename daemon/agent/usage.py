@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from ...core.records import Job, Usage
 from ...sensors.cgroup import Cgroup
+from ...sensors.demand import ThreadDemand
 from ...sensors.tree import ProcessTree
-from .crowd import Crowd
 
 # The job's width is the most that it reaches for this share of its busy time.
 WIDE_SHARE = 0.1
@@ -22,7 +22,7 @@ class Meter:
         self._shapes: defaultdict[tuple[int, int, int], float] = defaultdict(float)
         """Seconds with each number of busy threads, processes and ranks."""
 
-    def note(self, crowd: Crowd) -> None:
+    def note(self, crowd: ThreadDemand) -> None:
         """Call with each look. The job's cgroup goes when the job does, so it is read as it runs."""
         usage, processes = self._usage, self._tree.processes
         if threads := round(crowd.asked):
@@ -32,11 +32,11 @@ class Meter:
                 or parent.stat.name.startswith(_LAUNCHERS)
                 for member in crowd.members
             )
-            self._shapes[threads, len(crowd.members), ranks] += crowd.view.end - crowd.view.start
+            self._shapes[threads, len(crowd.members), ranks] += crowd.signals.end - crowd.signals.start
         if self._cgroup.is_the_jobs("cpuacct") and (cpu_seconds := self._cgroup.cpu_seconds()) > 0:
             usage.cpu_seconds = max(usage.cpu_seconds, cpu_seconds)
         if self._cgroup.is_the_jobs("memory"):
-            view = crowd.view
+            view = crowd.signals
             # Ranks that share pages would each count them in their resident memory.
             held = view.number("cgroup_anonymous") + view.number("cgroup_shared")
             usage.peak_held_bytes = max(usage.peak_held_bytes, held if held > 0 else 0)

@@ -5,33 +5,13 @@ from collections.abc import Sequence
 
 from ...actuators.placement import MIN_IDLE_SHARE, NOISE
 from ...core.cpulist import format_cpulist, name_cpus
-from ...core.text import counted, decode, series
+from ...core.text import counted, series
+from ...sensors.demand import ThreadDemand
 from ...sensors.handles import Thread
+from ...sensors.thread_names import name_threads
 from .controller import Evaluation
-from .crowd import Crowd
 
 _OPENMP_BINDING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
-
-
-def name_threads(threads: Sequence[Thread], busy: Sequence[Thread] = ()) -> str:
-    """'ranks 0 and 1', 'threads 71 and 72 of gmx', or 'lmp (PID 70)'.
-
-    A thread stands for its process unless one of the `busy` threads is its sibling.
-    """
-    siblings = Counter(thread.process for thread in {*threads, *busy})
-    processes = list(dict.fromkeys(thread.process for thread in threads))
-    ranks = sorted({process.rank for process in processes if process.rank is not None})
-    if len(ranks) == len(processes) and all(siblings[process] == 1 for process in processes):
-        return ("rank " if len(ranks) == 1 else "ranks ") + series([str(rank) for rank in ranks])
-    names = []
-    for process in processes:
-        program = decode(process.stat.name) if process.rank is None else f"rank {process.rank}"
-        if siblings[process] == 1:
-            names.append(f"{program} (PID {process.pid})")
-        else:
-            tids = [str(thread.tid) for thread in threads if thread.process is process]
-            names.append(f"{'thread' if len(tids) == 1 else 'threads'} {series(tids)} of {program}")
-    return series(names)
 
 
 def binding_advice(threads: Sequence[Thread], given: frozenset[int], argv: Sequence[str]) -> str:
@@ -55,7 +35,12 @@ def binding_advice(threads: Sequence[Thread], given: frozenset[int], argv: Seque
 
 
 def text_fields(
-    verdict: Evaluation, threads: Sequence[Thread], argv: Sequence[str], crowd: Crowd, output: str, _task: int
+    verdict: Evaluation,
+    threads: Sequence[Thread],
+    argv: Sequence[str],
+    crowd: ThreadDemand,
+    output: str,
+    _task: int,
 ) -> dict[str, str]:
     """What a firing output's finding and advice may name. `threads` are in the view's order."""
     view = verdict.view

@@ -10,10 +10,10 @@ from ...core.catalogue import FILE_LOOKS, JOB_LOOKS, METRICS, OTHER_INPUTS, PROG
 from ...core.frames.playback import Tick
 from ...core.records import Task
 from ...core.samples import Floats, Samples
+from ...sensors.signals import sampled
 from ...store.reader import Run
 from ..agent.files.sight import FileSight
 from ..agent.trail import unusual
-from ..agent.view import sampled
 
 
 def _samples(tick: Tick) -> Samples:

@@ -3,18 +3,18 @@
 from ....core.records import Job
 from ....core.text import counted
 from ....probe.page import State
+from ....sensors.demand import BusyProcess, ThreadDemand
 from ....sensors.probed import Probed
-from ..crowd import Crowd, Member
 from ..ledger import Ledger
 from .remedy import Remedy
 from .shares import Shares
 
 
-def _pooled(member: Member) -> bool:
+def _pooled(member: BusyProcess) -> bool:
     return member.in_blas and member.probed is not None and member.probed.header.blas_state != State.DECLINED
 
 
-class LimitBlas(Remedy[Crowd]):
+class LimitBlas(Remedy[ThreadDemand]):
     name = "blas"
     linger_seconds = 0.5
 
@@ -23,12 +23,12 @@ class LimitBlas(Remedy[Crowd]):
         self._job = job
         self.shares = Shares()
 
-    def ability(self, crowd: Crowd, /) -> float:
+    def ability(self, crowd: ThreadDemand, /) -> float:
         return float(
             not self._job.exact and any(_pooled(m) and crowd.share(m) < m.asked - 0.25 for m in crowd.members)
         )
 
-    def plan(self, crowd: Crowd, /) -> None:
+    def plan(self, crowd: ThreadDemand, /) -> None:
         self.shares.follow(crowd, filter(_pooled, crowd.members))
 
     def send(self, on: bool) -> None:

@@ -15,11 +15,11 @@ from ....core.records import Action, Job
 from ....core.text import counted
 from ....core.topology import Topology
 from ....sensors.handles import Thread
+from ....sensors.thread_names import name_threads
 from ...findings import MAX_NAMED_TASKS
-from ..controller import Controller, Evaluation
+from ..controller import Controller, Evaluation, runners
 from ..host import Host
 from ..ledger import NO_GAIN, Ledger
-from ..wording import name_threads
 
 
 def _precedence(thread: Thread) -> tuple[int, int, int, int, int]:
@@ -64,7 +64,7 @@ class Pins:
         errors = self.pinner.apply(pins, view.end + LEASE_SECONDS)
         controller.acted(verdict, output, [move.runner for move in moves])
         busy = [
-            thread for thread, runner in zip(threads, view.runners(), strict=True) if runner.demand > NOISE
+            thread for thread, runner in zip(threads, runners(view), strict=True) if runner.demand > NOISE
         ]
         at, wait = outbox.at(view.end), round(float(view.column("wait").sum()), 3)
         taken: dict[Pin, Action] = {}

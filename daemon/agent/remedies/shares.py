@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from ....sensors.demand import BusyProcess, ThreadDemand
 from ....sensors.probed import Probed
-from ..crowd import Crowd, Member
 from .wishes import Wish
 
 # Changing a count ends or starts threads, so a new one must be seen this many times running.
@@ -17,7 +17,7 @@ class Shares:
         self.threads: dict[Probed, int] = {}
         self._looks: dict[Probed, int] = {}
 
-    def follow(self, crowd: Crowd, members: Iterable[Member]) -> None:
+    def follow(self, crowd: ThreadDemand, members: Iterable[BusyProcess]) -> None:
         for member in members:
             if (probed := member.probed) and (
                 share := int(self.wish.of(probed.rank) or 0) if self.wish else crowd.share(member)

@@ -6,14 +6,14 @@ from ....actuators.slices import SLICE_SECONDS, Slicer
 from ....core.identity import TaskId
 from ....core.records import Job
 from ....core.text import counted
-from ..crowd import Crowd
+from ....sensors.demand import ThreadDemand
 from ..ledger import Ledger
 from .remedy import Remedy
 
 ALONE_SECONDS = 1.0
 
 
-def _groups(crowd: Crowd) -> dict[str, list[TaskId]]:
+def _groups(crowd: ThreadDemand) -> dict[str, list[TaskId]]:
     """The ranks of one launcher run together. Any other process with parallel threads is a group alone."""
     groups: dict[str, list[TaskId]] = {}
     for member in crowd.members:
@@ -25,7 +25,7 @@ def _groups(crowd: Crowd) -> dict[str, list[TaskId]]:
     return groups
 
 
-class Slice(Remedy[Crowd]):
+class Slice(Remedy[ThreadDemand]):
     name = "slice"
     linger_seconds = 5.0
     tried = False  # a job that is stopped half the time has no steady progress to judge by
@@ -36,10 +36,10 @@ class Slice(Remedy[Crowd]):
         self._slicers: dict[str, tuple[Slicer, list[TaskId]]] = {}
         self._rivals, self._rivalled_at = 0, 0.0
 
-    def ability(self, crowd: Crowd, /) -> float:
+    def ability(self, crowd: ThreadDemand, /) -> float:
         return float("slice" in self._job.allow and bool(_groups(crowd)))
 
-    def plan(self, crowd: Crowd, /) -> None:
+    def plan(self, crowd: ThreadDemand, /) -> None:
         for name, processes in _groups(crowd).items():
             if name not in self._slicers:
                 self._slicers[name] = Slicer(self._folder, self._job.key, name, crowd.reach), []

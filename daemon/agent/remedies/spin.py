@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from ....actuators.headroom import MAX_NODE_HELPERS, shortage
 from ....probe.page import State
 from ....sensors.cgroup import pids_folders
+from ....sensors.demand import BusyProcess, ThreadDemand
 from ....sensors.probed import Probed
-from ..crowd import Crowd, Member
 from ..host import Host
 from ..ledger import Ledger
 from .remedy import Remedy
@@ -16,7 +16,7 @@ from .wishes import Wish
 BRIEF_SPINS = 1000
 
 
-def _spins(member: Member) -> bool:
+def _spins(member: BusyProcess) -> bool:
     if member.probed is None or member.team < 2:
         return False
     settings, header = member.process.environment, member.probed.header
@@ -28,7 +28,7 @@ def _spins(member: Member) -> bool:
     return not passive and not 0 < header.spin_threads < member.team and header.spin_state != State.DECLINED
 
 
-class StopSpin(Remedy[Crowd]):
+class StopSpin(Remedy[ThreadDemand]):
     name = "spin"
     linger_seconds = 0.25
 
@@ -42,10 +42,10 @@ class StopSpin(Remedy[Crowd]):
         self.wish = Wish()
         """Where a person has stopped it."""
 
-    def ability(self, crowd: Crowd, /) -> float:
+    def ability(self, crowd: ThreadDemand, /) -> float:
         return float(any(_spins(member) and member.probed not in self._refused for member in crowd.members))
 
-    def plan(self, crowd: Crowd, /) -> None:
+    def plan(self, crowd: ThreadDemand, /) -> None:
         if self.by_user:
             self.admit(m.probed for m in crowd.members if m.probed and m.team and self.wish.of(m.probed.rank))
         else:

@@ -8,14 +8,14 @@ from ....control.tuner import ROUNDS, TeamSearch, Timing
 from ....core.records import Action
 from ....core.text import counted, series
 from ....probe.page import Kind
+from ....sensors.demand import ThreadDemand
 from ....sensors.probed import Probed, Site
-from ..crowd import Crowd
 from ..ledger import Ledger
 from .remedy import Remedy
 from .shares import Shares
 
 
-class ShrinkTeams(Remedy[Crowd]):
+class ShrinkTeams(Remedy[ThreadDemand]):
     name = "threads"
     linger_seconds = 0.15
 
@@ -43,13 +43,13 @@ class ShrinkTeams(Remedy[Crowd]):
             self._times[probed] = own, whole, share
         return share
 
-    def ability(self, crowd: Crowd, /) -> float:
+    def ability(self, crowd: ThreadDemand, /) -> float:
         return max(
             (self._shrinkable_share(m.probed) for m in crowd.members if m.probed and crowd.share(m) < m.team),
             default=0.0,
         )
 
-    def plan(self, crowd: Crowd, /) -> None:
+    def plan(self, crowd: ThreadDemand, /) -> None:
         self.shares.follow(crowd, (m for m in crowd.members if m.probed and m.team and self.slots(m.probed)))
 
     def send(self, on: bool) -> None:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...actuators.placement import NOISE
-from ...probe.page import State
-from ...sensors.handles import Process, Thread
-from ...sensors.probed import MAX_TEAM, Probed
-from .view import View
+from ..core.topology import NOISE
+from ..probe.page import State
+from .handles import Process, Thread
+from .probed import MAX_TEAM, Probed
+from .signals import Signals
 
 # A share this near the next whole CPU is rounded up to it.
 ROUNDING = 0.45
@@ -19,7 +19,7 @@ ROUNDING = 0.45
 POOL_DEMAND = 0.6
 
 
-class Member(NamedTuple):
+class BusyProcess(NamedTuple):
     """A busy process."""
 
     process: Process
@@ -30,40 +30,50 @@ class Member(NamedTuple):
     asked: float
 
 
-class Crowd:
-    def __init__(self, view: View, threads: Sequence[Thread], probes: Mapping[int, Probed]) -> None:
-        """`threads` are in the view's order."""
-        self.view = view
-        demand = np.nan_to_num(view.column("demand"))
+class ThreadDemand:
+    """A job's busy processes, with the threads that each asks for and has room for."""
+
+    def __init__(self, signals: Signals, threads: Sequence[Thread], probes: Mapping[int, Probed]) -> None:
+        """`threads` are in the signals' order."""
+        self.signals, self.threads = signals, threads
+        demand = np.nan_to_num(signals.column("demand"))
         active: defaultdict[Process, dict[int, float]] = defaultdict(dict)
         for i in np.flatnonzero(demand > 0.02).tolist():
             active[threads[i].process][threads[i].tid] = float(demand[i])
-        self.members: list[Member] = []
+        self.members: list[BusyProcess] = []
         for process, demands in active.items():
             if (total := sum(demands.values())) > NOISE:
                 probed = probes.get(process.pid)
-                team = probed.team(view.end) if probed else 0
+                team = probed.team(signals.end) if probed else 0
                 limited = probed is not None and probed.header.blas_state == State.ON
                 pool = min(probed.header.blas_asked, MAX_TEAM) if probed and limited else 0
                 pooled = sum(demands.get(tid, 0) for tid in probed.blas_tids()) if probed else 0
                 self.members.append(
-                    Member(process, probed, team, limited or pooled > POOL_DEMAND, max(total, team, pool))
+                    BusyProcess(
+                        process, probed, team, limited or pooled > POOL_DEMAND, max(total, team, pool)
+                    )
                 )
         self.asked = sum(member.asked for member in self.members)
         # A sleeping thread's mask counts too: the team may have been shrunk away from it.
         masks = {thread.mask for member in self.members for thread in member.process.threads.values()}
-        self.reach = frozenset().union(*masks) & view.given or view.given
-        view.learn(
+        self.reach = frozenset().union(*masks) & signals.given or signals.given
+        signals.learn(
             {"asked_threads": self.asked, "reachable_cpus": len(self.reach), "foreign_cpus": self._foreign()}
         )
 
-    def _foreign(self) -> float:
-        view = self.view
-        busy = sum(1 - view.idle.get(cpu, 1.0) for cpu in self.reach)
-        return max(busy - float(np.nansum(view.column("cpu"))), 0.0)
+    @property
+    def view(self) -> Signals:
+        return self.signals
 
-    def share(self, member: Member) -> int:
+    def _foreign(self) -> float:
+        signals = self.signals
+        busy = sum(1 - signals.idle.get(cpu, 1.0) for cpu in self.reach)
+        return max(busy - float(np.nansum(signals.column("cpu"))), 0.0)
+
+    def share(self, member: BusyProcess) -> int:
         """The threads that a process can run without crowding."""
-        view = self.view
-        room = float(np.fmin(len(self.reach) - view.number("foreign_cpus"), view.number("cgroup_quota")))
+        signals = self.signals
+        room = float(
+            np.fmin(len(self.reach) - signals.number("foreign_cpus"), signals.number("cgroup_quota"))
+        )
         return max(floor(room * member.asked / self.asked + ROUNDING), 1)

@@ -6,11 +6,10 @@ from math import isnan, nan
 
 import numpy as np
 
-from ...actuators.placement import Runner, out_of_reach
-from ...core.catalogue import METRICS, SENSORS
-from ...core.samples import Floats, Samples
-from ...core.topology import Topology
-from ...sensors.windows import align
+from ..core.catalogue import METRICS, SENSORS
+from ..core.samples import Floats, Samples
+from ..core.topology import Topology
+from .windows import align
 
 
 def sampled(
@@ -28,8 +27,8 @@ def sampled(
     return align(values, samples.rows, keys if metric.scope == "thread" else process_keys)
 
 
-class View:
-    """Plain data in, arrays out: tests and simulations build one without a kernel."""
+class Signals:
+    """A job's metrics and signals over one stretch. Plain data in, arrays out: tests need no kernel."""
 
     def __init__(
         self,
@@ -72,10 +71,6 @@ class View:
         """A value of the job or the node."""
         return float(self.value(name))
 
-    def runners(self) -> list[Runner]:
-        use, demand = (np.nan_to_num(self.column(name)).tolist() for name in ("cpu", "demand"))
-        return list(map(Runner, self.cpus, self.masks, use, demand))
-
     def _sampled(self, name: str) -> Floats | float:
         return sampled(self._latest, name, self.keys, self._process_keys, self.cpus)
 
@@ -100,7 +95,7 @@ class View:
             found: dict[bool, float] = {}
             if own in places and (self.topology.isolated or not mask >= self.given):
                 for cpu in idlest_first:
-                    if out_of_reach(self.topology, cpu, own, mask):
+                    if self.topology.out_of_reach(cpu, own, mask):
                         found.setdefault(places[cpu].node == places[own].node, self.idle[cpu])
                         if len(found) == 2 or not self.idle[cpu]:
                             break
