@@ -70,7 +70,7 @@ async def key_times() -> list[float]:
     async with (view := View(find_job("last"))).run_test(size=(80, 24)):
         while len(view.picture.rows) < TASKS:
             await asyncio.sleep(0.1)
-        table, times = view.query_one("Table"), []
+        table, times = view.query_one("TableWidget"), []
         for _ in range(100):
             begun = time.perf_counter()
             await asyncio.sleep(0.05)  # any lateness in waking is time that a key would have waited

@@ -15,7 +15,7 @@ from ..core.naming import choose_job
 from ..reports.run.names import task_name
 from ..reports.run.report import describe_job
 from .feed import Feed, NodeFeed
-from .remote import LiveJob, command, live_jobs
+from .remote import ReachableJob, command, live_jobs
 
 T = TypeVar("T")
 MIN_INTERVAL_SECONDS = 0.05
@@ -68,7 +68,7 @@ def _matching(
     found = []
     for item in items:
         own = fields(item)
-        for name in wanted.keys() - own.keys():
+        if name := next(iter(wanted.keys() - own.keys()), None):
             raise UserError(
                 f"'{name}' is no property; {suggest(name, (key for key in own if key[0] != '_'))}"
             )
@@ -77,12 +77,14 @@ def _matching(
     return found
 
 
-def _look_at(feed: Feed, sensors: Iterable[str], hosts: list[str], *, tasks: bool) -> list[NodeFeed] | None:
+def _poll_nodes(
+    feed: Feed, sensors: Iterable[str], hosts: list[str], *, tasks: bool
+) -> list[NodeFeed] | None:
     pages = [hosts[i : i + MAX_LOOKED_NODES] for i in range(0, len(hosts), MAX_LOOKED_NODES)]
     found: list[NodeFeed] = []
     for i, page in enumerate(pages):
-        time.sleep(0.2 * bool(i))  # which keeps within what an aggregator allows one user
-        if (answered := feed.look(sensors, page, tasks=tasks)) is None:
+        time.sleep(0.2 if i else 0)  # which keeps within what an aggregator allows one user
+        if (answered := feed.poll(sensors, page, tasks=tasks)) is None:
             return None
         found += answered
     return found
@@ -109,7 +111,7 @@ def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
                         spec.scope,
                         task_name(task) if task else row,
                         task and task.rank,
-                        metric.unit + "/s" * (metric.kind == "counter"),
+                        metric.unit + ("/s" if metric.kind == "counter" else ""),
                         (sensor, row, i),
                     )
 
@@ -121,14 +123,14 @@ class Client:
         """As `trimtab jobs --json` gives them."""
         return _matching((describe_job(live.job) for live in live_jobs()), lambda job: job, properties)
 
-    def _chosen(self, job: str | int | None) -> list[LiveJob]:
+    def _chosen(self, job: str | int | None) -> list[ReachableJob]:
         found = live_jobs()
         return found if job is None else [found[choose_job(str(job), [live.job for live in found])]]
 
     def _survey(self, job: str | int | None, sensors: Iterable[str]) -> Iterator[tuple[str, list[NodeFeed]]]:
         for feed in map(Feed, self._chosen(job)):
-            feed.look([])
-            yield feed.live.job.key, _look_at(feed, sensors, feed.hosts, tasks=True) or []
+            feed.poll([])
+            yield feed.live.job.key, _poll_nodes(feed, sensors, feed.hosts, tasks=True) or []
 
     def sensors(self, job: str | int | None = None, **properties: object) -> list[Sensor]:
         """By `name`, `node`, `scope`, `task`, `rank` or `unit`."""
@@ -192,7 +194,7 @@ def _subscription(
         began, values = time.monotonic(), {}
         for feed in list(seen_at):
             wanted = by_job[feed.live.job.key]
-            nodes = _look_at(
+            nodes = _poll_nodes(
                 feed, {s._source[0] for s in wanted}, sorted({s.node for s in wanted}), tasks=False
             )
             if nodes is not None:

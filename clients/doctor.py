@@ -36,25 +36,27 @@ _ABSENT = {
 }
 
 
-class Check(NamedTuple):
+class Capability(NamedTuple):
+    """One thing that trimtab can or cannot do here."""
+
     area: str
     name: str
     ok: bool
     why: str
 
 
-def examine(config: Path | None) -> list[Check]:
+def examine(config: Path | None) -> list[Capability]:
     return [*_sensing(), *_steering(), *_services(), *_settings(config)]
 
 
-def _sensing() -> Iterator[Check]:
+def _sensing() -> Iterator[Capability]:
     samplers = Samplers(Node().sensors(), {})
     samplers.poll(clock.now())
     for name, sampler in samplers.by_name.items():
         why = sampler.failure or _ABSENT.get(name, "the kernel gives no data for it")
-        yield Check("sense", name, bool(sampler.latest), "" if sampler.latest else why)
+        yield Capability("sense", name, bool(sampler.latest), "" if sampler.latest else why)
     kept = has_schedstat()
-    yield Check(
+    yield Capability(
         "sense",
         "contention",
         kept,
@@ -63,39 +65,35 @@ def _sensing() -> Iterator[Check]:
     mounts = read_once("/proc/self/mountinfo") or b""
     found = locate(read_once("/proc/self/cgroup") or b"", mounts)
     versions = series(sorted({f"v{hierarchy.version}" for hierarchy in found.values()}))
-    yield Check(
+    yield Capability(
         "sense", "cgroups", bool(found), versions or "none is mounted, so quotas and batch jobs go unseen"
     )
-    hidden = b"hidepid=" in mounts and not Path("/proc/1/stat").exists()
-    yield Check(
-        "sense",
-        "other users' processes",
-        not hidden,
-        "/proc has hidepid; join the group in its gid= option" * hidden,
-    )
+    hidden = b"hidepid=" in mounts and not os.access("/proc/1/stat", os.R_OK)
+    why = "/proc has hidepid; join the group in its gid= option" if hidden else ""
+    yield Capability("sense", "other users' processes", not hidden, why)
     counters = Counters(tree := ProcessTree(identify(os.getpid()), None, ()))
     tree.read_details(None)
     counters.counters()
     absent = [f"{name}: {why}" for name, why in list(counters.absent.items())[:1]]
-    yield Check("sense", "hardware counters", not absent, "".join(absent))
+    yield Capability("sense", "hardware counters", not absent, "".join(absent))
     counters.close()
     tree.close()
     named = bool(shutil.which("addr2line"))
-    yield Check(
+    yield Capability(
         "sense", "regions' source lines", named, "" if named else "there is no addr2line; install binutils"
     )
 
 
 def _agent_pid() -> int | None:
     folder = service_folder()
-    return unix.keeper(folder / paths.AGENT_DOOR) if folder else None
+    return unix.listening_pid(folder / paths.AGENT_DOOR) if folder else None
 
 
-def _steering() -> Iterator[Check]:
+def _steering() -> Iterator[Capability]:
     several = len(os.sched_getaffinity(0)) > 1
-    yield Check("steer", "pinning", several, "" if several else "this process may use only one CPU")
+    yield Capability("steer", "pinning", several, "" if several else "this process may use only one CPU")
     built = preload.library() is not None
-    yield Check(
+    yield Capability(
         "steer", "threads, by the probe", built, "" if built else "install a C compiler, and trimtab again"
     )
     pid = _agent_pid()
@@ -107,33 +105,34 @@ def _steering() -> Iterator[Check]:
         ("sense", "other users' I/O and ranks", ["CAP_SYS_PTRACE", "CAP_DAC_READ_SEARCH"]),
     ):
         lacking = [need for need in needs if not held >> _CAPABILITIES[need] & 1]
-        yield Check(
-            area,
-            name,
-            not lacking,
-            f"{'the agent' if pid else 'this user'} lacks {series(lacking)}" * bool(lacking),
-        )
+        if not status:
+            yield Capability(area, name, False, "unknown, since /proc hides the agent; ask as root")
+        elif lacking:
+            yield Capability(
+                area, name, False, f"{'the agent' if pid else 'this user'} lacks {series(lacking)}"
+            )
+        else:
+            yield Capability(area, name, True, "")
 
 
-def _services() -> Iterator[Check]:
+def _services() -> Iterator[Capability]:
     folder = service_folder()
-    yield Check(
+    yield Capability(
         "service", "agent", bool(folder), f"in {folder}" if folder else "none is up, so `run` starts its own"
     )
-    for door in paths.aggregator_doors(folder) if folder else ():
+    for address in paths.aggregator_sockets(folder) if folder else ():
         try:
-            ok, why = bool(ask(door, ListJobs(), LIST_SECONDS)), f"through {door}"
-        except (TimeoutError, UserError) as error:
-            ok, why = (
-                False,
-                str(error) or f"no answer through {door}; check the address, and that the key is allowed",
-            )
-        yield Check("service", "aggregator", ok, why)
+            ok, why = bool(ask(address, ListJobs(), LIST_SECONDS)), f"through {address}"
+        except TimeoutError:
+            ok, why = False, f"no answer through {address}; check the address, and that the key is allowed"
+        except UserError as error:
+            ok, why = False, str(error)
+        yield Capability("service", "aggregator", ok, why)
     pids = psutil.pids()
     if places := {p.scheduler for pid in pids if (p := parse_place(read_once(f"/proc/{pid}/cgroup") or b""))}:
-        yield Check("service", "batch jobs", True, f"the cgroups of {series(sorted(places))} are in use")
+        yield Capability("service", "batch jobs", True, f"the cgroups of {series(sorted(places))} are in use")
     else:
-        yield Check(
+        yield Capability(
             "service",
             "batch jobs",
             False,
@@ -141,7 +140,7 @@ def _services() -> Iterator[Check]:
         )
 
 
-def _settings(config: Path | None) -> Iterator[Check]:
+def _settings(config: Path | None) -> Iterator[Capability]:
     system = config is None and paths.SYSTEM_SETTINGS.exists()
     if not (config or system):
         return
@@ -151,10 +150,12 @@ def _settings(config: Path | None) -> Iterator[Check]:
     readers = {"agent": agent_spec, "aggregator": aggregator_spec}
     # One file serves every host, and a host has only the keys of the services that it runs.
     sockets = {"agent": paths.AGENT_DOOR, "aggregator": paths.AGGREGATOR_SOCKET}
-    running = [name for name, door in sockets.items() if system and runtime and (runtime / door).exists()]
+    running = [
+        name for name, address in sockets.items() if system and runtime and (runtime / address).exists()
+    ]
     for name in running or readers:
         try:
             readers[name](config, system)
-            yield Check("settings", name, True, str(config or paths.SYSTEM_SETTINGS))
+            yield Capability("settings", name, True, str(config or paths.SYSTEM_SETTINGS))
         except (UserError, OSError) as error:
-            yield Check("settings", name, False, str(error))
+            yield Capability("settings", name, False, str(error))

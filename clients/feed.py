@@ -1,4 +1,4 @@
-"""Follows a live job: asks its nodes for glimpses, and turns their totals into rates."""
+"""Follows a live job: asks its nodes for snapshots, and turns their totals into rates."""
 
 import contextlib
 from collections import deque
@@ -9,15 +9,15 @@ import msgspec
 import numpy as np
 
 from ..core.catalogue import METRICS, SENSORS
-from ..core.errors import UserError
+from ..core.errors import RefusedError
 from ..core.messages import SnapshotReply, SnapshotRequest
 from ..core.samples import Floats, Samples
 from ..core.snapshot import Snapshot
 from ..sensors.windows import Rates
-from .remote import LiveJob, ask, live_jobs
+from .remote import ReachableJob, ask, live_jobs
 
-LOOK_SECONDS = 3.0
-TREND_LOOKS = 240
+SNAPSHOT_SECONDS = 3.0
+TREND_SNAPSHOTS = 240
 
 
 class Moment(NamedTuple):
@@ -34,11 +34,13 @@ def column(samples: Samples, metric: str) -> Floats:
 
 
 class NodeFeed:
+    """One node's latest snapshot, and the rates since the one before."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.samples: dict[str, Samples] = {}
         """The latest of each sensor."""
-        self.trend: deque[Moment] = deque(maxlen=TREND_LOOKS)
+        self.trend: deque[Moment] = deque(maxlen=TREND_SNAPSHOTS)
         self._rates: dict[str, Rates] = {}
 
     def take(self, snapshot: Snapshot, least_seconds: float) -> None:
@@ -55,12 +57,14 @@ class NodeFeed:
 
 
 class Feed:
-    def __init__(self, live: LiveJob, least_seconds: float = 0.0) -> None:
+    """Polls the nodes of one job."""
+
+    def __init__(self, live: ReachableJob, least_seconds: float = 0.0) -> None:
         self.live, self._least_seconds = live, least_seconds
         self.hosts: list[str] = []
         self.nodes: dict[str, NodeFeed] = {}
 
-    def look(
+    def poll(
         self,
         sensors: Iterable[str],
         hosts: Sequence[str] = (),
@@ -69,27 +73,27 @@ class Feed:
         regions_of: int | None = None,
     ) -> list[NodeFeed] | None:
         """The nodes that answered. None if the job has ended, or its services are away."""
-        look = SnapshotRequest(self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of)
-        if not (scene := self._ask(look)):
-            # A restarted aggregator has a new door, and the job's own agent can stand in for it.
-            found = [live for live in live_jobs(lambda _: None) if live.job.key == look.job]
+        request = SnapshotRequest(self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of)
+        if not (reply := self._ask(request)):
+            # A restarted aggregator has a new address, and the job's own agent can stand in for it.
+            found = [live for live in live_jobs(lambda _: None) if live.job.key == request.job]
             self.live = found[0] if found else self.live
-            if not found or not (scene := self._ask(look)):
+            if not found or not (reply := self._ask(request)):
                 return None
-        self.hosts, answered = list(dict.fromkeys(scene.nodes)), []
-        for data in scene.snapshots:
+        self.hosts, answered = list(dict.fromkeys(reply.nodes)), []
+        for data in reply.snapshots:
             with contextlib.suppress(msgspec.DecodeError):
                 snapshot = msgspec.msgpack.decode(data, type=Snapshot)
                 answered.append(self.nodes.setdefault(snapshot.node, NodeFeed(snapshot)))
                 answered[-1].take(snapshot, self._least_seconds)
         return answered
 
-    def _ask(self, look: SnapshotRequest) -> SnapshotReply | None:
+    def _ask(self, request: SnapshotRequest) -> SnapshotReply | None:
         with contextlib.suppress(TimeoutError):
             try:
-                scene = ask(self.live.door, look, LOOK_SECONDS)
-            except UserError as error:
-                return SnapshotReply(self.hosts, []) if "too many" in str(error) else None
-            if isinstance(scene, SnapshotReply) and scene.nodes:
-                return scene
+                reply = ask(self.live.address, request, SNAPSHOT_SECONDS)
+            except RefusedError as error:
+                return SnapshotReply(self.hosts, []) if error.kind == "flood" else None
+            if isinstance(reply, SnapshotReply) and reply.nodes:
+                return reply
         return None

@@ -22,10 +22,13 @@ READ_SECONDS = 30
 MANY_RUNS = 500
 
 
-def _doors() -> list[Path]:
+def _addresses() -> list[Path]:
     """A personal aggregator stores in the user's own folder, so only its agent's relays lead elsewhere."""
     system = paths.system_runtime_folder()
-    return [*paths.relay_doors(paths.runtime_folder()), *(paths.aggregator_doors(system) if system else ())]
+    return [
+        *paths.relay_sockets(paths.runtime_folder()),
+        *(paths.aggregator_sockets(system) if system else ()),
+    ]
 
 
 def _skip(error: UserError) -> None:
@@ -33,17 +36,17 @@ def _skip(error: UserError) -> None:
 
 
 def _served() -> Iterator[tuple[Summary, Path]]:
-    """Each of the aggregators' runs, with its door."""
-    for door, page in ask_each(_doors(), ListRuns(), FIND_SECONDS):
+    """Each of the aggregators' runs, with its address."""
+    for address, page in ask_each(_addresses(), ListRuns(), FIND_SECONDS):
         while isinstance(page, RunList):
-            yield from ((summary, door) for summary in page.runs)
-            pages = ask_each([door], ListRuns(after=page.more), READ_SECONDS) if page.more else []
+            yield from ((summary, address) for summary in page.runs)
+            pages = ask_each([address], ListRuns(after=page.more), READ_SECONDS) if page.more else []
             page = pages[0][1] if pages else None
 
 
 def newest_runs() -> tuple[int, Iterator[Run]]:
     """How many there are, and each in turn, newest first. Each is closed when the next is asked for."""
-    served = {Path(summary.path).name: (summary, door) for summary, door in _served()}
+    served = {Path(summary.path).name: (summary, address) for summary, address in _served()}
     own = {path.name: path for path in run_paths(paths.runs_folder())}
 
     def opened(names: list[str]) -> Iterator[Run]:
@@ -70,7 +73,7 @@ def list_runs(like: Job | None = None) -> list[Summary]:
         for summary, _ in _served()
         if not like or (summary.job.argv == like.argv and summary.job.key != like.key)
     ]
-    # A step's private agents each store a file, and two doors may lead to one aggregator.
+    # A step's private agents each store a file, and two addresses may lead to one aggregator.
     distinct = {(s.job.key, s.job.mode == "batch" and s.job.started_unix): s for s in reversed(found)}
     return sorted(distinct.values(), key=lambda summary: summary.job.started_unix)
 
@@ -83,11 +86,13 @@ def open_run(name: str, *, samples: bool = True) -> Run:
     own, path = run_paths(folder), None
     with contextlib.suppress(LookupError):
         path = choose_path(own, name)
-    answers = ask_each(_doors(), ListRuns(name), FIND_SECONDS)
-    remote = [(summary, door) for door, page in answers if isinstance(page, RunList) for summary in page.runs]
-    summary, door = max(remote, key=lambda pair: pair[0].job.started_unix, default=(None, None))
-    if summary and door and (path is None or Path(summary.path).name > path.name):
-        return _fetched(summary, door, samples)
+    answers = ask_each(_addresses(), ListRuns(name), FIND_SECONDS)
+    remote = [
+        (summary, address) for address, page in answers if isinstance(page, RunList) for summary in page.runs
+    ]
+    summary, address = max(remote, key=lambda pair: pair[0].job.started_unix, default=(None, None))
+    if summary and address and (path is None or Path(summary.path).name > path.name):
+        return _fetched(summary, address, samples)
     if path is None:
         raise no_match(name, "run", some=bool(own or answers))
     if len(files := siblings(own, path)) == 1:
@@ -97,14 +102,14 @@ def open_run(name: str, *, samples: bool = True) -> Run:
         return merged(sorted(by_host.values(), key=lambda run: run.job.started_unix))
 
 
-def _fetched(summary: Summary, door: Path, samples: bool) -> Run:
+def _fetched(summary: Summary, address: Path, samples: bool) -> Run:
     db, path = scratch_database(), Path(summary.path)
     try:
         # Batches first: every source and task that they name is then among the rest.
         for table in TABLES[::-1]:
             after = 0 if samples or table != "batches" else None
             while after is not None:
-                if not isinstance(page := ask(door, Fetch(path.name, table, after), READ_SECONDS), Rows):
+                if not isinstance(page := ask(address, Fetch(path.name, table, after), READ_SECONDS), Rows):
                     raise TimeoutError
                 for row in page.rows:
                     db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)

@@ -21,6 +21,8 @@ def _table(key: str) -> "cached_property[pd.DataFrame]":
 
 
 class StoredRun:
+    """A run's report, tables and samples."""
+
     findings, actions, decisions, phases = (
         _table(key) for key in ("findings", "actions", "decisions", "phases")
     )
@@ -51,8 +53,8 @@ class StoredRun:
             raise UserError(
                 f"'{scope}' is no scope; {suggest(scope, dict.fromkeys(m.scope for m in known.values()))}"
             )
-        for name in set(chosen) - known.keys():
-            raise UserError(f"'{name}' is no metric; {suggest(name, known)}")
+        if unknown := [name for name in chosen if name not in known]:
+            raise UserError(f"'{unknown[0]}' is no metric; {suggest(unknown[0], known)}")
         pieces = [pd.DataFrame({"time": np.empty(0), "task": pd.Series(dtype=str)})]
         for prefix, times, block in self._run.blocks({known[name].sensor for name in chosen}):
             ticks, rows = np.nonzero(block.present)

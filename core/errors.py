@@ -1,10 +1,23 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 from collections.abc import Iterable
+from typing import Literal
+
+RefusalKind = Literal[
+    "key", "permission", "forgery", "job", "setting", "version", "malformed", "oversized", "flood", "failure"
+]
 
 
 class UserError(Exception):
     """A mistake that the user can mend. The message is one line, with the cause and the remedy."""
+
+
+class RefusedError(UserError):
+    """A service's refusal. It crosses to the client as a message, and is raised there again."""
+
+    def __init__(self, kind: RefusalKind, reason: str) -> None:
+        super().__init__(reason)
+        self.kind: RefusalKind = kind
 
 
 class PointedError(UserError):
@@ -13,7 +26,8 @@ class PointedError(UserError):
     def __init__(self, message: str, text: str, at: int) -> None:
         super().__init__(message)
         start, flat = max(at - 60, 0), " ".join(text.replace("\t", " ").split("\n"))
-        self.before, self.after = "…" * bool(start) + flat[start:at], flat[at : at + 30]
+        self.before = ("…" if start else "") + flat[start:at]
+        self.after = flat[at : at + 30]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from .errors import RefusalKind
 from .records import ActionOutcome, AnyRecord, Baseline, Ending, Finding, Hmm, Job, RouteModel, Summary
 
 PROTOCOL_VERSION = 1
@@ -136,7 +137,7 @@ class Command(Message, tag=10):
     admin: bool = False
     who: str = ""
     alone: bool = True
-    """Whether the job has no other node. These five are filled in by the service at whose door it arrives."""
+    """Whether the job has no other node. These five are filled in by the service that it comes to first."""
     ranks: Annotated[list[int], msgspec.Meta(max_length=2**20)] = []
     """Empty for the whole job."""
 
@@ -159,7 +160,7 @@ class SnapshotReply(Message, tag=26):
     nodes: list[str]
     """All of the job's. Empty once it has ended."""
     snapshots: list[bytes]
-    """Each a core.glimpses.Glimpse."""
+    """Each a core.snapshot.Snapshot."""
 
 
 class Reply(Message, tag=11):
@@ -239,6 +240,7 @@ class Finished(Message, tag=16):
 
 class Refused(Message, tag=17):
     reason: str
+    kind: RefusalKind = "failure"
 
 
 AnyMessage = (

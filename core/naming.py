@@ -1,22 +1,29 @@
 """Which run or job a person means."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain, islice
 
 from .errors import UserError
 from .records import Job
 
+# A scheduler's id that is only a label is looked for in this many of the latest.
+MAX_SEARCHED = 10000
 
-def choose(name: str, ids: Sequence[str], batch_ids: Callable[[], Sequence[str | None]], noun: str) -> int:
+
+def choose(name: str, ids: Sequence[str], job_at: Callable[[int], Job | None], noun: str) -> int:
     """Which of some runs or jobs, oldest first, is meant by an id, a prefix, a scheduler's id or 'last'.
 
-    Raises LookupError if none is.
+    `job_at` may be slow. Raises LookupError if none is meant.
     """
+    latest_first = range(len(ids))[::-1]
     if name == "last":
-        matches = [*range(len(ids))][-1:]
+        matches = [*latest_first[:1]]
     elif name[:1].isdecimal():
-        # Ids begin with a letter, so a number can only be a scheduler's. Of its runs, take the last.
-        matches = [i for i, key in enumerate(ids) if key[1:] == name and key[0] > "f"][-1:]
-        matches = matches or [i for i, batch_id in enumerate(batch_ids()) if batch_id == name][-1:]
+        # Ids begin with a letter, so a number can only be a scheduler's. The job's own run goes before
+        # one that only bears its label.
+        own = (i for i in latest_first if ids[i][1:] == name and (job := job_at(i)) and job.shared)
+        labelled = (i for i in latest_first[:MAX_SEARCHED] if (job := job_at(i)) and job.batch_job_id == name)
+        matches = [*islice(chain(own, labelled), 1)]
     else:
         matches = [i for i, key in enumerate(ids) if key == name.lower()][-1:]
         matches = matches or [i for i, key in enumerate(ids) if name and key.startswith(name.lower())]
@@ -33,6 +40,6 @@ def no_match(name: str, noun: str, *, some: bool) -> UserError:
 
 def choose_job(name: str, jobs: Sequence[Job]) -> int:
     try:
-        return choose(name, [job.key for job in jobs], lambda: [job.batch_job_id for job in jobs], "job")
+        return choose(name, [job.key for job in jobs], jobs.__getitem__, "job")
     except LookupError:
         raise no_match(name, "job", some=bool(jobs)) from None

@@ -51,12 +51,12 @@ def system_runtime_folder() -> Path | None:
     return None if os.environ.get("TRIMTAB_HOME") else SYSTEM_RUNTIME
 
 
-def relay_doors(runtime: Path) -> list[Path]:
+def relay_sockets(runtime: Path) -> list[Path]:
     return sorted(runtime.glob("relay*.sock"))
 
 
-def aggregator_doors(runtime: Path) -> list[Path]:
-    return [*sorted(runtime.glob("aggregator-*.sock")), *relay_doors(runtime)]
+def aggregator_sockets(runtime: Path) -> list[Path]:
+    return [*sorted(runtime.glob("aggregator-*.sock")), *relay_sockets(runtime)]
 
 
 def sweep(runtime: Path) -> None:

@@ -63,11 +63,13 @@ class Job(Record, kw_only=True):
     """Among its agent's live jobs. It names the job's streams."""
     thorough_after: float = 0.0
     """The age from which its aggregator's reviews use scikit-learn."""
+    of_step: bool = False
+    """Whether it stands for all the ranks of a scheduler's step on its node."""
 
     @property
     def shared(self) -> bool:
         """Whether it is named after a scheduler's job or step, and so may have many nodes and owners."""
-        return self.key[:1] > "f"
+        return self.mode == "batch" or self.of_step
 
 
 class Task(Record):

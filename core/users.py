@@ -33,8 +33,9 @@ def is_admin(uid: int, admins: Iterable[str]) -> bool:
 
 
 def _in_group(uid: int, name: str) -> bool:
+    """SSSD can leave a group's list of members empty, so this asks for the user's groups."""
     try:
         group, user = grp.getgrnam(name), pwd.getpwuid(uid)
     except (KeyError, OverflowError):
         return False
-    return user.pw_gid == group.gr_gid or user.pw_name in group.gr_mem
+    return group.gr_gid in os.getgrouplist(user.pw_name, user.pw_gid)

@@ -1,5 +1,6 @@
 """The folder of runs, which many hosts may share: there is no index, only one file for each run."""
 
+import contextlib
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,9 +14,6 @@ from ..core.naming import choose, no_match
 from ..core.records import Job
 from .format import SUFFIX
 from .reader import Run
-
-# A scheduler's id that is only a label is looked for in this many of the latest runs.
-MAX_OPENED = 10000
 
 
 def _marks(job: Job) -> tuple[str, str]:
@@ -71,11 +69,12 @@ def siblings(paths: Sequence[Path], path: Path) -> list[Path]:
 
 
 def choose_path(paths: Sequence[Path], name: str) -> Path:
-    def batch_ids() -> list[str | None]:
-        found = {run.path: run.job.batch_job_id for run in open_each(paths[-MAX_OPENED:], lambda _: None)}
-        return [found.get(path) for path in paths]
+    def job_at(index: int) -> Job | None:
+        with contextlib.suppress(UserError), Run(paths[index]) as run:
+            return run.job
+        return None
 
-    return paths[choose(name, [*map(id_of, paths)], batch_ids, "run")]
+    return paths[choose(name, [*map(id_of, paths)], job_at, "run")]
 
 
 def find_run(folder: Path, name: str) -> Run:

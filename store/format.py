@@ -30,6 +30,8 @@ CREATE INDEX batches_by_source ON batches (source);
 
 
 class Source(NamedTuple):
+    """One agent's session, as a run knows it."""
+
     session: str
     prefix: str
     """Empty for the node on which the job was started, and 'HOST/' for any other."""

@@ -20,6 +20,7 @@ from ..core.identity import boot_id
 from ..core.records import Ending, Job, Record, Summary, Usage, Volume
 from ..core.samples import Floats
 from .format import APPLICATION_ID, FORMAT_VERSION, TABLES, Source
+from .locking import ReadOnlyFile
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
@@ -31,6 +32,8 @@ PAGE_BYTES = 2**21
 
 
 class _FiledJob(Job, tag="job", kw_only=True):
+    """A job as it is stored, with its rules left undecoded."""
+
     rules: msgspec.Raw = msgspec.Raw(b"null")  # pyright: ignore[reportIncompatibleVariableOverride]
 
 
@@ -47,14 +50,13 @@ def _frames(checksum: int, data: bytes) -> Frames:
 
 
 class Run:
-    """No lock is held between calls, so a slow reader never holds up the writer."""
+    """A stored run. It takes no lock, so a slow reader never holds up the writer."""
 
     def __init__(self, path: Path, copy: sqlite3.Connection | None = None, state: str | None = None) -> None:
         """A `copy` is read in place of the file, and comes with its `state`."""
         self.path, self._state = path, state
         with self.reading():
-            # Writable where it can be: rolling back after a writer's crash is done by the next reader.
-            self._db = copy or sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
+            self._file = ReadOnlyFile(path, copy)
         try:
             if self._query("PRAGMA application_id") != [(APPLICATION_ID,)]:
                 raise UserError(f"{path} is not a trimtab run; `trimtab runs` lists the stored ones")
@@ -67,7 +69,7 @@ class Run:
             self._endings = {ending.key: ending for ending in self.records(Ending)}
             self.ending = self._whole_ending()
         except UserError:
-            self._db.close()
+            self._file.close()
             raise
 
     def _whole_ending(self) -> Ending | None:
@@ -88,19 +90,19 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        self._file.close()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
         """Turns what a damaged file raises into a message."""
         try:
             yield
-        except (sqlite3.Error, ValueError, TypeError, RecursionError) as error:
+        except (sqlite3.Error, OSError, ValueError, TypeError, RecursionError) as error:
             raise UserError(f"{self.path} cannot be read as a run ({error}); copy it again") from None
 
     def _query(self, sql: str, *parameters: object) -> list[Any]:
         with self.reading():
-            return self._db.execute(sql, parameters).fetchall()
+            return self._file.read(lambda db: db.execute(sql, parameters).fetchall())
 
     def records(self, kind: type[R]) -> list[R]:
         """In the order that they first came."""
@@ -128,16 +130,20 @@ class Run:
         """Some rows of a table as they are stored, and what to give as `after` for the next."""
         if table not in TABLES:
             raise UserError(f"a run has no table '{table}'")
-        found, size = [], 0
-        with self.reading(), contextlib.closing(self._db.cursor()) as cursor:
-            for row in cursor.execute(
-                f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid", [after]
-            ):
-                after, size = row[0], size + 100 + (len(row[-1]) if isinstance(row[-1], str | bytes) else 0)
-                found.append(row[1:])
-                if size > PAGE_BYTES:
-                    break
-        return found, after
+
+        def page(db: sqlite3.Connection) -> tuple[list[tuple[Any, ...]], int]:
+            found, size, last = [], 0, after
+            sql = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid"
+            with contextlib.closing(db.execute(sql, [after])) as cursor:
+                for last, *row in cursor:  # noqa: B007
+                    size += 100 + (len(row[-1]) if isinstance(row[-1], str | bytes) else 0)
+                    found.append(tuple(row))
+                    if size > PAGE_BYTES:
+                        break
+            return found, last
+
+        with self.reading():
+            return self._file.read(page)
 
     def all_rows(self, table: str) -> Iterator[tuple[Any, ...]]:
         rows, after = self.rows(table, 0)

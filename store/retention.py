@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .folder import run_paths
+from .locking import journal_of
 
 
 def expire(
@@ -20,6 +21,6 @@ def expire(
         if path not in spare and ((seconds and now_unix - written > seconds) or (size and total > size)):
             with contextlib.suppress(OSError):
                 path.unlink()
-                path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
+                journal_of(path).unlink(missing_ok=True)
                 total, removed = total - length, removed + 1
     return removed

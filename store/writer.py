@@ -15,6 +15,7 @@ from ..core.frames.playback import Frames
 from ..core.records import AnyRecord, Job
 from .folder import run_path
 from .format import SCHEMA, Source
+from .locking import connect, transaction
 
 STORE_ERRORS = (OSError, sqlite3.Error)
 _ADVANCE = """
@@ -58,17 +59,15 @@ class RunWriter:
             return
         if not self.path.exists():
             self._create()
-        with contextlib.closing(sqlite3.connect(self.path)) as db, db:
+        with transaction(self.path) as db:
             for source, sequence, frames, records in self._batches:
                 fresh = db.execute(_ADVANCE, (*source, sequence)).rowcount
                 if fresh and any(isinstance(record, Job) for record in records):
                     # A node on which the job had ended runs it again.
                     db.execute("DELETE FROM records WHERE record = 'ending' AND key = ?", [source.prefix])
                 if fresh and frames:
-                    data, replays = (
-                        msgspec.msgpack.encode(frames),
-                        any(is_replay(frame) for _, frame in frames),
-                    )
+                    data = msgspec.msgpack.encode(frames)
+                    replays = any(is_replay(frame) for _, frame in frames)
                     db.execute(_APPEND, (replays, zlib.crc32(data), data, source.session))
                 _put_records(db, (record for record in records if fresh and not isinstance(record, Job)))
             _put_records(db, self._records.values())
@@ -80,7 +79,7 @@ class RunWriter:
         draft = self.path.with_suffix(f".draft{os.getpid()}")
         draft.unlink(missing_ok=True)
         try:
-            with contextlib.closing(sqlite3.connect(draft)) as db, db:
+            with contextlib.closing(connect(draft, "rwc")) as db, db:
                 db.executescript("PRAGMA journal_mode = MEMORY;" + SCHEMA)
                 rows = map(msgspec.structs.astuple, METRICS.values())
                 db.executemany("INSERT INTO metrics VALUES (?, ?, ?, ?, ?, ?, ?)", rows)

@@ -118,8 +118,8 @@ def aggregator(check: bool, **given: Any) -> None:
     if check:
         show(f"The aggregator's settings are sound: it listens {where}.")
         return
-    spec.door.parent.mkdir(exist_ok=True)
-    paths.sweep(spec.door.parent)
+    spec.socket.parent.mkdir(exist_ok=True)
+    paths.sweep(spec.socket.parent)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # Ingest lets go of the interpreter at each system call, and by default waits 5 ms to get it back.

@@ -51,7 +51,7 @@ def reduce(
     from ...core.tolerances import parse_tolerances
     from ...core.traces import read_trace
     from ...daemon.reduction.framesfile import FramesWriter
-    from ...daemon.reduction.simulate import rehearse
+    from ...daemon.reduction.simulate import simulate
     from ...reports.run.savings import grouping_lines, sizes, sizes_line
     from ..output import progress, replacing, working_on
 
@@ -64,7 +64,7 @@ def reduce(
         say(f"trimtab: Left out {series(trace.left_out)}: only columns of numbers are metrics.")
     with replacing(frames) as file:
         ticks = progress(trace.ticks(), "Reducing", len(np.unique(trace.times)))
-        outcome = rehearse(
+        outcome = simulate(
             trace, ticks, out := FramesWriter(file), shares, batch, tasks_per_node or len(trace.tasks)
         )
     grouping, size = outcome.grouping, sizes(int(np.count_nonzero(trace.values == trace.values)), out.size)

@@ -12,11 +12,11 @@ from textual.widgets import Input
 
 from ...core.cpulist import name_ranks
 from ...core.errors import UserError
-from ..remote import LiveJob, command
+from ..remote import ReachableJob, command
 from .painter import Painter
-from .picture import Line, Picture, Place
+from .picture import Line, Location, Picture
 from .tasks import ORDERS
-from .widgets import Lines, Table, map_lines
+from .widgets import Lines, TableWidget, map_lines
 
 LOOK_SECONDS = 0.25
 WIDE_LOOK_SECONDS = 1.0
@@ -42,24 +42,30 @@ _PROMPTS = {
 
 
 class Painted(Message):
-    def __init__(self, asked: Place, picture: Picture) -> None:
+    """A new picture, from the polling thread."""
+
+    def __init__(self, asked: Location, picture: Picture) -> None:
         super().__init__()
         self.asked, self.picture = asked, picture
 
 
 class Answered(Message):
+    """The reply to a command."""
+
     def __init__(self, line: Line) -> None:
         super().__init__()
         self.line = line
 
 
 class View(App[None]):
+    """The terminal application of `attach`."""
+
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
     CSS = """
     #title, #said, #keys, Input { height: 1; }
     #trends { height: 2; }
-    Table, #log { height: 1fr; }
+    TableWidget, #log { height: 1fr; }
     #log, Input { display: none; }
     Input, Input:focus { border: none; padding: 0; }
     """
@@ -81,20 +87,20 @@ class View(App[None]):
         ("q,ctrl+c", "quit", ""),
     ]
 
-    def __init__(self, live: LiveJob | None, painter: Painter | None = None) -> None:
+    def __init__(self, live: ReachableJob | None, painter: Painter | None = None) -> None:
         super().__init__()
         self._painter = painter or Painter()
         if live:
             self._painter.follow(live)
-        self.place = Place(live and live.job.key)
+        self.place = Location(live and live.job.key)
         self.picture = Picture(self.place)
-        self._trail: list[tuple[Place, str | None]] = []
+        self._trail: list[tuple[Location, str | None]] = []
         """Where Escape leads, each with the row to return to."""
         self._wanted_row: str | None = None
         self._knob = self._cover = ""
         self._order, self._shown, self._said = ORDERS[0], range(16), Line("")
         self._wake, self._left = threading.Event(), False
-        self._table, self._input = Table(), Input()
+        self._table, self._input = TableWidget(), Input()
         self._parts = {
             name: Lines(id=name) for name in ("title", "trends", "log", "map", "story", "said", "keys")
         }
@@ -163,7 +169,7 @@ class View(App[None]):
         self._said = Line(text, style)
         self._draw()
 
-    def _go(self, place: Place, row: str | None) -> None:
+    def _go(self, place: Location, row: str | None) -> None:
         self.place, self._wanted_row = place, row
         self._say("")
         self._wake.set()
@@ -185,7 +191,7 @@ class View(App[None]):
         elif self._cover:
             self.action_cover(self._cover)
         elif self.place.job:
-            self._go(*(self._trail.pop() if self._trail else (Place(), self.place.job)))
+            self._go(*(self._trail.pop() if self._trail else (Location(), self.place.job)))
 
     def action_cover(self, cover: str) -> None:
         self._cover = "" if cover == self._cover else cover
@@ -228,13 +234,13 @@ class View(App[None]):
     def action_undo(self) -> None:
         self._steer({}, self.picture.ranks, undo=True)
 
-    def _in_a_job(self) -> LiveJob | None:
+    def _in_a_job(self) -> ReachableJob | None:
         if not self.picture.live:
             self._say("Press Enter on a job first.")
         return self.picture.live
 
     def _steer(self, knobs: dict[str, str], ranks: Sequence[int] = (), *, undo: bool = False) -> None:
-        def send(live: LiveJob) -> None:
+        def send(live: ReachableJob) -> None:
             try:
                 line = Line(command(live, knobs, undo=undo, ranks=ranks).replace("\n", " "), "bold")
             except UserError as error:

@@ -12,10 +12,10 @@ from ...core.users import user_name
 from ...reports.run.names import region_name
 from ...reports.run.summary import unexplained
 from ..feed import Feed, NodeFeed
-from ..remote import LiveJob, live_jobs
-from .picture import Picture, Place, Row, figure, sparkline
-from .story import SPARK_LOOKS, recent, story_lines, trend_lines
-from .tasks import PROCESS_HEADERS, SENSORS, THREAD_HEADERS, Tasks, region_rows
+from ..remote import ReachableJob, live_jobs
+from .picture import Location, Picture, Row, figure, sparkline
+from .story import SPARK_SNAPSHOTS, recent, story_lines, trend_lines
+from .tasks import PROCESS_HEADERS, SENSORS, THREAD_HEADERS, TaskTable, region_rows
 
 MAX_LOOKED = 40
 # A key wakes the view at once, but a rate over less time than this is noise.
@@ -44,15 +44,17 @@ def _usage(nodes: Sequence[NodeFeed]) -> list[str]:
 
 
 class Painter:
+    """Polls what a location shows, and makes its picture."""
+
     def __init__(self) -> None:
         self._feeds: dict[str, Feed] = {}
-        self._past: deque[dict[str, float]] = deque(maxlen=SPARK_LOOKS)
+        self._past: deque[dict[str, float]] = deque(maxlen=SPARK_SNAPSHOTS)
         self._past_of: object = None
 
-    def follow(self, live: LiveJob) -> None:
+    def follow(self, live: ReachableJob) -> None:
         self._feeds.setdefault(live.job.key, Feed(live, LEAST_SECONDS)).live = live
 
-    def paint(self, place: Place, shown: range, order: str) -> Picture:
+    def paint(self, place: Location, shown: range, order: str) -> Picture:
         """`shown` has the rows that are on the screen."""
         if place.job is None:
             return self._cluster(shown[:MAX_LOOKED])
@@ -62,7 +64,7 @@ class Painter:
             *feed.hosts[:1],
             *([place.node] if place.node else feed.hosts[shown.start : shown.stop][:MAX_LOOKED]),
         ]
-        nodes = feed.look(
+        nodes = feed.poll(
             SENSORS if place.node else ["job"], hosts, tasks=bool(place.node), regions_of=place.pid
         )
         if nodes and place.node is None and len(feed.hosts) == 1:
@@ -115,20 +117,22 @@ class Painter:
         deadline = time.monotonic() + 1
         for i, live in enumerate(jobs):
             job, feed = live.job, self._feeds[live.job.key]
-            nodes = (i in shown and time.monotonic() < deadline and feed.look(["job"])) or []
+            nodes = (i in shown and time.monotonic() < deadline and feed.poll(["job"])) or []
             cells = [job.key, user_name(job.uid), shlex.join(job.argv[:50])[:200], *_usage(nodes)]
-            rows.append(Row(job.key, cells.copy, Place(job.key)))
+            rows.append(Row(job.key, cells.copy, Location(job.key)))
         problem = next(
             iter(problems), "" if jobs else "No live jobs. Start one with `trimtab run -- COMMAND`."
         )
         headers = ("JOB", "USER", "*COMMAND", ">CPUS", ">WAIT", "RECENT CPU", "STATE")
-        return Picture(Place(), state=counted(len(jobs), "job"), headers=headers, rows=rows, problem=problem)
+        return Picture(
+            Location(), state=counted(len(jobs), "job"), headers=headers, rows=rows, problem=problem
+        )
 
     def _node(self, picture: Picture, node: NodeFeed, order: str) -> Picture:
         place, path = picture.place, list(picture.path)
         if self._past_of != place[:2]:
-            self._past_of, self._past = place[:2], deque(maxlen=SPARK_LOOKS)
-        tasks = Tasks(node, self._past)
+            self._past_of, self._past = place[:2], deque(maxlen=SPARK_SNAPSHOTS)
+        tasks = TaskTable(node, self._past)
         chosen = [
             p
             for p in tasks.processes

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from math import isfinite
 from typing import NamedTuple
 
-from ..remote import LiveJob
+from ..remote import ReachableJob
 
 _BARS = "▁▂▃▄▅▆▇"  # a full block would merge with the row above
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Each field that is set narrows the one before. A process may be reached with no class."""
 
     job: str | None = None
@@ -20,20 +20,26 @@ class Place(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One row of the table."""
+
     key: str
     cells: Callable[[], Sequence[str]]
     """Called only for a row that is on the screen."""
-    inside: Place | None = None
+    inside: Location | None = None
     style: str = ""
 
 
 class Line(NamedTuple):
+    """One styled line of text."""
+
     text: str
     style: str = ""
 
 
 class Picture(NamedTuple):
-    place: Place
+    """All that the screen shows at one moment."""
+
+    place: Location
     path: Sequence[str] = ("cluster",)
     state: str = ""
     trends: Sequence[Line] = ()
@@ -44,7 +50,7 @@ class Picture(NamedTuple):
     cpu_map: Sequence[tuple[int, list[str]]] = ()
     """Each CPU with its busy threads."""
     story: Sequence[Line] = ()
-    live: LiveJob | None = None
+    live: ReachableJob | None = None
     ranks: Sequence[int] = ()
     """Those that keys steer here; empty for the whole job."""
     automatic: bool = False

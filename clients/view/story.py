@@ -8,7 +8,7 @@ from ...reports.run.summary import action_line, unexplained
 from ..feed import Moment, NodeFeed
 from .picture import Line, figure, sparkline
 
-SPARK_LOOKS = 12
+SPARK_SNAPSHOTS = 12
 BEFORE_SECONDS = 3.0
 AFTER_SECONDS = 5.0
 
@@ -20,10 +20,10 @@ def _rates(first: Moment, last: Moment) -> list[float]:
 
 def recent(nodes: Sequence[NodeFeed]) -> list[list[float]]:
     """The last few rates of progress, of CPU time and of waiting, summed over the nodes. NaN pads them."""
-    own = [[_rates(*pair) for pair in pairwise(list(node.trend)[-SPARK_LOOKS - 1 :])] for node in nodes]
-    padded = [[[nan] * 3] * (SPARK_LOOKS - len(rates)) + rates for rates in own]
+    own = [[_rates(*pair) for pair in pairwise(list(node.trend)[-SPARK_SNAPSHOTS - 1 :])] for node in nodes]
+    padded = [[[nan] * 3] * (SPARK_SNAPSHOTS - len(rates)) + rates for rates in own]
     return [
-        [sum(rates[t][i] for rates in padded) if padded else nan for t in range(SPARK_LOOKS)]
+        [sum(rates[t][i] for rates in padded) if padded else nan for t in range(SPARK_SNAPSHOTS)]
         for i in range(3)
     ]
 
@@ -66,7 +66,7 @@ def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[Line]:
     """Oldest first, but with what holds now at the end, where it stays in sight."""
     entries: dict[str, tuple[float, Line]] = {}
     for snapshot in (node.snapshot for node in nodes):
-        where = f"{snapshot.node}: " * named
+        where = f"{snapshot.node}: " if named else ""
         for finding in unexplained(snapshot.findings):
             holds = finding.key in snapshot.active
             line = Line(
@@ -74,8 +74,8 @@ def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[Line]:
             )
             entries[line.text] = inf if holds else finding.at, line
             if holds and (finding.advice or finding.key in snapshot.acceptable):
-                offer = "Press a to repair it now. " * (finding.key in snapshot.acceptable)
-                line = Line(f"      {offer}" + f"Next time: {finding.advice}" * bool(finding.advice))
+                offer = "Press a to repair it now. " if finding.key in snapshot.acceptable else ""
+                line = Line(f"      {offer}" + (f"Next time: {finding.advice}" if finding.advice else ""))
                 entries[line.text] = inf, line
         for action in snapshot.actions:
             by, stands = (action.who or "").removeprefix("user ") or "rules", action.undone_at is None

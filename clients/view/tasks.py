@@ -12,8 +12,8 @@ from ...core.snapshot import LiveTask
 from ...core.text import counted
 from ...reports.run.names import region_name
 from ..feed import NodeFeed, column
-from .picture import Place, Row, figure, percent, sparkline
-from .story import SPARK_LOOKS
+from .picture import Location, Row, figure, percent, sparkline
+from .story import SPARK_SNAPSHOTS
 
 SENSORS = ("job", "threads", "processes", "probe")
 PROCESS_HEADERS = ("TASK", ">PID", ">THR", ">CPU", ">WAIT", ">MPI", ">MiB", "RECENT CPU")
@@ -27,8 +27,8 @@ def _by_row(node: NodeFeed, sensor: str, metric: str) -> dict[str, float]:
     return dict(zip(samples.rows, column(samples, metric).tolist(), strict=True)) if samples else {}
 
 
-class Tasks:
-    """As of one look. `past` has the CPU use of each process and thread at the last few."""
+class TaskTable:
+    """One node's tasks in one snapshot. `past` has the CPU use of each process and thread at the last few."""
 
     def __init__(self, node: NodeFeed, past: deque[dict[str, float]]) -> None:
         self._node, self.processes = node, [task for task in node.snapshot.tasks if task.tid is None]
@@ -48,7 +48,7 @@ class Tasks:
         self._past = list(past)
 
     def _spark(self, key: str) -> str:
-        return sparkline([values.get(key, nan) for values in self._past], 1).rjust(SPARK_LOOKS)
+        return sparkline([values.get(key, nan) for values in self._past], 1).rjust(SPARK_SNAPSHOTS)
 
     def _ordered(self, tasks: Sequence[LiveTask], order: str) -> list[LiveTask]:
         if order == "rank":
@@ -67,7 +67,7 @@ class Tasks:
                     on.setdefault(int(self._on[thread.key]), []).append(name)
         return sorted(on.items())
 
-    def process_rows(self, place: Place, order: str) -> list[Row]:
+    def process_rows(self, place: Location, order: str) -> list[Row]:
         groups: dict[int | None, list[LiveTask]] = defaultdict(list)
         for process in self._ordered(self.processes, order):
             if place.group in (None, process.group):
@@ -81,8 +81,8 @@ class Tasks:
                 Row(
                     p.key,
                     partial(self._process_cells, p, headed),
-                    Place(*place[:3], p.pid),
-                    "yellow" * (p.role == "outlier"),
+                    Location(*place[:3], p.pid),
+                    "yellow" if p.role == "outlier" else "",
                 )
                 for p in groups[group]
             ]
@@ -104,7 +104,8 @@ class Tasks:
     def _process_cells(self, process: LiveTask, indented: bool) -> list[str]:
         key, rank = process.key, "" if process.rank is None else f"rank {process.rank} "
         return [
-            f"{'  ' * indented}{rank}{process.name}" + " (outlier)" * (process.role == "outlier"),
+            f"{'  ' if indented else ''}{rank}{process.name}"
+            + (" (outlier)" if process.role == "outlier" else ""),
             str(process.pid),
             str(len(self._threads[process.pid])),
             percent(self._cpu[key]),
@@ -114,7 +115,7 @@ class Tasks:
             self._spark(key),
         ]
 
-    def thread_rows(self, place: Place, order: str) -> list[Row]:
+    def thread_rows(self, place: Location, order: str) -> list[Row]:
         threads = self._ordered(self._threads[place.pid or 0], order)
         regions = sorted(self._node.snapshot.regions, key=lambda region: -region.total_seconds)
         return [

@@ -58,7 +58,7 @@ def map_lines(cpus: Sequence[tuple[int, list[str]]], width: int) -> list[Line]:
     ][:MAX_MAP_LINES]
 
 
-class Table(Widget):
+class TableWidget(Widget):
     """It formats only the rows in sight, so its cost does not grow with the job."""
 
     headers: Sequence[str] = ()

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from ...core.cpulist import name_ranks
-from ...core.errors import UserError
+from ...core.errors import RefusalKind, UserError
 from ...core.messages import (
     Ack,
     Adopt,
@@ -67,6 +67,8 @@ def _max_threads() -> int:
 
 
 class Agent:
+    """One node's sensors and jobs, and its answers to clients and to the aggregator."""
+
     def __init__(self, spec: AgentSpec, pages: PageListener | None) -> None:
         node, name = Node(), spec.node or os.uname().nodename
         self._host = Host(
@@ -93,9 +95,9 @@ class Agent:
         deserted = job_table.spec.step is not None and now - self._busy_at > STEP_PATIENCE_SECONDS
         return deserted or (self._stopping and not job_table.closing)
 
-    def refuse(self, uid: int, kind: str, reason: str) -> Refused:
+    def refuse(self, uid: int, kind: RefusalKind, reason: str) -> Refused:
         self._events.refuse(uid, kind, reason)
-        return Refused(reason)
+        return Refused(reason, kind)
 
     def from_client(self, now: float, caller: Caller, message: AnyMessage) -> Message | None:
         """Gives the answer."""
@@ -108,26 +110,30 @@ class Agent:
                     if self._stopping:
                         raise UserError("its agent is stopping")
                     return Adopted(job_table.adopt(now, caller, job, admin=admin))
-                except (UserError, PermissionError) as error:
-                    return self.refuse(
-                        caller.uid, "job" if isinstance(error, UserError) else "permission", str(error)
-                    )
+                except UserError as error:
+                    return self.refuse(caller.uid, "job", str(error))
+                except PermissionError as error:
+                    return self.refuse(caller.uid, "permission", str(error))
             case Finish():
                 job_table.finish(now, caller, message)
                 return None
             case Ping():
                 return message
             case ListJobs():
-                jobs = (watch.job for watch in job_table.jobs.values())
+                jobs = (monitored.job for monitored in job_table.jobs.values())
                 return JobList([replace(job, rules=None) for job in jobs if admin or job.uid == caller.uid])
             case Command():
                 who = f"user {user_name(caller.uid)}"
                 return self._command(now, replace(message, uid=caller.uid, admin=admin, who=who, alone=True))
             case SnapshotRequest(job=job_id):
-                if (watch := job_table.jobs.get(job_id)) and not admin and watch.job.uid != caller.uid:
+                if (
+                    (monitored := job_table.jobs.get(job_id))
+                    and not admin
+                    and monitored.job.uid != caller.uid
+                ):
                     return self.refuse(caller.uid, "permission", f"job {job_id} is another user's")
                 return SnapshotReply(
-                    [self._host.name] if watch else [], [*filter(None, [self._show(now, message)])]
+                    [self._host.name] if monitored else [], [*filter(None, [self._snapshot(now, message)])]
                 )
         return self.refuse(caller.uid, "malformed", "the agent does not know that request")
 
@@ -137,7 +143,7 @@ class Agent:
             case Command():
                 return self._command(now, message)
             case SnapshotRequest():
-                return Reply(True, "", message.ticket, snapshot=self._show(now, message))
+                return Reply(True, "", message.ticket, snapshot=self._snapshot(now, message))
             case Plan(job=job_id) if job_id in jobs:
                 jobs[job_id].recording.reducer.plans[message.scope] = message
             case Restart(job=job_id) if job_id in jobs:
@@ -156,7 +162,7 @@ class Agent:
         return None
 
     def _command(self, now: float, command: Command) -> Reply:
-        if (watch := self._job_table.jobs.get(command.job)) is None:
+        if (monitored := self._job_table.jobs.get(command.job)) is None:
             return Reply(
                 False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket
             )
@@ -164,31 +170,31 @@ class Agent:
             "undo" if command.undo else " ".join(f"{knob}={value}" for knob, value in command.knobs.items())
         )
         try:
-            if not command.admin and command.uid != watch.job.uid:
+            if not command.admin and command.uid != monitored.job.uid:
                 raise PermissionError(f"job {command.job} is another user's")
-            watch.refresh(now)
-            ranks = commands.ranks_here(watch, command)
+            monitored.refresh(now)
+            ranks = commands.ranks_here(monitored, command)
             if command.ranks and not ranks:
                 return Reply(True, "", command.ticket)
             text = (
-                commands.undo(watch, now, ranks)
+                commands.undo(monitored, now, ranks)
                 if command.undo
-                else commands.set_knobs(watch, now, command, ranks)
+                else commands.set_knobs(monitored, now, command, ranks)
             )
         except (UserError, PermissionError) as error:
             kind = "setting" if isinstance(error, UserError) else "permission"
             self._events.refuse(command.uid, kind, f"{asked}: {error}", command.job)
             return Reply(False, str(error), command.ticket)
         if asked:
-            whose = f" for {name_ranks(ranks)}" * bool(ranks)
+            whose = f" for {name_ranks(ranks)}" if ranks else ""
             self._events.command(command.who, asked + whose, command.job)
         self._job_table.batcher.send(now, flush=not asked)
         return Reply(True, text, command.ticket, ranks)
 
-    def _show(self, now: float, look: SnapshotRequest) -> bytes:
-        if (watch := self._job_table.jobs.get(look.job)) is None:
+    def _snapshot(self, now: float, request: SnapshotRequest) -> bytes:
+        if (monitored := self._job_table.jobs.get(request.job)) is None:
             return b""
-        return self._snapshots.setdefault(watch, SnapshotCache()).show(now, watch, look)
+        return self._snapshots.setdefault(monitored, SnapshotCache()).show(now, monitored, request)
 
     def tick(self, now: float) -> list[tuple[Caller, Finished]]:
         """Does what is due, and gives the callers whose jobs are now closed."""
@@ -196,7 +202,7 @@ class Agent:
         host.node.new_tick()
         if not self._stopping:
             job_table.take_arrivals(now)
-        ticks = [watch.tick_seconds(now) for watch in job_table.jobs.values()]
+        ticks = [monitored.tick_seconds(now) for monitored in job_table.jobs.values()]
         host.samplers.set_tick(min([host.interval_seconds or 1.0, *ticks]))
         job_table.batcher.add_node(host.samplers.poll(now))
         job_table.tick(now)

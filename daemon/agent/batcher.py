@@ -12,6 +12,7 @@ from ...core.catalogue import METRICS, SENSORS
 from ...core.clock import next_tick
 from ...core.frames.playback import Frames
 from ...core.messages import Counters, Welcome
+from ...core.records import AnyRecord, Note, Region, Route, Task, Totals
 from ...core.samples import Samples
 from ...core.tolerances import tolerance_of
 from ...sensors.sampler import Samplers
@@ -32,14 +33,20 @@ COUNTERS_SECONDS = 5.0
 # Frames go early past this, which keeps a batch far below the largest message.
 MAX_PENDING_VALUES = 2**20
 NEVER = 2**62
+DETAILS_FULLNESS = 2.0
+NO_DETAILS = "The agent's spool was overfull, so the names and totals of tasks and regions were dropped."
+# Only an agent with neither a disk nor an aggregator comes to hold this much.
+MAX_MEMORY_BYTES = 64 * 2**20
 MAX_SERVED_ROWS = 16
 SERVED_SCOPES = ("node", "disk", "interface", "numa", "job")
 
 
 class Batcher:
-    def __init__(self, uplink: Uplink, watches: Collection[MonitoredJob], events: Events) -> None:
-        """`watches` is a live view of the agent's jobs."""
-        self._uplink, self._watches, self._events = uplink, watches, events
+    """Gathers the frames and records of the node and its jobs into batches for the uplink."""
+
+    def __init__(self, uplink: Uplink, jobs: Collection[MonitoredJob], events: Events) -> None:
+        """`jobs` is a live view of the agent's jobs."""
+        self._uplink, self._jobs, self._events = uplink, jobs, events
         self._numbers = count(1)
         self._dropped_samples = self._lost_endings = 0
         self._node = Reducer(0, {})
@@ -59,43 +66,59 @@ class Batcher:
     def welcomed(self, welcome: Welcome) -> None:
         """An aggregator that has been away can decode nothing until the next key frames."""
         if self._welcomed or self._uplink.own.last > 2:
-            for watch in self._watches:
-                watch.recording.reducer.restart()
+            for monitored in self._jobs:
+                monitored.recording.reducer.restart()
         self._welcomed, self._wants_counters = True, welcome.wants_counters
 
     def add_node(self, samples: Sequence[Samples]) -> None:
-        if self._watches:
+        if self._jobs:
             self._node.add(samples)
 
     def tick(self, now: float) -> bool:
         """Says whether a batch was due."""
-        pending = self._node.pending_values + sum(w.recording.reducer.pending_values for w in self._watches)
+        pending = self._node.pending_values + sum(
+            monitored.recording.reducer.pending_values for monitored in self._jobs
+        )
         full = pending > MAX_PENDING_VALUES
         if due := now >= self.send_due or full:
             self.send(now, flush=now >= self._flush_due or full, trails=now >= self._trails_due or full)
         return due
 
-    def send(self, now: float, *, flush: bool, trails: bool = True, ended: bool = False) -> int:
-        """Gives the sequence number at which all of it is stored. `ended` says that a job's end is in it."""
-        frames = self._flush(now, trails) if flush and self._watches else []
+    def send(self, now: float, *, flush: bool, trails: bool = True, ended: MonitoredJob | None = None) -> int:
+        """Gives the sequence number at which all of it is stored. `ended` is a job whose last batch it is."""
+        frames = self._flush(now, trails) if flush and self._jobs else []
         self.send_due = next_tick(now, SEND_SECONDS)
-        if self._uplink.fullness >= 1 and not frames:  # the records wait in their logbooks
-            self._lost_endings += ended
+        if self._uplink.fullness < 1 or frames:
+            records = [(own.job.key, record) for own in self._jobs for record in own.outbox.take_unsent()]
+        elif not ended:  # the records wait in their outboxes
             return NEVER
-        records = [(w.job.key, record) for w in self._watches for record in w.outbox.take_unsent()]
+        elif self._uplink.own.memory_bytes < MAX_MEMORY_BYTES:
+            records = [(ended.job.key, record) for record in self._last_records(ended)]
+        else:
+            self._lost_endings += 1
+            return NEVER
         return self._uplink.own.put(now, frames, [*records, *(("", event) for event in self._events.take())])
+
+    def _last_records(self, ended: MonitoredJob) -> list[AnyRecord]:
+        """They cannot wait, so they go past the spool's bound. Far past it, the bulky ones are left out."""
+        records = ended.outbox.take_unsent()
+        if self._uplink.fullness < DETAILS_FULLNESS:
+            return records
+        kept = [record for record in records if not isinstance(record, Task | Totals | Region | Route)]
+        return [*kept, Note("details", NO_DETAILS)]
 
     def _flush(self, now: float, trails: bool) -> Frames:
         """Every stream at once, so that batches are in the order of time."""
         lengths = (
-            max((now - w.job.started_clock) / 4, FRAME_TICKS * w.tick_seconds(now)) for w in self._watches
+            max((now - monitored.job.started_clock) / 4, FRAME_TICKS * monitored.tick_seconds(now))
+            for monitored in self._jobs
         )
         self._flush_due = math.floor(now) + round(min(max(min(lengths), SEND_SECONDS), MAX_FRAME_SECONDS))
         if trails:
             self._trails_due = now + TRAIL_SECONDS
-        recordings = [watch.recording for watch in self._watches]
-        for watch in self._watches:
-            watch.account()
+        recordings = [monitored.recording for monitored in self._jobs]
+        for monitored in self._jobs:
+            monitored.account()
         if self._uplink.fullness >= FRAMES_SHARE:
             dropped = self._node.discard()
             self._dropped_samples += dropped + sum(recording.drop(now, dropped) for recording in recordings)
@@ -116,9 +139,9 @@ class Batcher:
     def counters(self, now: float, node: Samplers) -> Counters | None:
         if not (self._wants_counters and self._uplink.current.joined and now >= self._counters_due):
             return None
-        young = any(now - watch.job.started_clock < COUNTERS_SECONDS for watch in self._watches)
-        self._counters_due = now if young or not self._watches else next_tick(now, COUNTERS_SECONDS)
-        samplers = [(None, node), *((watch.job.key, watch.samplers) for watch in self._watches)]
+        young = any(now - monitored.job.started_clock < COUNTERS_SECONDS for monitored in self._jobs)
+        self._counters_due = now if young or not self._jobs else next_tick(now, COUNTERS_SECONDS)
+        samplers = [(None, node), *((monitored.job.key, monitored.samplers) for monitored in self._jobs)]
         readings = [
             (
                 job,
@@ -137,6 +160,6 @@ class Batcher:
             "dropped_samples": self._dropped_samples,
             "lost_endings": self._lost_endings,
             "failing_sensors": sum(bool(s.failure) for _, own in samplers for s in own.by_name.values()),
-            "actions_in_force": sum(len(watch.steering.ledger.in_force) for watch in self._watches),
+            "actions_in_force": sum(len(monitored.steering.ledger.in_force) for monitored in self._jobs),
         }
         return Counters(readings, health)

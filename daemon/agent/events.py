@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 
 from ...core import clock
+from ...core.errors import RefusalKind
 from ...core.records import Event
 from ...core.users import user_name
 from ..transport.throttle import REFUSAL_BURST, REFUSALS_PER_SECOND, Throttle
@@ -21,7 +22,7 @@ class Events:
     def command(self, who: str, text: str, job: str) -> None:
         self._held.append(Event("", time.time(), "command", who, text[:MAX_TEXT], job))
 
-    def refuse(self, uid: int, kind: str, reason: str, job: str = "") -> None:
+    def refuse(self, uid: int, kind: RefusalKind, reason: str, job: str = "") -> None:
         if self._throttle.take(clock.now(), (uid, kind)):
             who, unlogged = f"user {user_name(uid)}", self._unlogged.pop((uid, kind), 0)
             self._held.append(

@@ -1,6 +1,6 @@
-"""The jobs in an agent's care, from when they are handed over or found until their ends are stored.
+"""The jobs that an agent monitors, from when they are handed over or found until their ends are stored.
 
-Each `trimtab run` or `trimtab watch` is a tenant of one job. That is its own, unless it is inside a
+Each `trimtab run` or `trimtab watch` is a client of one job. That is its own, unless it is inside a
 scheduler's job that the service has found, or is one rank of a step whose ranks share a private agent.
 """
 
@@ -37,13 +37,17 @@ JOB_ENDED = "the job ended"
 SPOOLED = "The agent holds the run, and will store it once the aggregator can."
 
 
-class _Tenant(NamedTuple):
+class _Client(NamedTuple):
+    """A `trimtab run` or `trimtab watch`, with the job that it handed over and the run that this joined."""
+
     caller: Caller
     job: Job
-    of: str
+    run_id: str
 
 
 class _Closing(NamedTuple):
+    """Clients that wait to hear that the batch numbered `sequence` is stored."""
+
     callers: list[Caller]
     records: list[AnyRecord]
     sequence: int
@@ -51,20 +55,17 @@ class _Closing(NamedTuple):
 
 
 class JobTable:
+    """The monitored jobs by id, with their clients."""
+
     def __init__(
         self, spec: AgentSpec, host: Host, uplink: Uplink, events: Events, pages: PageListener | None
     ) -> None:
-        self.spec, self._host, self._uplink, self._events, self._page_listener = (
-            spec,
-            host,
-            uplink,
-            events,
-            pages,
-        )
+        self.spec, self._host, self._uplink = spec, host, uplink
+        self._events, self._page_listener = events, pages
         self.jobs: dict[str, MonitoredJob] = {}
         self.closing: list[_Closing] = []
         self.batcher = Batcher(uplink, self.jobs.values(), events)
-        self._tenants: dict[str, _Tenant] = {}
+        self._clients: dict[str, _Client] = {}
         self._endings: dict[str, list[Ending]] = {}
         """Of the ranks that have left each shared job."""
         self._followers: set[str] = set()
@@ -76,18 +77,20 @@ class JobTable:
 
     @property
     def next_due(self) -> float:
-        dues = [watch.next_due for watch in self.jobs.values()] + [entry.deadline for entry in self.closing]
+        dues = [monitored.next_due for monitored in self.jobs.values()] + [
+            entry.deadline for entry in self.closing
+        ]
         return min([self.batcher.send_due, *dues])
 
-    def _tenants_of(self, key: str) -> list[_Tenant]:
-        return [tenant for tenant in self._tenants.values() if tenant.of == key]
+    def _clients_of(self, key: str) -> list[_Client]:
+        return [client for client in self._clients.values() if client.run_id == key]
 
     def adopt(self, now: float, caller: Caller, job: Job, *, admin: bool) -> str:
         """Gives the id of the job that it has become part of. Raises UserError or PermissionError."""
         rules = admit(
-            job, caller, admin=admin, others=sum(t.caller.uid == caller.uid for t in self._tenants.values())
+            job, caller, admin=admin, others=sum(t.caller.uid == caller.uid for t in self._clients.values())
         )
-        for other in (tenant.job for tenant in self._tenants.values()):
+        for other in (client.job for client in self._clients.values()):
             if other.key == job.key or (job.steer and other.steer and other.root == job.root):
                 raise UserError(f"job {other.key} already steers this process; use `trimtab set` on it")
         key, forged = self.spec.step or job.key, None
@@ -101,17 +104,21 @@ class JobTable:
                 )
                 self._events.refuse(caller.uid, "forgery", forged, key)
             job.scheduler = job.batch_job_id = job.slurm_job_id = None
-        if watch := self.jobs.get(key):
-            first = not self._tenants_of(key)
-            watch.lodge(job, first=first)
+        if monitored := self.jobs.get(key):
+            first = not self._clients_of(key)
+            monitored.lodge(job, first=first)
             if rules and first:
                 self._followers.discard(key)
-                watch.obey(now, rules)
-        elif not (watch := self._begin(now, msgspec.structs.replace(job, key=key), rules)):
+                monitored.obey(now, rules)
+        elif not (
+            monitored := self._begin(
+                now, msgspec.structs.replace(job, key=key, of_step=key != job.key), rules
+            )
+        ):
             raise UserError("the agent cannot watch it; its log says why")
         if forged:
-            watch.outbox.note("forged", f"The run has no such label: {forged}.")
-        self._tenants[job.key] = _Tenant(caller, job, key)
+            monitored.outbox.note("forged", f"The run has no such label: {forged}.")
+        self._clients[job.key] = _Client(caller, job, key)
         return key
 
     def _begin(self, now: float, job: Job, rules: RuleBase | None) -> MonitoredJob | None:
@@ -132,49 +139,49 @@ class JobTable:
     def _enrol(self, now: float, key: str, member: Member) -> bool:
         """A process of a scheduler's job."""
         assert self._allocations
-        watch = self.jobs.get(key) or self._begin(
+        monitored = self.jobs.get(key) or self._begin(
             now, self._allocations.describe(now, key, steer=self.spec.act), None
         )
-        if watch:
-            watch.enrol(member)
-            if not self._tenants_of(key):
-                watch.give(self._allocations.live[key].cpus)
+        if monitored:
+            monitored.enrol(member)
+            if not self._clients_of(key):
+                monitored.give(self._allocations.live[key].cpus)
         else:
             del self._allocations.live[key]
-        return watch is not None
+        return monitored is not None
 
     def finish(self, now: float, caller: Caller, message: Finish) -> None:
-        if (tenant := self._tenants.get(message.job)) and tenant.caller == caller:
+        if (client := self._clients.get(message.job)) and client.caller == caller:
             self._take_pages(now)
-            self._leave(now, tenant, JOB_ENDED if message.ending else "the watch ended", message.ending)
+            self._leave(now, client, JOB_ENDED if message.ending else "the watch ended", message.ending)
             if not message.wait_for_store:
                 self.closing[-1] = self.closing[-1]._replace(deadline=now)
 
-    def _leave(self, now: float, tenant: _Tenant, because: str, ending: Ending | None) -> None:
-        watch, shared = self.jobs[tenant.of], tenant.of != tenant.job.key
+    def _leave(self, now: float, client: _Client, because: str, ending: Ending | None) -> None:
+        monitored, shared = self.jobs[client.run_id], client.run_id != client.job.key
         if shared:
-            watch.dislodge(tenant.job)
-        if len(self._tenants_of(tenant.of)) > 1:
-            del self._tenants[tenant.job.key]
-            self._endings.setdefault(tenant.of, []).extend(filter(None, [ending]))
-            self.closing.append(_Closing([tenant.caller], [], 0, now))
+            monitored.dislodge(client.job)
+        if len(self._clients_of(client.run_id)) > 1:
+            del self._clients[client.job.key]
+            self._endings.setdefault(client.run_id, []).extend(filter(None, [ending]))
+            self.closing.append(_Closing([client.caller], [], 0, now))
             return
         if shared and ending:
-            ending = _together([*self._endings.pop(tenant.of, []), ending])
-        if watch.job.mode != "batch":
-            self._end(now, tenant.of, because, ending)
+            ending = _together([*self._endings.pop(client.run_id, []), ending])
+        if monitored.job.mode != "batch":
+            self._end(now, client.run_id, because, ending)
             return
         # The scheduler's job goes on, under the site's settings.
         assert self._allocations
-        del self._tenants[tenant.job.key]
-        watch.vacate(now, because, steer=self.spec.act)
-        watch.give(self._allocations.live[tenant.of].cpus)
-        if tenant.of not in self._followers:
-            self._followers.add(tenant.of)
-            watch.obey(now, self.spec.rules)
-        records = [*watch.outbox.summary(), *filter(None, [ending])]
+        del self._clients[client.job.key]
+        monitored.vacate(now, because, steer=self.spec.act)
+        monitored.give(self._allocations.live[client.run_id].cpus)
+        if client.run_id not in self._followers:
+            self._followers.add(client.run_id)
+            monitored.obey(now, self.spec.rules)
+        records = [*monitored.outbox.summary(), *filter(None, [ending])]
         self.closing.append(
-            _Closing([tenant.caller], records, self.batcher.send(now, flush=True), now + STORE_SECONDS)
+            _Closing([client.caller], records, self.batcher.send(now, flush=True), now + STORE_SECONDS)
         )
 
     def take_arrivals(self, now: float) -> None:
@@ -188,37 +195,39 @@ class JobTable:
             self._pages += [(now, arrival) for arrival in self._page_listener.collect()]
         pages, self._pages = self._pages[-MAX_EARLY_PAGES:], []
         for then, arrival in pages:
-            tenant = next((t for t in self._tenants.values() if t.job.owner.id == arrival.owner), None)
-            if tenant and (arrival.uid == tenant.job.uid or not self.spec.public):
-                self.jobs[tenant.of].attach(arrival.pid, arrival.page)
-            elif not tenant and now - then < ADOPTION_SECONDS:
+            client = next((t for t in self._clients.values() if t.job.owner.id == arrival.owner), None)
+            if client and (arrival.uid == client.job.uid or not self.spec.public):
+                self.jobs[client.run_id].attach(arrival.pid, arrival.page)
+            elif not client and now - then < ADOPTION_SECONDS:
                 self._pages.append((then, arrival))
 
     def tick(self, now: float) -> None:
-        for key, watch in list(self.jobs.items()):
+        for key, monitored in list(self.jobs.items()):
             try:
-                watch.tick(now)
+                monitored.tick(now)
             except Exception as error:
                 # A fault over one job must not leave it changed, nor cost the others anything.
                 log.exception("giving up on job %s", key)
                 self._end(now, key, f"the agent failed ({error!r})", None)
                 continue
-            empty = not watch.tree.processes
-            if (watch.job.mode == "watch" and empty) or (
+            empty = not monitored.tree.processes
+            if (monitored.job.mode == "watch" and empty) or (
                 self._allocations
-                and watch.job.mode == "batch"
+                and monitored.job.mode == "batch"
                 and self._allocations.has_ended(now, key, empty=empty)
             ):
                 self._end(now, key, JOB_ENDED, None)
-        for tenant, because in list(self._departed()) if now >= self.batcher.send_due else ():
-            self._leave(now, tenant, because, None)
+        for client, because in list(self._departed()) if now >= self.batcher.send_due else ():
+            self._leave(now, client, because, None)
 
-    def _departed(self) -> Iterator[tuple[_Tenant, str]]:
-        for tenant in self._tenants.values():
-            if not tenant.job.owner.alive():
-                yield tenant, f"`trimtab {tenant.job.mode}` was killed"
-            elif tenant.job.mode == "watch" and tenant.of != tenant.job.key and not tenant.job.root.alive():
-                yield tenant, JOB_ENDED
+    def _departed(self) -> Iterator[tuple[_Client, str]]:
+        for client in self._clients.values():
+            if not client.job.owner.alive():
+                yield client, f"`trimtab {client.job.mode}` was killed"
+            elif (
+                client.job.mode == "watch" and client.run_id != client.job.key and not client.job.root.alive()
+            ):
+                yield client, JOB_ENDED
 
     def follow(self, now: float, new: AgentSpec) -> None:
         """Takes the settings that can change while it runs."""
@@ -226,34 +235,34 @@ class JobTable:
         self.spec = msgspec.structs.replace(
             old, rules=new.rules, act=new.act, admins=new.admins, tolerances=new.tolerances
         )
-        for key, watch in self.jobs.items():
+        for key, monitored in self.jobs.items():
             if key in self._followers and new.rules != old.rules:
-                watch.obey(now, new.rules)
-            if new.act != old.act and not self._tenants_of(key):
-                watch.vacate(now, "the site's settings changed", steer=new.act)
+                monitored.obey(now, new.rules)
+            if new.act != old.act and not self._clients_of(key):
+                monitored.vacate(now, "the site's settings changed", steer=new.act)
 
     def stop(self, now: float) -> None:
         for key in list(self.jobs):
             self._end(now, key, "trimtab stopped", None)
 
     def _end(self, now: float, key: str, because: str, ending: Ending | None) -> None:
-        watch, tenants = self.jobs[key], self._tenants_of(key)
+        monitored, clients = self.jobs[key], self._clients_of(key)
         if because != JOB_ENDED:
-            watch.outbox.note("stopped", f"The recording ends before the job did, because {because}.")
+            monitored.outbox.note("stopped", f"The recording ends before the job did, because {because}.")
         try:
-            watch.end(now, because, ending)
+            monitored.end(now, because, ending)
         except Exception:
             log.exception("trouble in ending job %s", key)
-        sequence = self.batcher.send(now, flush=True, ended=True)
+        sequence = self.batcher.send(now, flush=True, ended=monitored)
         del self.jobs[key]
         self._followers.discard(key)
         self._endings.pop(key, None)
         if self._allocations:
             self._allocations.live.pop(key, None)
-        for tenant in tenants:
-            del self._tenants[tenant.job.key]
-        callers = [tenant.caller for tenant in tenants]
-        self.closing.append(_Closing(callers, watch.outbox.summary(), sequence, now + STORE_SECONDS))
+        for client in clients:
+            del self._clients[client.job.key]
+        callers = [client.caller for client in clients]
+        self.closing.append(_Closing(callers, monitored.outbox.summary(), sequence, now + STORE_SECONDS))
 
     def closed(self, now: float) -> list[tuple[Caller, Finished]]:
         durable, answers = self._uplink.own.durable, []

@@ -25,15 +25,15 @@ RECONNECT_SECONDS = 10.0
 
 
 class _Link:
+    """The socket to the aggregator, which is made anew while that does not answer."""
+
     def __init__(self, spec: AgentSpec, agent: Agent, poller: zmq.Poller) -> None:
         self._spec, self._agent, self._poller, self._warned = spec, agent, poller, False
         self._connect(clock.now())
 
     def _connect(self, now: float) -> None:
-        self.socket, self._joined_at = (
-            zeromq.connect(self._spec.aggregator, self._spec.secret, queue=False),
-            now,
-        )
+        self.socket = zeromq.connect(self._spec.aggregator, self._spec.secret, queue=False)
+        self._joined_at = now
         self._poller.register(self.socket, zmq.POLLIN)
 
     def receive(self) -> None:
@@ -70,15 +70,12 @@ def run_agent(
     """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
     if undone := recover(Path(spec.runtime)):
         log.warning("undid %d leases that a dead agent had left", len(undone))
-    agent, poller, notifier = (
-        Agent(spec, probes and PageListener(probes)),
-        zmq.Poller(),
-        Notifier(service=spec.service),
-    )
+    agent = Agent(spec, probes and PageListener(probes))
+    poller, notifier = zmq.Poller(), Notifier(service=spec.service)
     with contextlib.ExitStack() as stack:
-        door, link = unix.UnixServer(control, agent.refuse), _Link(spec, agent, poller)
+        server, link = unix.UnixServer(control, agent.refuse), _Link(spec, agent, poller)
         stack.callback(lambda: link.socket.close())
-        stack.callback(door.close)
+        stack.callback(server.close)
         relays = None
         if spec.relayed:
             from .relay import Relays
@@ -88,16 +85,16 @@ def run_agent(
             )
             stack.callback(relays.close)
         stack.callback(lambda: agent.stop(clock.now()))
-        for source in (door.fileno(), *stops):
+        for source in (server.fileno(), *stops):
             poller.register(source, zmq.POLLIN)
         gc.freeze()  # the libraries' objects live for ever, and need not be searched for garbage
         notifier.say("READY=1")
         while not agent.done(clock.now()):
             due = min(agent.next_due, notifier.next_due)
             ready = dict(poller.poll(math.ceil(1000 * max(due - clock.now(), 0))))
-            for caller, message in door.drain() if door.fileno() in ready else ():
+            for caller, message in server.drain() if server.fileno() in ready else ():
                 if answer := agent.from_client(clock.now(), caller, message):
-                    door.send(caller, answer)
+                    server.send(caller, answer)
             if link.socket in ready:
                 link.receive()
             if relays:
@@ -111,6 +108,6 @@ def run_agent(
                     poller.unregister(stop)
                 agent.stop(clock.now())
             for caller, finished in agent.tick(now := clock.now()):
-                door.send(caller, finished)
+                server.send(caller, finished)
             link.send(now)
             notifier.tick(now)

@@ -7,6 +7,7 @@ from pathlib import Path
 import zmq
 
 from ...core import clock, messages
+from ...core.errors import RefusalKind
 from ...core.keys import Secret
 from ...core.messages import PROTOCOL_VERSION, Refused, Relay, Relayed
 from ..transport import unix, zeromq
@@ -19,17 +20,19 @@ STALE_SECONDS = 2.0
 class _Route:
     """One aggregator. Most nodes never ask it anything, so it is connected on first need."""
 
-    def __init__(self, door: unix.UnixServer, endpoint: str) -> None:
-        self.door, self.endpoint = door, endpoint
+    def __init__(self, server: unix.UnixServer, endpoint: str) -> None:
+        self.server, self.endpoint = server, endpoint
         self.socket: zeromq.Socket | None = None
         self.callers: dict[int, unix.Caller] = {}
         self.silent_since: float | None = None
 
 
 class Relays:
+    """A local socket for each aggregator that this node's users may ask."""
+
     def __init__(
         self, runtime: Path, endpoints: Sequence[str], secret: Secret | None, poller: zmq.Poller,
-        refuse: Callable[[int, str, str], object], *, public: bool,
+        refuse: Callable[[int, RefusalKind, str], object], *, public: bool,
     ) -> None:  # fmt: skip
         self._secret, self._poller, self._tickets = secret, poller, count(1)
         self._routes = [
@@ -37,7 +40,7 @@ class Relays:
             for i, endpoint in enumerate(endpoints)
         ]
         for route in self._routes:
-            poller.register(route.door.fileno(), zmq.POLLIN)
+            poller.register(route.server.fileno(), zmq.POLLIN)
 
     def serve(self, ready: dict[object, int]) -> None:
         for route in self._routes:
@@ -45,9 +48,9 @@ class Relays:
                 for _, answer in zeromq.drain(route.socket):
                     route.silent_since = None
                     if isinstance(answer, Relayed) and (caller := route.callers.pop(answer.ticket, None)):
-                        route.door.send(caller, answer.answer)
-            if route.door.fileno() in ready:
-                for caller, question in route.door.drain():
+                        route.server.send(caller, answer.answer)
+            if route.server.fileno() in ready:
+                for caller, question in route.server.drain():
                     self._ask(route, caller, messages.encode(question))
 
     def _ask(self, route: _Route, caller: unix.Caller, question: bytes) -> None:
@@ -63,7 +66,7 @@ class Relays:
             route.callers[ticket], route.silent_since = caller, route.silent_since or now
             route.callers.pop(ticket - MAX_OPEN_QUESTIONS, None)
         else:
-            route.door.send(caller, Refused(f"the aggregator at {route.endpoint} does not answer"))
+            route.server.send(caller, Refused(f"the aggregator at {route.endpoint} does not answer"))
 
     def _disconnect(self, route: _Route) -> None:
         """A command that is still queued must not be carried out long after its asker gave up."""
@@ -75,4 +78,4 @@ class Relays:
     def close(self) -> None:
         for route in self._routes:
             self._disconnect(route)
-            route.door.close()
+            route.server.close()

@@ -13,7 +13,9 @@ from ...store.reader import Run
 RUNS_AT_ONCE = 200
 
 
-class Reader(NamedTuple):
+class Access(NamedTuple):
+    """Which runs one client may read."""
+
     uid: int | None
     """None for an admin."""
     node: str | None
@@ -24,14 +26,16 @@ class Reader(NamedTuple):
 
 
 class Archive:
+    """Answers requests for stored runs."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def _paths(self, reader: Reader) -> list[Path]:
-        return [path for path in run_paths(self._folder) if reader.uid in (None, uid_of(path))]
+    def _paths(self, access: Access) -> list[Path]:
+        return [path for path in run_paths(self._folder) if access.uid in (None, uid_of(path))]
 
-    def list_runs(self, reader: Reader, asked: ListRuns) -> RunList:
-        paths = [path for path in self._paths(reader) if path.name > asked.after]
+    def list_runs(self, access: Access, asked: ListRuns) -> RunList:
+        paths = [path for path in self._paths(access) if path.name > asked.after]
         if asked.name is not None:
             try:
                 paths = [choose_path(paths, asked.name)]
@@ -39,15 +43,15 @@ class Archive:
                 paths = []
         page = paths[:RUNS_AT_ONCE]
         runs = [
-            run.summary() for run in open_each(page, lambda _: None) if reader.may_see(run.job, run.hosts())
+            run.summary() for run in open_each(page, lambda _: None) if access.may_see(run.job, run.hosts())
         ]
         return RunList(runs, page[-1].name if len(paths) > len(page) else "")
 
-    def fetch(self, reader: Reader, asked: Fetch) -> Rows:
+    def fetch(self, access: Access, asked: Fetch) -> Rows:
         path = self._folder / asked.file
         if "/" in asked.file or not path.is_file():
             raise UserError("that run is no longer stored")
         with Run(path) as run:
-            if not reader.may_see(run.job, run.hosts()):
+            if not access.may_see(run.job, run.hosts()):
                 raise PermissionError(f"run {run.job.key} is another user's, or another node's")
             return Rows(*run.rows(asked.table, asked.after))

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from ...core.errors import RefusalKind
 from ..transport.throttle import REFUSAL_BURST, REFUSALS_PER_SECOND, Throttle
 from .live import Live
 
@@ -18,6 +19,8 @@ MAX_COUNTED = 10000
 
 
 class Audit:
+    """Writes the log. Each peer's refusals are throttled, and counted."""
+
     def __init__(self, path: Path | None, live: Live) -> None:
         self._live, self._throttle = live, Throttle(REFUSALS_PER_SECOND, REFUSAL_BURST)
         self._unlogged: Counter[tuple[str, str]] = Counter()
@@ -35,7 +38,7 @@ class Audit:
                 logging.makeLogRecord({"msg": json.dumps(line | fields | {"text": text[:MAX_TEXT]})})
             )
 
-    def refuse(self, now: float, who: str, kind: str, text: str) -> None:
+    def refuse(self, now: float, who: str, kind: RefusalKind, text: str) -> None:
         self._live.refusals[kind] += 1
         if self._throttle.take(now, (who, kind)):
             self.write("refusal", who, text, kind=kind, unlogged=self._unlogged.pop((who, kind), 0))

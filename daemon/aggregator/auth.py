@@ -47,6 +47,8 @@ def check_keys(endpoint: str, folder: Path | None) -> Secret:
 
 
 class CurveAuth:
+    """The TCP socket, with its ZAP handler and its limits for each key."""
+
     def __init__(self, endpoint: str, folder: Path, audit: Audit) -> None:
         secret = check_keys(endpoint, folder)
         self._folder, self._audit, self._throttle = folder, audit, Throttle()
@@ -83,7 +85,7 @@ class CurveAuth:
         if (now := clock.now()) >= self._keys_due:
             self.read_keys(now)
         self._follow_connections(now)
-        self._vet(now)
+        self._authenticate(now)
         for _ in range(zeromq.BURST):
             began = clock.now()
             try:
@@ -110,7 +112,7 @@ class CurveAuth:
         if now >= self.next_due:
             self._guard(now)
 
-    def _vet(self, now: float) -> None:
+    def _authenticate(self, now: float) -> None:
         """ZeroMQ's authentication protocol, RFC 27. CURVE alone would admit any key."""
         while self._zap.poll(0):
             version, request, domain, address, _, mechanism, *credentials = self._zap.recv_multipart()
@@ -141,20 +143,20 @@ class CurveAuth:
             return
         self._resident = resident
         for descriptor, delivered in list(self._delivered.items()):
-            with contextlib.suppress(OSError, struct.error), _borrowed(descriptor) as line:
-                info = line.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
+            with contextlib.suppress(OSError, struct.error), _borrowed(descriptor) as connection:
+                info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
                 if _BYTES_RECEIVED.unpack(info)[0] - delivered > (
                     MAX_UNDELIVERED_BYTES if delivered else MAX_FIRST_BYTES
                 ):
                     self._audit.refuse(
-                        now, str(line.getpeername()[0]), "oversized", "its message does not end"
+                        now, str(connection.getpeername()[0]), "oversized", "its message does not end"
                     )
                     self._cut(descriptor)
 
     def _cut(self, descriptor: int) -> None:
         if self._delivered.pop(descriptor, None) is not None:
-            with contextlib.suppress(OSError), _borrowed(descriptor) as line:
-                line.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(OSError), _borrowed(descriptor) as connection:
+                connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.router.disable_monitor()
@@ -167,9 +169,9 @@ def _borrowed(descriptor: int) -> Iterator[socket.socket]:
     """ZeroMQ's socket, which stays open."""
     copy = os.dup(descriptor)
     try:
-        line = socket.socket(fileno=copy)
+        connection = socket.socket(fileno=copy)
     except OSError:
         os.close(copy)
         raise
-    with line:
-        yield line
+    with connection:
+        yield connection

@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from ...core.catalogue import METRICS, SENSORS
-from ...core.errors import UserError
+from ...core.errors import RefusalKind, UserError
 from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
@@ -50,7 +51,6 @@ _AGENT_FAMILIES = {
     "failing_sensors": ("gauge", "Sensors whose last reading failed"),
     "actions_in_force": ("gauge", "Actions that have not been undone"),
 }
-REFUSALS = ("key", "permission", "forgery", "job", "setting", "version", "malformed", "oversized", "flood")
 # Users name their findings and knobs, so each job's series of one family are bounded.
 MAX_JOB_SERIES = 32
 MAX_LABEL = 64
@@ -145,10 +145,8 @@ def _add_nodes(page: _Page, nodes: Mapping[str, LiveNode], jobs: Collection[str]
                 or (job is not None and job not in jobs)
             ):
                 continue
-            part, labels = (
-                _ROW_LABELS.get(SENSORS[sensor].scope),
-                own if job is None else f'jobid="{job}",{own}',
-            )
+            part = _ROW_LABELS.get(SENSORS[sensor].scope)
+            labels = own if job is None else f'jobid="{job}",{own}'
             for row, totals in zip(
                 rows[:MAX_SERVED_ROWS], struct.iter_unpack(f"<{len(metrics)}d", data), strict=False
             ):
@@ -164,7 +162,7 @@ def render(live: Live) -> bytes:
     page.add("aggregator_batches", "counter", "Batches taken from agents", "", live.batches)
     page.add("aggregator_expired_runs", "counter", "Runs removed by retention", "", live.expired)
     page.add("aggregator_store_failing", "gauge", "1 while the store cannot be written", "", live.failing)
-    for kind in REFUSALS:
+    for kind in get_args(RefusalKind):
         page.add("refusals", "counter", "What the services refused", f'kind="{kind}"', live.refusals[kind])
     for job_id, job in jobs.items():
         counts: Counter[str] = Counter()
@@ -191,6 +189,8 @@ def serve_metrics(address: str, live: Live) -> str:
     one_at_a_time = threading.Lock()
 
     class Scrape(BaseHTTPRequestHandler):
+        """One request for /metrics."""
+
         timeout = 30
 
         def do_GET(self) -> None:
@@ -210,6 +210,8 @@ def serve_metrics(address: str, live: Live) -> str:
             """Scrapes are not logged."""
 
     class Server(ThreadingHTTPServer):
+        """The HTTP server, of either address family."""
+
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         def server_bind(self) -> None:

@@ -1,4 +1,4 @@
-"""A client's command or look, on its way round a job's nodes."""
+"""A client's command or request for snapshots, sent to each of a job's nodes."""
 
 from dataclasses import dataclass, field
 
@@ -9,6 +9,8 @@ from ...core.text import series
 
 @dataclass
 class FanOut:
+    """The replies to one request, as they come in."""
+
     question: Command | SnapshotRequest
     nodes: list[str]
     """All of the job's."""

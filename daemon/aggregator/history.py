@@ -32,7 +32,7 @@ from ...rules.patterns import routes
 from ...rules.phases.training import CannotLearnError, train
 from ...store.folder import kindred_paths, open_each, run_path
 
-# A lesson lapses after this many runs that do not repeat it.
+# An action's outcome lapses after this many runs that do not repeat it.
 REMEMBERED_RUNS = 10
 # A model is fitted once there are this many new seconds of runs, and again each time that they double.
 MIN_FRESH_SECONDS = 15.0
@@ -48,14 +48,16 @@ MAX_MODELLED_STEPS = 4 * MAX_ROUTE_STEPS
 
 
 class Recalled(NamedTuple):
-    brief: PriorRuns
+    """What earlier runs give a new one: its agents' priors, and the model that it hands on."""
+
+    priors: PriorRuns
     learned: PhaseModel
 
 
 def recall(folder: Path, job: Job) -> Recalled:
     of_program, of_command = kindred_paths(folder, job)
     recent, comparable = set(of_program[-REMEMBERED_RUNS:]), set(of_command[-MAX_RUNS:])
-    lessons: list[ActionOutcome] = []
+    outcomes: list[ActionOutcome] = []
     profiles: list[RunMeasures] = []
     taken: list[Route] = []
     learned = PhaseModel("")
@@ -66,7 +68,7 @@ def recall(folder: Path, job: Job) -> Recalled:
             if run.path in of_program[-ROUTE_RUNS:]:
                 taken += run.records(Route)
             if run.path in recent:
-                lessons += run.records(ActionOutcome)
+                outcomes += run.records(ActionOutcome)
                 lasted = run.ending.wall_seconds if run.ending else run.recorded_seconds()
                 for own in run.records(PhaseModel):
                     # Runs that overlap each hand on what they knew, and the one that knew most counts.
@@ -75,7 +77,7 @@ def recall(folder: Path, job: Job) -> Recalled:
         except UserError:  # a damaged run teaches nothing
             continue
     signature = signature_of(profiles) if job.mode == "run" else None
-    return Recalled(PriorRuns(job.key, learned.model, lessons, signature, route_models(taken)), learned)
+    return Recalled(PriorRuns(job.key, learned.model, outcomes, signature, route_models(taken)), learned)
 
 
 def route_models(taken: list[Route]) -> dict[str, RouteModel]:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import UserError
+from ...core.errors import RefusalKind, UserError
 from ...core.keys import Key
 from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin, Restart
 from ...core.records import Action, AnyRecord, Event, Job
@@ -18,7 +18,7 @@ from ..transport.link import Receiver, check_version
 from ..transport.throttle import Throttle
 from .audit import Audit
 from .live import Live
-from .open_run import Member, OpenRun, Outcome, ends, open_run
+from .open_run import NodePart, OpenRun, ReviewResult, ends, open_run
 from .review_quota import ReviewQuota
 from .training import Submit, Trainer
 
@@ -51,7 +51,7 @@ class Session:
     ) -> None:
         self.id, self.host, self.agent, self.key, self.receiver = name, host, agent, key, receiver
         self.peer, self.late = b"", 0
-        self.members: dict[str, Member] = {}
+        self.parts: dict[str, NodePart] = {}
         self.ended: list[OpenRun] = []
         self.heard_at = self.job_began_at = now
         self.commit_at = math.inf
@@ -59,7 +59,7 @@ class Session:
 
     @property
     def runs(self) -> list[OpenRun]:
-        return [*self.ended, *(member.run for member in self.members.values())]
+        return [*self.ended, *(part.run for part in self.parts.values())]
 
 
 def _try_commit(writer: RunWriter) -> None:
@@ -68,6 +68,8 @@ def _try_commit(writer: RunWriter) -> None:
 
 
 class Ingest:
+    """Takes agents' batches into their runs, and acknowledges them once they are on disk."""
+
     def __init__(
         self,
         runs: Path,
@@ -85,18 +87,18 @@ class Ingest:
         self._together = together
         self._folder, self._live, self._submit, self._thorough_after = runs, live, quick, thorough_after
         self._trainer, self._audit = Trainer(runs, quick, slow, thorough_after), audit or Audit(None, live)
-        self._briefs: list[tuple[OpenRun, str]] = []
-        """The nodes that are owed their run's, by prefix."""
+        self._priors_owed: list[tuple[OpenRun, str]] = []
+        """The nodes, by prefix, that have yet to be sent what earlier runs taught."""
         self.sessions: dict[str, Session] = {}
         self._by_peer: dict[bytes, Session] = {}
         self._by_agent: dict[tuple[str, str], Session] = {}
-        self._attention = ReviewQuota()
+        self._quota = ReviewQuota()
         self.runs: dict[str, OpenRun] = {}
         self._unstored: dict[str, OpenRun] = {}
         """Those that every node has left, until they are on disk."""
         self._unreviewed: dict[OpenRun, bool] = {}
         """Those with new frames, in turn, each with whether its review may be thorough."""
-        self._review: tuple[OpenRun, Future[Outcome], float] | None = None
+        self._review: tuple[OpenRun, Future[ReviewResult], float] | None = None
         self._pace = Throttle(REVIEW_SHARE, REVIEW_BURST_SECONDS)
         self.next_due = math.inf
         self.failure: str | None = None
@@ -113,11 +115,11 @@ class Ingest:
         session = self.session_of(peer, key)
         match message:
             case Hello():
-                return self._greet(now, peer, message, key)
+                return self._hello(now, peer, message, key)
             case Batch() if session:
-                if isinstance(verdict := session.receiver.admit(message), Rejoin):
-                    return [(peer, verdict)]
-                if verdict:
+                if isinstance(admitted := session.receiver.admit(message), Rejoin):
+                    return [(peer, admitted)]
+                if admitted:
                     self._ingest(now, session, message)
                 return []
             case Counters() if session:
@@ -127,11 +129,11 @@ class Ingest:
                 return [(peer, Rejoin())]
         return self._refuse(now, peer, key, "permission", "an agent may only report on its own node")
 
-    def _refuse(self, now: float, peer: bytes, key: Key | None, kind: str, reason: str) -> Outgoing:
+    def _refuse(self, now: float, peer: bytes, key: Key | None, kind: RefusalKind, reason: str) -> Outgoing:
         self._audit.refuse(now, f"node {key.name}" if key else "a local agent", kind, reason)
-        return [(peer, Refused(reason))]
+        return [(peer, Refused(reason, kind))]
 
-    def _greet(self, now: float, peer: bytes, hello: Hello, key: Key | None) -> Outgoing:
+    def _hello(self, now: float, peer: bytes, hello: Hello, key: Key | None) -> Outgoing:
         if refusal := check_version(hello.version):
             return self._refuse(now, peer, key, "version", refusal.reason)
         if key and key.name.lower() not in (hello.host.lower(), hello.host.lower().partition(".")[0]):
@@ -152,9 +154,9 @@ class Ingest:
                 self._by_agent[host, agent] = session
             for job in hello.jobs:
                 self._join(now, session, job)
-        for member in session.members.values():
-            member.run.rejoin(member)
-            self._briefs.append((member.run, member.source.prefix))
+        for part in session.parts.values():
+            part.run.rejoin(part)
+            self._priors_owed.append((part.run, part.source.prefix))
         if self._by_peer.get(session.peer) is session:
             del self._by_peer[session.peer]
         session.peer, session.heard_at, session.late, self._by_peer[peer] = peer, now, hello.late, session
@@ -163,12 +165,12 @@ class Ingest:
 
     def _join(self, now: float, session: Session, job: Job) -> None:
         job.host, job.thorough_after = session.host, self._thorough_after
-        if member := session.members.get(job.key):
-            if member.run.amend(member, job):
-                self._trainer.welcome(member.run)
+        if part := session.parts.get(job.key):
+            if part.run.amend(part, job):
+                self._trainer.recall(part.run)
             return
         try:
-            if len(session.members) >= MAX_SESSION_JOBS:
+            if len(session.parts) >= MAX_SESSION_JOBS:
                 raise UserError(f"a node may have {MAX_SESSION_JOBS} jobs")
             known = self.runs.get(job.key) or self._unstored.get(job.key)
             run = known or open_run(self._folder, job)
@@ -179,22 +181,22 @@ class Ingest:
             return
         self.runs[job.key], self._live.jobs[job.key] = run, run.live
         if not known:
-            self._trainer.welcome(run)
-        member = session.members[job.key] = run.join(session.id, job)
-        self._briefs.append((run, member.source.prefix))
+            self._trainer.recall(run)
+        part = session.parts[job.key] = run.join(session.id, job)
+        self._priors_owed.append((run, part.source.prefix))
         session.job_began_at = now
-        if not self._attention.add(now, member):
-            run.set_aside(member)
+        if not self._quota.add(now, part):
+            run.set_aside(part)
 
     def _leave(self, session: Session, job_id: str) -> OpenRun:
-        member = session.members.pop(job_id)
-        member.run.leave(member)
-        self._attention.remove(member)
-        if not member.run.sessions:
+        part = session.parts.pop(job_id)
+        part.run.leave(part)
+        self._quota.remove(part)
+        if not part.run.sessions:
             self._unstored[job_id] = self.runs.pop(job_id)
             del self._live.jobs[job_id]
-            self._unreviewed.pop(member.run, None)
-        return member.run
+            self._unreviewed.pop(part.run, None)
+        return part.run
 
     def _ingest(self, now: float, session: Session, batch: Batch) -> None:
         session.heard_at = now
@@ -213,10 +215,10 @@ class Ingest:
             records.setdefault(job_id, []).append(record)
         # What comes from a spool is only stored: no rule may fire on it.
         fresh = batch.sequence > session.late
-        for job_id, member in list(session.members.items()):
-            run, own = member.run, records.get(job_id, [])
-            decode = fresh and member in self._attention.followed
-            if damage := run.add(member, batch.sequence, batch.frames, own, decode=decode):
+        for job_id, part in list(session.parts.items()):
+            run, own = part.run, records.get(job_id, [])
+            decode = fresh and part in self._quota.followed
+            if damage := run.add(part, batch.sequence, batch.frames, own, decode=decode):
                 self._audit.refuse(now, f"node {session.host}", "malformed", f"job {job_id}: {damage}")
             if ends(own):
                 session.ended.append(self._leave(session, job_id))
@@ -239,15 +241,15 @@ class Ingest:
                 "unlogged": record.unlogged,
             }
             self._audit.write(record.event, record.who, record.text, unix=record.unix, **fields)
-        elif isinstance(record, Action) and (member := session.members.get(job_id)):
-            job, known = member.run.job, member.run.live.actions.get(member.source.prefix + record.key)
+        elif isinstance(record, Action) and (part := session.parts.get(job_id)):
+            job, known = part.run.job, part.run.live.actions.get(part.source.prefix + record.key)
             fields = {
                 "node": session.host,
                 "job": job_id,
                 "owner": user_name(job.uid),
                 "kind": record.actuator,
             }
-            began = job.started_unix + member.offset
+            began = job.started_unix + part.offset
             if not known:
                 self._audit.write("action", record.by, record.text, unix=began + record.at, **fields)
             if record.undone_at is not None and (not known or known.undone_at is None):
@@ -256,7 +258,7 @@ class Ingest:
 
     def tick(self, now: float, *, everything: bool = False) -> Outgoing:
         """Sends the plans that are ready, commits and acknowledges what is due, and forgets silent agents."""
-        outgoing = self._reviewed(now) + self._taught(now) + self._swapped(now)
+        outgoing = self._reviewed(now) + self._trained(now) + self._swapped(now)
         if now < self.next_due and not everything:
             return outgoing
         due = [session for session in self.sessions.values() if everything or session.commit_at <= now]
@@ -288,8 +290,8 @@ class Ingest:
                 break
             self._review = None
             self._pace.charge(now, None, now - began)
-            run.conclude(outcome := future.result())
-            for prefix, message in outcome.messages:
+            run.conclude(result := future.result())
+            for prefix, message in result.messages:
                 if prefix in run.sessions:
                     outgoing.append((self.sessions[run.sessions[prefix]].peer, message))
             if not run.sessions:
@@ -297,27 +299,27 @@ class Ingest:
         return outgoing
 
     def _swapped(self, now: float) -> Outgoing:
-        dropped, taken_up = self._attention.swap(now)
-        for member in dropped:
-            member.run.set_aside(member)
+        dropped, taken_up = self._quota.swap(now)
+        for part in dropped:
+            part.run.set_aside(part)
         return [(self.sessions[m.source.session].peer, Restart(m.run.job.key)) for m in taken_up]
 
-    def _taught(self, now: float) -> Outgoing:
+    def _trained(self, now: float) -> Outgoing:
         for run in self._trainer.collect(now, self.runs.values()):
-            self._briefs += [(run, prefix) for prefix in run.sessions]
+            self._priors_owed += [(run, prefix) for prefix in run.sessions]
             if not run.sessions and not self._store(run) and run.learned and not run.learned.problem:
                 self._trainer.consider(now, run)
-        owed, self._briefs = dict.fromkeys(self._briefs), []
+        owed, self._priors_owed = dict.fromkeys(self._priors_owed), []
         return [
-            (self.sessions[run.sessions[prefix]].peer, brief)
+            (self.sessions[run.sessions[prefix]].peer, priors)
             for run, prefix in owed
-            if prefix in run.sessions and (brief := run.brief_for(prefix))
+            if prefix in run.sessions and (priors := run.priors_for(prefix))
         ]
 
     def finish(self, now: float) -> None:
         """Waits for what is being learned, and stores it."""
         while self._trainer.wait():
-            self._taught(now)
+            self._trained(now)
 
     def _store(self, run: OpenRun) -> str | None:
         """Gives why it failed, if it did."""
@@ -347,7 +349,7 @@ class Ingest:
         return [(session.peer, session.receiver.stored())]
 
     def _forget(self, session: Session) -> None:
-        for job_id in list(session.members):
+        for job_id in list(session.parts):
             self._store(self._leave(session, job_id))
         del self.sessions[session.id]
         self._by_agent.pop((session.host, session.agent), None)

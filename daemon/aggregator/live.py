@@ -10,12 +10,16 @@ from ...core.records import Action, AnyRecord, Bounds, Finding, Grouping, Job, P
 
 
 class LiveNode(msgspec.Struct):
+    """The latest counters of one node."""
+
     seen_unix: float = 0.0
     counters: dict[str, Counters] = {}
     """By the session of each agent on it."""
 
 
 class LiveJob(msgspec.Struct):
+    """The latest records of one running job."""
+
     job: Job
     findings: dict[str, Finding] = {}
     actions: dict[str, Action] = {}
@@ -45,6 +49,8 @@ class LiveJob(msgspec.Struct):
 
 
 class Live:
+    """All that /metrics serves."""
+
     def __init__(self, *, served: bool = False) -> None:
         self.served = served
         """Whether anything reads the nodes' counters, and so whether agents need send them."""

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import zmq
 
 from ...core import clock, messages
-from ...core.errors import UserError
+from ...core.errors import RefusalKind, UserError
 from ...core.keys import Key
 from ...core.messages import AnyMessage, Command, Message, Relay, Relayed, Reply, SnapshotRequest
 from ...core.users import user_name
@@ -23,12 +23,10 @@ from ..service import Notifier, only_hung_up
 from ..transport import unix, zeromq
 from .archive import Archive
 from .audit import Audit
+from .auth import CurveAuth
 from .ingest import Ingest
 from .live import Live
 from .requests import RequestHandler, Route, Via
-
-if TYPE_CHECKING:
-    from .auth import CurveAuth
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +37,16 @@ COMMIT_THREADS = 8
 
 
 class AggregatorSpec(NamedTuple):
+    """All that an aggregator needs, already checked."""
+
     local: Sequence[str]
     """The ipc:// endpoints for agents."""
-    door: Path
+    socket: Path
+    """For clients."""
     runs: Path
     private: bool = False
     public: bool = False
-    """Whether other users may come to its door."""
+    """Whether other users may connect to `socket`."""
     tcp: str | None = None
     keys: Path | None = None
     audit: Path | None = None
@@ -55,7 +56,7 @@ class AggregatorSpec(NamedTuple):
 
 
 class Aggregator:
-    """A peer's name here is the place of its socket, in one byte, and then its routing id."""
+    """The service's loop. A peer's name here is its socket's index, in one byte, and then its routing id."""
 
     def __init__(self, spec: AggregatorSpec, live: Live, stack: contextlib.ExitStack) -> None:
         self.spec, self._live, self._expiry_due = spec, live, 0.0
@@ -68,19 +69,17 @@ class Aggregator:
         self._ingest = Ingest(
             spec.runs, live, reviewer, self._slow, thorough_after, self._audit, committers.map
         )
-        self._desk = RequestHandler(self._ingest, Archive(spec.runs), self._audit, reader, spec.admins)
+        self._requests = RequestHandler(self._ingest, Archive(spec.runs), self._audit, reader, spec.admins)
         self._routers: list[zeromq.Socket] = []
         for endpoint in spec.local:
             self._routers.append(router := zeromq.listen(endpoint))
             stack.callback(zeromq.stop_listening, router, endpoint)
-        self._gate: CurveAuth | None = None
+        self._auth: CurveAuth | None = None
         if spec.tcp and spec.keys:
-            from .auth import CurveAuth as TcpGate
-
-            self._gate = stack.enter_context(contextlib.closing(TcpGate(spec.tcp, spec.keys, self._audit)))
-            self._routers.append(self._gate.router)
-        door = unix.UnixServer(unix.listen(spec.door, public=spec.public), self._refuse_user)
-        self._door = stack.enter_context(contextlib.closing(door))
+            self._auth = stack.enter_context(contextlib.closing(CurveAuth(spec.tcp, spec.keys, self._audit)))
+            self._routers.append(self._auth.router)
+        server = unix.UnixServer(unix.listen(spec.socket, public=spec.public), self._refuse_user)
+        self._server = stack.enter_context(contextlib.closing(server))
 
     def _executor(self, stack: contextlib.ExitStack) -> ThreadPoolExecutor:
         stack.callback((executor := ThreadPoolExecutor(1)).shutdown, cancel_futures=True)
@@ -91,16 +90,16 @@ class Aggregator:
         future.add_done_callback(lambda _: os.eventfd_write(self._done, 1))
         return future
 
-    def _refuse_user(self, uid: int, kind: str, reason: str) -> None:
+    def _refuse_user(self, uid: int, kind: RefusalKind, reason: str) -> None:
         self._audit.refuse(clock.now(), f"user {user_name(uid)}", kind, reason)
 
     def run(self, stop: int, reread: Callable[[], AggregatorSpec] | None) -> None:
         """Until the descriptor `stop` is readable. A private aggregator also stops if it cannot store."""
-        ingest, gate, poller = self._ingest, self._gate, zmq.Poller()
+        ingest, auth, poller = self._ingest, self._auth, zmq.Poller()
         for source in (
             *self._routers,
-            *(gate.sockets if gate else ()),
-            self._door.fileno(),
+            *(auth.sockets if auth else ()),
+            self._server.fileno(),
             stop,
             self._done,
         ):
@@ -110,10 +109,10 @@ class Aggregator:
         while not stopping and not (self.spec.private and ingest.failure):
             due = min(
                 ingest.next_due,
-                self._desk.next_due,
+                self._requests.next_due,
                 notifier.next_due,
                 self._expiry_due,
-                gate.next_due if gate else math.inf,
+                auth.next_due if auth else math.inf,
             )
             readable = dict(poller.poll(math.ceil(1000 * max(due - clock.now(), 0))))
             if stop in readable and reread and only_hung_up(stop):
@@ -124,9 +123,11 @@ class Aggregator:
                 os.eventfd_read(self._done)
             for peer, key, message in self._from_agents(readable):
                 self._take(peer, key, message)
-            for caller, question in self._door.drain() if self._door.fileno() in readable else ():
-                self._deliver(self._desk.ask(clock.now(), caller, caller.uid, question))
-            self._deliver([*ingest.tick(now := clock.now(), everything=stopping), *self._desk.collect(now)])
+            for caller, question in self._server.drain() if self._server.fileno() in readable else ():
+                self._deliver(self._requests.ask(clock.now(), caller, caller.uid, question))
+            self._deliver(
+                [*ingest.tick(now := clock.now(), everything=stopping), *self._requests.collect(now)]
+            )
             self._expire(now)
             notifier.tick(now)
         notifier.say("STOPPING=1")
@@ -134,9 +135,9 @@ class Aggregator:
 
     def _from_agents(self, readable: dict[Any, int]) -> Iterator[tuple[bytes, Key | None, AnyMessage]]:
         for place, router in enumerate(self._routers):
-            if self._gate and router is self._gate.router:
+            if self._auth and router is self._auth.router:
                 yield from (
-                    (bytes([place]) + peer, key, message) for peer, key, message in self._gate.drain()
+                    (bytes([place]) + peer, key, message) for peer, key, message in self._auth.drain()
                 )
             elif router in readable:
                 yield from ((bytes([place]) + peer, None, message) for peer, message in zeromq.drain(router))
@@ -144,9 +145,9 @@ class Aggregator:
     def _take(self, peer: bytes, key: Key | None, message: AnyMessage) -> None:
         try:
             if isinstance(message, Relay):
-                self._deliver(self._desk.relayed(clock.now(), peer, key, message))
+                self._deliver(self._requests.relayed(clock.now(), peer, key, message))
             elif isinstance(message, Reply):
-                self._deliver(self._desk.reply(peer, message, key))
+                self._deliver(self._requests.reply(peer, message, key))
             else:
                 self._deliver(self._ingest.receive(clock.now(), peer, message, key))
         except Exception as error:
@@ -157,7 +158,7 @@ class Aggregator:
     def _deliver(self, outgoing: Sequence[tuple[Route, Message]]) -> None:
         for route, message in outgoing:
             if isinstance(route, unix.Caller):
-                self._door.send(route, message)
+                self._server.send(route, message)
                 continue
             if isinstance(route, Via):
                 route, message = route.peer, Relayed(route.ticket, messages.encode(message))
@@ -167,7 +168,7 @@ class Aggregator:
                 absent = Reply(
                     False, "the job's agent is not connected; try again once it is", message.ticket
                 )
-                self._deliver(self._desk.reply(route, absent, self._ingest.key_of(route)))
+                self._deliver(self._requests.reply(route, absent, self._ingest.key_of(route)))
 
     def _expire(self, now: float) -> None:
         if now >= self._expiry_due:
@@ -188,6 +189,6 @@ class Aggregator:
             log.error("the old settings stay in force: %s", error)
         else:
             self.spec = self.spec._replace(keep_seconds=new.keep_seconds, keep_bytes=new.keep_bytes)
-            self._desk.admins, self._expiry_due = new.admins, 0.0
-        if self._gate:
-            self._gate.read_keys(clock.now(), surely=True)
+            self._requests.admins, self._expiry_due = new.admins, 0.0
+        if self._auth:
+            self._auth.read_keys(clock.now(), surely=True)

@@ -56,15 +56,15 @@ _YEAR_3000 = 32503680000
 _OPTIONS = ("cpus", "steer", "exact", "allow", "probe", "counters", "tags", "tolerances", "interval_seconds")
 
 
-class Outcome(NamedTuple):
-    """Of a review."""
+class ReviewResult(NamedTuple):
+    """What one review of a run's classes and ranks gave."""
 
     records: list[AnyRecord]
     messages: list[tuple[str, Message]]
     """Each with the prefix of its node."""
 
 
-class Member(NamedTuple):
+class NodePart(NamedTuple):
     """One agent's part in the run."""
 
     run: "OpenRun"
@@ -75,13 +75,15 @@ class Member(NamedTuple):
 
 
 class OpenRun:
+    """A run that agents are still adding to."""
+
     def __init__(self, folder: Path, job: Job) -> None:
         self.job, self.writer, self.live = job, RunWriter(folder, job), LiveJob(job)
         self.sessions: dict[str, str] = {}
         """By prefix, for the nodes on which it still runs."""
         self.hosts: set[str] = set()
         self.reviewing = self._reviewed = False
-        self.brief: PriorRuns | None = None
+        self.priors: PriorRuns | None = None
         self.learned: PhaseModel | None = None
         self.age = 0.0
         self.interrupted = False
@@ -100,17 +102,17 @@ class OpenRun:
             elif isinstance(record, Ending):
                 self.interrupted = bool(record.signal)
 
-    def teach(self, learned: PhaseModel) -> None:
+    def set_model(self, learned: PhaseModel) -> None:
         self.learned = learned
         self.writer.add_records([learned])
-        if self.brief:
-            self.brief.model = learned.model
+        if self.priors:
+            self.priors.model = learned.model
 
-    def brief_for(self, prefix: str) -> PriorRuns | None:
-        """A signature is of the job's first node."""
-        return replace(self.brief, signature=None) if self.brief and prefix else self.brief
+    def priors_for(self, prefix: str) -> PriorRuns | None:
+        """A baseline is of the job's first node."""
+        return replace(self.priors, signature=None) if self.priors and prefix else self.priors
 
-    def join(self, session: str, job: Job) -> Member:
+    def join(self, session: str, job: Job) -> NodePart:
         first = self.job
         prefix = "" if job.host == first.host else f"{job.host}/"
         if prefix in self.sessions:
@@ -122,11 +124,11 @@ class OpenRun:
         offset = (
             job.started_clock - first.started_clock if same_clock else job.started_unix - first.started_unix
         )
-        return Member(self, Source(session, prefix, job.started_clock - offset), job.number, offset)
+        return NodePart(self, Source(session, prefix, job.started_clock - offset), job.number, offset)
 
-    def amend(self, member: Member, job: Job) -> bool:
+    def amend(self, part: NodePart, job: Job) -> bool:
         """Takes the options of a `trimtab run` inside the job. Says whether that has named its program."""
-        if member.source.prefix:
+        if part.source.prefix:
             return False
         named = bool(job.program) and not self.job.program
         fields = [*_OPTIONS, *(() if self.job.program else ("argv", "program"))]
@@ -134,28 +136,28 @@ class OpenRun:
         self.writer.refile(self.job)
         return named
 
-    def rejoin(self, member: Member) -> None:
-        self._planner.rejoin(member.source.prefix)
+    def rejoin(self, part: NodePart) -> None:
+        self._planner.rejoin(part.source.prefix)
 
-    def set_aside(self, member: Member) -> None:
+    def set_aside(self, part: NodePart) -> None:
         """Its frames go undecoded until its turn comes."""
-        self._planner.remove(member.source.prefix)
+        self._planner.remove(part.source.prefix)
         self.writer.add_records([Note("turns", TOOK_TURNS)])
 
-    def leave(self, member: Member) -> None:
-        del self.sessions[member.source.prefix]
+    def leave(self, part: NodePart) -> None:
+        del self.sessions[part.source.prefix]
         # A run too short for one window still gets its classes. That is quick, and loads nothing.
         if not self.sessions and not self._reviewed:
             self.conclude(self._review(self._planner.take(final=True), thorough=False, final=True))
-        self._planner.remove(member.source.prefix)
+        self._planner.remove(part.source.prefix)
 
     def add(
-        self, member: Member, sequence: int, frames: Frames, records: Iterable[AnyRecord], *, decode: bool
+        self, part: NodePart, sequence: int, frames: Frames, records: Iterable[AnyRecord], *, decode: bool
     ) -> str | None:
         """Takes what is the run's from one batch: the job's frames, and the node's. Gives any damage."""
-        source, damage, room = member.source, None, MAX_BATCH_VALUES
-        frames = [pair for pair in frames if pair[0] // STREAMS_PER_JOB in (0, member.number)]
-        records = [qualified(r, source.prefix, member.offset) for r in records if _may_send(r)]
+        source, damage, room = part.source, None, MAX_BATCH_VALUES
+        frames = [pair for pair in frames if pair[0] // STREAMS_PER_JOB in (0, part.number)]
+        records = [qualified(r, source.prefix, part.offset) for r in records if _may_send(r)]
         for stream, frame in frames if decode else ():
             try:
                 if (
@@ -170,33 +172,33 @@ class OpenRun:
         self.writer.add(source, sequence, frames, records)
         return damage
 
-    def due_review(self, *, thorough: bool) -> Callable[[], Outcome] | None:
-        """Work for another thread, if a new window is complete. Give its outcome to `conclude`."""
+    def due_review(self, *, thorough: bool) -> Callable[[], ReviewResult] | None:
+        """Work for another thread, if a new window is complete. Give its result to `conclude`."""
         if self.reviewing or not (due := self._planner.take()):
             return None
         self.reviewing = self._reviewed = True
         return partial(self._review, due, thorough=thorough, final=False)
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, result: ReviewResult) -> None:
         self.reviewing = False
-        self._note(outcome.records)
-        self.writer.add_records(outcome.records)
+        self._note(result.records)
+        self.writer.add_records(result.records)
 
-    def _review(self, due: Due, *, thorough: bool, final: bool) -> Outcome:
-        outcome = Outcome([], [])
+    def _review(self, due: Due, *, thorough: bool, final: bool) -> ReviewResult:
+        result = ReviewResult([], [])
         try:
             reviews = self._planner.review(due, thorough=thorough, final=final)
             for review in reviews.values():
-                outcome.records.extend(filter(None, [review.grouping]))
-                outcome.messages.extend(review.plans.items())
-            outcome.records.extend(found := self._rank_rules.review(reviews))
+                result.records.extend(filter(None, [review.grouping]))
+                result.messages.extend(review.plans.items())
+            result.records.extend(found := self._rank_rules.review(reviews))
         except Exception:
             # The agents go on with their last plans, which costs only bytes.
             log.exception("cannot review job %s", self.job.key)
-            return outcome
+            return result
         if findings := [record for record in found if isinstance(record, Finding)]:
-            outcome.messages.append(("", Found(self.job.key, findings)))
-        return outcome
+            result.messages.append(("", Found(self.job.key, findings)))
+        return result
 
 
 def _may_send(record: AnyRecord) -> bool:

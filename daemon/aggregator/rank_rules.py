@@ -22,10 +22,12 @@ LEAST_WAIT = 0.05
 
 
 class RankRules:
-    def __init__(self, job: Job, watch: OnEvaluation = lambda *_: None) -> None:
+    """Evaluates the rules that compare one job's ranks."""
+
+    def __init__(self, job: Job, on_evaluation: OnEvaluation = lambda *_: None) -> None:
         self._job, self._rules = job, job.rules
-        self._judging: tuple[object, Evaluator, Findings] | None = None
-        self._watch = watch
+        self._evaluating: tuple[object, Evaluator, Findings] | None = None
+        self._on_evaluation = on_evaluation
         self._ranks: dict[str, int] = {}
         self._outbox = Outbox(0.0, f"{os.urandom(2).hex()}-")
 
@@ -36,12 +38,16 @@ class RankRules:
             self._rules = record.rules
 
     def _current(self) -> tuple[Evaluator, Findings]:
-        if not self._judging or self._judging[0] is not self._rules:
-            judge = Evaluator(msgspec.convert(rules := self._rules, RuleBase), ["ranks"])
-            findings = self._judging[2] if self._judging else Findings(judge, self._outbox, refresh_seconds=0)
-            findings.follow(judge)
-            self._judging = rules, judge, findings
-        return self._judging[1:]
+        if not self._evaluating or self._evaluating[0] is not self._rules:
+            evaluator = Evaluator(msgspec.convert(rules := self._rules, RuleBase), ["ranks"])
+            findings = (
+                self._evaluating[2]
+                if self._evaluating
+                else Findings(evaluator, self._outbox, refresh_seconds=0)
+            )
+            findings.follow(evaluator)
+            self._evaluating = rules, evaluator, findings
+        return self._evaluating[1:]
 
     @np.errstate(all="ignore")
     def review(self, reviews: Mapping[str, Review]) -> list[AnyRecord]:
@@ -51,10 +57,10 @@ class RankRules:
         if len(rows := self._rank_rows(review.window)) < 2:
             return []
         waits = _waits(reviews["thread"].window) if "thread" in reviews else {}
-        judge, findings = self._current()
-        verdict = judge.judge(Ranks(review.window, rows, set(review.outliers), waits))
-        self._watch(round(verdict.view.end, 3), judge, verdict)
-        findings.update(verdict, partial(self._fields, verdict))
+        evaluator, findings = self._current()
+        evaluation = evaluator.judge(Ranks(review.window, rows, set(review.outliers), waits))
+        self._on_evaluation(round(evaluation.view.end, 3), evaluator, evaluation)
+        findings.update(evaluation, partial(self._fields, evaluation))
         return [msgspec.structs.replace(record) for record in self._outbox.take_unsent()]
 
     def _rank_rows(self, window: Window) -> np.ndarray:
@@ -67,14 +73,14 @@ class RankRules:
             rows = {self._ranks[window.tasks[i]]: i for i in sorted(rows, key=activity.__getitem__)}.values()
         return np.array(sorted(i for i in rows if present[i]), int)
 
-    def _fields(self, verdict: Evaluation[Ranks], output: str, strongest: int) -> dict[str, str]:
-        keys = [verdict.view.keys[i] for i in verdict.firing[output]]
+    def _fields(self, evaluation: Evaluation[Ranks], output: str, strongest: int) -> dict[str, str]:
+        keys = [evaluation.view.keys[i] for i in evaluation.firing[output]]
         ranks = [str(rank) for rank in sorted(self._ranks[key] for key in keys)]
         return {
             "tasks": ("rank " if len(ranks) == 1 else "ranks ") + series(ranks),
             "nodes": series(list(dict.fromkeys(key.rpartition("/")[0] or self._job.host for key in keys))),
-            "evidence": verdict.view.evidence,
-            "difference": verdict.view.difference(strongest),
+            "evidence": evaluation.view.evidence,
+            "difference": evaluation.view.difference(strongest),
         }
 
 

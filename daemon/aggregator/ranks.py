@@ -34,6 +34,8 @@ def column_means(window: Window, metric: str) -> Floats:
 
 
 class Ranks:
+    """The signals of one job's ranks over one window."""
+
     def __init__(
         self, window: Window, rows: Ints, outliers: Collection[str], waits: Mapping[str, float]
     ) -> None:

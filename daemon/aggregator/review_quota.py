@@ -7,7 +7,7 @@ every frame is still stored. A node that waits keeps its last plan, which costs 
 from collections import OrderedDict
 from typing import NamedTuple
 
-from .open_run import Member
+from .open_run import NodePart
 
 MAX_FOLLOWED = 1024
 # Half make way each time. The other half carry the classes over, and give the newcomers peers.
@@ -15,27 +15,31 @@ SWAP_SECONDS = 60.0
 
 
 class Swap(NamedTuple):
-    dropped: list[Member]
-    taken_up: list[Member]
+    """The nodes whose turns end, and those whose turns begin."""
+
+    dropped: list[NodePart]
+    taken_up: list[NodePart]
 
 
 class ReviewQuota:
+    """Which nodes are decoded now, and which wait for a turn."""
+
     def __init__(self) -> None:
-        self.followed: OrderedDict[Member, None] = OrderedDict()
-        self._waiting: OrderedDict[Member, None] = OrderedDict()
+        self.followed: OrderedDict[NodePart, None] = OrderedDict()
+        self._waiting: OrderedDict[NodePart, None] = OrderedDict()
         self._swap_at = 0.0
 
-    def add(self, now: float, member: Member) -> bool:
+    def add(self, now: float, part: NodePart) -> bool:
         """Says whether it is followed from its first frame."""
         if not self._waiting:
             self._swap_at = now + SWAP_SECONDS
         room = not self._waiting and len(self.followed) < MAX_FOLLOWED
-        (self.followed if room else self._waiting)[member] = None
+        (self.followed if room else self._waiting)[part] = None
         return room
 
-    def remove(self, member: Member) -> None:
-        self.followed.pop(member, None)
-        self._waiting.pop(member, None)
+    def remove(self, part: NodePart) -> None:
+        self.followed.pop(part, None)
+        self._waiting.pop(part, None)
 
     def swap(self, now: float) -> Swap:
         swap = Swap([], [])
@@ -45,7 +49,7 @@ class ReviewQuota:
             while len(self.followed) + wanted > MAX_FOLLOWED:
                 swap.dropped.append(self.followed.popitem(last=False)[0])
         while self._waiting and len(self.followed) < MAX_FOLLOWED:
-            swap.taken_up.append(member := self._waiting.popitem(last=False)[0])
-            self.followed[member] = None
+            swap.taken_up.append(part := self._waiting.popitem(last=False)[0])
+            self.followed[part] = None
         self._waiting |= dict.fromkeys(swap.dropped)
         return swap

@@ -23,6 +23,8 @@ REST_FACTOR = 9
 
 
 class Trainer:
+    """Schedules the recall of earlier runs, and the fits of phase models."""
+
     def __init__(self, folder: Path, quick: Submit, slow: Submit, thrifty_seconds: float) -> None:
         """A fit takes about a second. So while a job is younger than `thrifty_seconds`, its fit waits for
         its end, and is skipped for a program of one phase that has not run as long in all."""
@@ -31,7 +33,7 @@ class Trainer:
         self._fit: tuple[OpenRun, Future[PhaseModel], float] | None = None
         self._rested_at = float("-inf")
 
-    def welcome(self, run: OpenRun) -> None:
+    def recall(self, run: OpenRun) -> None:
         if run.job.program:
             self._recalls.append((run, self._quick(partial(recall, self._folder, run.job))))
 
@@ -45,30 +47,30 @@ class Trainer:
         self._fit = run, self._slow(partial(learn, self._folder, run.job, learned, age, eager=eager)), now
 
     def collect(self, now: float, open_runs: Iterable[OpenRun]) -> list[OpenRun]:
-        """The runs that have been taught something."""
-        taught = []
+        """The runs whose priors or model have changed."""
+        updated = []
         while self._recalls and self._recalls[0][1].done():
             run, future = self._recalls.pop(0)
             if error := future.exception():
                 log.error("cannot recall the earlier runs of job %s: %r", run.job.key, error)
             else:
-                run.brief, learned = future.result()
-                run.teach(learned)
-                taught.append(run)
+                run.priors, learned = future.result()
+                run.set_model(learned)
+                updated.append(run)
         if self._fit and self._fit[1].done():
             (run, future, began), self._fit = self._fit, None
             self._rested_at = now + REST_FACTOR * (now - began)
             if error := future.exception():
                 problem = f"the fit failed ({error!r})"
-                run.teach(replace(run.learned or PhaseModel(""), problem=problem, fresh_seconds=-run.age))
-                return [*taught, run]
-            run.teach(learned := future.result())
-            taught.append(run)
+                run.set_model(replace(run.learned or PhaseModel(""), problem=problem, fresh_seconds=-run.age))
+                return [*updated, run]
+            run.set_model(learned := future.result())
+            updated.append(run)
             for other in open_runs if learned.model else ():
                 if other is not run and other.learned and other.job.program == run.job.program:
-                    other.teach(replace(learned, fresh_seconds=-other.age))
-                    taught.append(other)
-        return taught
+                    other.set_model(replace(learned, fresh_seconds=-other.age))
+                    updated.append(other)
+        return updated
 
     def wait(self) -> bool:
         """Until the work in hand is done. Says whether there was any."""

@@ -29,6 +29,8 @@ _TASK = np.dtype([("label", int), ("misses", int), ("settled", int), ("allowance
 
 
 class Classes:
+    """The classes of alike tasks in one scope, as they change."""
+
     def __init__(self) -> None:
         self.tasks: list[str] = []
         self.clusterings = 0

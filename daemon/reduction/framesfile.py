@@ -21,6 +21,8 @@ _HEAD = struct.Struct(">II")
 
 
 class FramesWriter:
+    """Writes the file that `reduce` makes."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._items: list[int | msgspec.Raw] = []

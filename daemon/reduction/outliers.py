@@ -17,12 +17,14 @@ HABIT_LOOKS = 5
 
 
 class OutlierFinder:
+    """Finds the tasks that leave their class, on the agent."""
+
     def __init__(self) -> None:
         self._habits: dict[tuple[int, int], deque[Floats]] = {}
 
     @np.errstate(all="ignore")
     def find(self, values: Floats, grains: Floats, labels: Ints, known: Ints) -> dict[int, int]:
-        """Each stray's row, with its first tick astray.
+        """Each outlier's row, with its first tick as one.
 
         `values` are ticks by rows by metrics. Rows labelled -1 are passed over. Those that are `known`
         outliers do not make straying a habit.

@@ -25,6 +25,8 @@ Due = dict[str, tuple[Snapshot, Floats]]
 
 
 class Review(NamedTuple):
+    """What one window of one scope showed."""
+
     window: Window
     plans: dict[str, Plan]
     """By node, for those whose plan has changed."""
@@ -35,6 +37,8 @@ class Review(NamedTuple):
 
 
 class _Scope:
+    """The classes, metrics and plans of one scope."""
+
     def __init__(self, name: str, job: str) -> None:
         self.classes, self.projection = Classes(), Projection()
         self.sent: dict[str, Plan] = {}
@@ -72,7 +76,7 @@ class _Scope:
         return Review(window, plans, self._grouping() if changed else None, classes.outliers)
 
     def _lone_strays(self, window: Window) -> list[str]:
-        """An agent finds its own strays, but only among enough classmates."""
+        """An agent finds its own outliers, but only among enough classmates."""
         labels = self.classes.labels
         lone = [
             rows.start + np.flatnonzero(np.bincount(labels[rows] + 1)[labels[rows] + 1] < MIN_CLASSMATES)

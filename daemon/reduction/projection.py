@@ -100,6 +100,8 @@ def pursued_metrics(points: Floats, resolutions: Floats, chosen: list[int]) -> l
 
 
 class Projection:
+    """Chooses the metrics that tell a scope's tasks apart."""
+
     def __init__(self) -> None:
         self.chosen: list[str] = []
         self._metrics: list[str] = []

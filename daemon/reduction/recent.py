@@ -16,6 +16,8 @@ MAX_VALUE = 1e30
 
 
 class Piece(NamedTuple):
+    """One node's decoded frame."""
+
     layout: Layout
     times: Floats
     values: Floats
@@ -24,6 +26,8 @@ class Piece(NamedTuple):
 
 
 class Window(NamedTuple):
+    """The latest ticks of all of a scope's tasks, over all nodes."""
+
     times: Floats
     tasks: list[str]
     nodes: dict[str, slice]

@@ -16,6 +16,8 @@ _PLACES = {name: i for i, name in enumerate(_SPECS)}
 
 
 class Flush(NamedTuple):
+    """The frames of all streams from one flush."""
+
     frames: Frames
     values: int
     bounds: dict[str, dict[str, float]]
@@ -23,6 +25,8 @@ class Flush(NamedTuple):
 
 
 class Reducer:
+    """The streams of one job, or of the node."""
+
     def __init__(self, number: int, tolerances: Tolerances) -> None:
         """The node's number is 0."""
         self.number, self.tolerances = number, tolerances

@@ -22,7 +22,9 @@ SCOPE = "task"
 MAX_BATCH_VALUES = MAX_FRAME_VALUES // 2
 
 
-class Outcome(NamedTuple):
+class Simulation(NamedTuple):
+    """What a trace was reduced to."""
+
     grouping: Grouping
     """With the tasks' own names."""
     nodes: int
@@ -30,20 +32,22 @@ class Outcome(NamedTuple):
 
 
 class _Node:
+    """One simulated agent."""
+
     def __init__(self, number: int, stream: Stream) -> None:
         self.number, self.name, self.stream = number, f"{number}/", stream
         self.plan: Plan | None = None
         self.sequence = self.values = 0
 
 
-def rehearse(
+def simulate(
     trace: Trace,
     ticks: Iterable[TraceTick],
     out: FramesWriter,
     tolerances: Tolerances,
     batch: int,
     per_node: int,
-) -> Outcome:
+) -> Simulation:
     """`ticks` are the trace's. Plans reach the agents after the frames that led to them, as they do live."""
     if min(per_node, len(trace.tasks)) * len(trace.metrics) > MAX_BATCH_VALUES:
         raise UserError(f"a node may have {MAX_BATCH_VALUES:,} values at one time; lower --tasks-per-node")
@@ -86,4 +90,4 @@ def rehearse(
     for review in planner.review(planner.take(final=True), thorough=True, final=True).values():
         grouping = review.grouping or grouping
     out.finish()
-    return Outcome(grouping.renamed(lambda task: task.partition("/")[2]), len(nodes), plan_bytes)
+    return Simulation(grouping.renamed(lambda task: task.partition("/")[2]), len(nodes), plan_bytes)

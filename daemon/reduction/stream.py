@@ -33,20 +33,24 @@ Scale = Callable[[str, float], float]
 
 
 class Sent(NamedTuple):
+    """The frames of one stream from one flush."""
+
     frames: list[bytes]
     values: int
     bounds: dict[str, float]
     """The widest in these frames, by metric."""
 
 
-class _Stretch(NamedTuple):
+class _Span(NamedTuple):
+    """Consecutive ticks with the same rows."""
+
     rows: list[str]
     times: Floats
     values: Floats
     present: NDArray[np.bool_]
 
 
-def _gather(samples: Sequence[Samples], order: list[str]) -> list[_Stretch]:
+def _gather(samples: Sequence[Samples], order: list[str]) -> list[_Span]:
     """Over every row that any sample has, in as many pieces as the limit on a frame asks for."""
     times, metrics = np.array([taken.time for taken in samples]), samples[0].values.shape[1]
     steady = all(taken.rows == order for taken in samples)
@@ -59,15 +63,17 @@ def _gather(samples: Sequence[Samples], order: list[str]) -> list[_Stretch]:
         return _gather(samples[:half], order) + _gather(samples[half:], order)
     present = np.full((len(samples), len(rows)), steady)
     if steady:
-        return [_Stretch(rows, times, np.array([taken.values for taken in samples], float), present)]
+        return [_Span(rows, times, np.array([taken.values for taken in samples], float), present)]
     position, values = {row: i for i, row in enumerate(rows)}, np.full((*present.shape, metrics), np.nan)
     for tick, taken in enumerate(samples):
         places = [position[row] for row in taken.rows]
         values[tick, places], present[tick, places] = taken.values, True
-    return [_Stretch(rows, times, values, present)]
+    return [_Span(rows, times, values, present)]
 
 
 class Stream:
+    """Turns one sensor's samples into frames, as its plan says."""
+
     def __init__(self, sensor: str, scope: str, metrics: list[str], scale: Scale) -> None:
         self.pending: list[Samples] = []
         self.sensor, self.scope = sensor, scope
@@ -77,8 +83,8 @@ class Stream:
         self._ticks = 0
         self._peaks: deque[tuple[int, Floats]] = deque()
         self._units: tuple[list[tuple[float, float]], list[Unit], list[Unit]] = [], [], []
-        self._ring: deque[_Stretch] = deque()
-        self._strays = OutlierFinder()
+        self._ring: deque[_Span] = deque()
+        self._outliers = OutlierFinder()
         self._promoted: dict[str, int] = {}
         """The tick at which each promotion lapses."""
         self._replays_owed = 0.0
@@ -100,7 +106,7 @@ class Stream:
                     self._ring.popleft()
         return Sent(frames, values, dict(zip(self._blank.metrics, widest.tolist(), strict=True)))
 
-    def _scaled(self, stretch: _Stretch, tolerances: Tolerances) -> Layout:
+    def _scaled(self, stretch: _Span, tolerances: Tolerances) -> Layout:
         self._peaks.append((self._ticks, np.fmax.reduce(np.fmax.reduce(abs(stretch.values)))))
         while self._peaks[0][0] <= self._ticks - RING_TICKS:
             self._peaks.popleft()
@@ -115,7 +121,7 @@ class Stream:
             self._units = asked, units, grains if grains != units and self.scope in PLANNED_SCOPES else []
         return replace(self._blank, rows=stretch.rows, units=self._units[1], grains=self._units[2])
 
-    def _planned(self, layout: Layout, stretch: _Stretch, plan: Plan) -> tuple[Layout, list[bytes]]:
+    def _planned(self, layout: Layout, stretch: _Span, plan: Plan) -> tuple[Layout, list[bytes]]:
         rows = stretch.rows
         classes = [plan.classes.get(row, plan.usual) for row in rows]
         position = {row: i for i, row in enumerate(rows)}
@@ -124,10 +130,12 @@ class Stream:
         labels = np.array([label if row in old else -1 for row, label in zip(rows, classes, strict=True)])
         promoted = {row: until for row, until in self._promoted.items() if until > self._ticks}
         known = np.array([row in promoted for row in rows], np.int64)
-        strays = self._strays.find(stretch.values, loose_bounds(layout.grains or layout.units), labels, known)
+        departures = self._outliers.find(
+            stretch.values, loose_bounds(layout.grains or layout.units), labels, known
+        )
         # How many ticks back from the frame's end each outlier's replay would go.
         reach = {row: RING_TICKS + len(stretch.times) for row in plan.outliers if row in position}
-        reach |= {rows[i]: LEAD_TICKS + len(stretch.times) - tick for i, tick in strays.items()}
+        reach |= {rows[i]: LEAD_TICKS + len(stretch.times) - tick for i, tick in departures.items()}
         fresh = {row: ticks for row, ticks in reach.items() if row not in promoted}
         self._promoted = promoted | dict.fromkeys(reach, self._ticks + PROMOTED_TICKS + 1)
         layout = replace(
@@ -140,7 +148,7 @@ class Stream:
         )
         return layout, self._replay(layout, stretch, fresh)
 
-    def _replay(self, layout: Layout, stretch: _Stretch, reach: dict[str, int]) -> list[bytes]:
+    def _replay(self, layout: Layout, stretch: _Span, reach: dict[str, int]) -> list[bytes]:
         burst = max(MIN_REPLAY_BURST, len(stretch.rows) // 8)
         self._replays_owed = max(self._replays_owed - burst * len(stretch.times) / REPLAY_REFILL_TICKS, 0)
         rows = list(reach)[: max(int(burst - self._replays_owed), 0)]

@@ -6,6 +6,7 @@
 - A batch is acknowledged only once it is on disk, and the agent holds it until then: in its spool, or else in
   memory. A restarted agent first delivers what earlier sessions left there.
 - The agent's hold is bounded. Past the bound it drops samples before they become frames, so no frame is lost.
+  A job's last records are taken even then.
 """
 
 from collections import deque
@@ -30,11 +31,13 @@ LATE_SECONDS = 15.0
 
 
 class _Held(NamedTuple):
+    """A batch that has not been acknowledged."""
+
     sequence: int
     at: float
     size: int
     data: bytes | None
-    """None if it is on the shelf."""
+    """None if it is in the spool."""
     boundaries: list[tuple[str, AnyRecord]]
     """The starts and ends of jobs in this batch."""
 
@@ -46,26 +49,26 @@ def _boundaries(records: list[tuple[str, AnyRecord]]) -> list[tuple[str, AnyReco
 class Sender:
     """One session."""
 
-    def __init__(self, host: str, session: str, shelf: SpoolSession | None = None, agent: str = "") -> None:
-        """It takes up whatever is on the shelf. `agent` is the same for all the sessions of one spool."""
+    def __init__(self, host: str, session: str, spooled: SpoolSession | None = None, agent: str = "") -> None:
+        """It takes up whatever is spooled. `agent` is the same for all the sessions of one spool."""
         self.joined = False
         self.refusal: str | None = None
         self.memory_bytes = 0
-        self._host, self._session, self._shelf, self._agent = host, session, shelf, agent
-        left = shelf.sequences if shelf else range(0)
+        self._host, self._session, self._spooled, self._agent = host, session, spooled, agent
+        left = spooled.sequences if spooled else range(0)
         self.durable = left.start - 1 if left else 0
         self._held: deque[_Held] = deque()
         for sequence in left:
-            data, batch = self._from_shelf(sequence)
+            data, batch = self._read_spooled(sequence)
             self._held.append(_Held(sequence, float("-inf"), len(data), None, _boundaries(batch.records)))
-        self._open_jobs = {job.key: job for job in shelf.jobs()} if shelf else {}
+        self._open_jobs = {job.key: job for job in spooled.jobs()} if spooled else {}
         """As of `durable`."""
         self._next, self._flying_bytes = self.durable + 1, 0
         self._hello_at = self._heard_at = float("-inf")
 
-    def _from_shelf(self, sequence: int) -> tuple[bytes, Batch]:
+    def _read_spooled(self, sequence: int) -> tuple[bytes, Batch]:
         """One that is lost or damaged goes as an empty batch, so that those after it still count."""
-        data = (self._shelf and self._shelf.get(sequence)) or b""
+        data = (self._spooled and self._spooled.get(sequence)) or b""
         if isinstance(batch := decode(data), Batch) and batch.sequence == sequence:
             return data, batch
         return encode(batch := Batch(sequence, [])), batch
@@ -81,11 +84,11 @@ class Sender:
             if not self._held:
                 self._heard_at = now
             data = encode(Batch(sequence := self.last + 1, frames, records))
-            shelved = self._shelf is not None and self._shelf.put(sequence, data)
+            written = self._spooled is not None and self._spooled.put(sequence, data)
             self._held.append(
-                _Held(sequence, now, len(data), None if shelved else data, _boundaries(records))
+                _Held(sequence, now, len(data), None if written else data, _boundaries(records))
             )
-            self.memory_bytes += 0 if shelved else len(data)
+            self.memory_bytes += 0 if written else len(data)
         return self.last
 
     def outgoing(self, now: float) -> bytes | None:
@@ -103,7 +106,7 @@ class Sender:
         index = self._next - self.durable - 1
         if index >= min(len(self._held), WINDOW_BATCHES) or self._flying_bytes > WINDOW_BYTES:
             return None
-        return self._held[index].data or self._from_shelf(self._next)[0]
+        return self._held[index].data or self._read_spooled(self._next)[0]
 
     def sent(self, now: float) -> None:
         if self.joined:
@@ -139,15 +142,15 @@ class Sender:
                 self._open_jobs[job] = record
             else:
                 self._open_jobs.pop(job, None)
-        if self._shelf:
+        if self._spooled:
             if batch.boundaries:
-                self._shelf.keep_jobs(list(self._open_jobs.values()))
-            self._shelf.remove(batch.sequence)
+                self._spooled.keep_jobs(list(self._open_jobs.values()))
+            self._spooled.remove(batch.sequence)
 
     def retire(self) -> bool:
-        """Clears its shelf away, if it holds nothing more. Says whether so."""
-        if self._shelf and not self._held:
-            self._shelf.discard()
+        """Removes its spool folder, if it holds nothing more. Says whether so."""
+        if self._spooled and not self._held:
+            self._spooled.discard()
         return not self._held
 
 
@@ -156,8 +159,8 @@ class Uplink:
 
     def __init__(self, host: str, session: str, spool: Spool | None = None) -> None:
         agent = str(spool.folder) if spool else ""
-        earlier = [Sender(host, shelf.session, shelf, agent) for shelf in spool.earlier] if spool else []
-        self.own = Sender(host, session, spool and spool.shelf(session), agent)
+        earlier = [Sender(host, old.session, old, agent) for old in spool.earlier] if spool else []
+        self.own = Sender(host, session, spool and spool.new_session(session), agent)
         self._senders = deque([*(sender for sender in earlier if not sender.retire()), self.own])
         self._spool = spool
 
@@ -214,5 +217,6 @@ def check_version(version: int) -> Refused | None:
     if version == PROTOCOL_VERSION:
         return None
     return Refused(
-        f"protocol version {version} met version {PROTOCOL_VERSION}; run one release on both sides"
+        f"protocol version {version} met version {PROTOCOL_VERSION}; run one release on both sides",
+        "version",
     )

@@ -79,12 +79,14 @@ class SpoolSession:
 
 
 class Spool:
+    """One agent's folder of sessions, and the space that they take."""
+
     def __init__(self, folder: Path, bound_bytes: int) -> None:
         self.folder, self.bound_bytes, self.used_bytes = folder, bound_bytes, 0
         self.earlier = [SpoolSession(self, path) for path in sorted(folder.glob("*-*"))]
         """What agents before this one left, oldest first."""
 
-    def shelf(self, session: str) -> SpoolSession:
+    def new_session(self, session: str) -> SpoolSession:
         # Later than every other, even if the clock has stepped back.
         stamps = (path.name.partition("-")[0] for path in self.folder.glob("*-*"))
         stamp = max([int(time.time()), *(int(stamp) + 1 for stamp in stamps if stamp.isdecimal())])

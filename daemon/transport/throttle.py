@@ -13,6 +13,8 @@ REFUSAL_BURST = 20
 
 
 class Throttle:
+    """Limits each peer to `rate` tokens a second, after a burst."""
+
     def __init__(self, rate: float = TIME_SHARE, burst: float = BURST_SECONDS) -> None:
         self._rate, self._burst = rate, burst
         self._free_at: dict[Hashable, float] = {}

@@ -16,14 +16,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core import clock, messages
-from ...core.errors import UserError
+from ...core.errors import RefusalKind, RefusedError, UserError
 from ...core.messages import AnyMessage, Message, Refused
 from .throttle import LEAST_MESSAGE_SECONDS, Throttle
 
 MAX_REQUEST_BYTES = 4 * 2**20
 MAX_ANSWER_BYTES = 2**28
 # For each user but the service's own.
-MAX_LINES = 1024
+MAX_CONNECTIONS = 1024
 MAX_HELD_BYTES = 64 * 2**20
 MAX_PATH_BYTES = 107
 BURST = 64
@@ -33,17 +33,21 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 class Caller(NamedTuple):
-    line: int
+    """Who is on a connection, as the kernel gives it."""
+
+    connection: int
     pid: int
     uid: int
 
 
-def _credentials(line: socket.socket) -> tuple[int, int, int]:
+def _credentials(connection: socket.socket) -> tuple[int, int, int]:
     """The peer's PID, uid and gid."""
-    return _CREDENTIALS.unpack(line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return _CREDENTIALS.unpack(
+        connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    )
 
 
-def keeper(path: Path) -> int | None:
+def listening_pid(path: Path) -> int | None:
     """The PID that listens on a stream socket; 0 if it is in another PID namespace."""
     with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
         probe.settimeout(1)
@@ -53,10 +57,10 @@ def keeper(path: Path) -> int | None:
 
 
 def answers(path: Path) -> bool:
-    return keeper(path) is not None
+    return listening_pid(path) is not None
 
 
-def make_way(path: Path) -> None:
+def clear_path(path: Path) -> None:
     if len(os.fsencode(path)) > MAX_PATH_BYTES:
         raise UserError(f"{path} is too long for a socket; keep it to {MAX_PATH_BYTES} bytes")
     if answers(path):
@@ -67,12 +71,12 @@ def make_way(path: Path) -> None:
 
 
 def listen(path: Path, *, public: bool = False) -> socket.socket:
-    """A door that is not `public` is kept to its owner by the folder that it is in."""
-    make_way(path)
+    """A socket that is not `public` is kept to its owner by the folder that it is in."""
+    clear_path(path)
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
     listener.bind(os.fspath(path))
     path.chmod(0o666 if public else 0o600)
-    listener.listen(MAX_LINES)
+    listener.listen(MAX_CONNECTIONS)
     return listener
 
 
@@ -82,21 +86,23 @@ def _framed(message: Message | bytes) -> bytes:
 
 
 def _unframe(buffer: bytearray, most: int) -> Iterator[AnyMessage]:
-    """Takes the whole messages out. Raises ValueError, with its kind, at a bad one."""
+    """Takes the whole messages out. Raises RefusedError at a bad one."""
     while len(buffer) >= _LENGTH.size:
         if (length := _LENGTH.unpack_from(buffer)[0]) > most:
-            raise ValueError("oversized")
+            raise RefusedError("oversized", "the message is oversized")
         if len(buffer) < (end := _LENGTH.size + length):
             return
         message = messages.decode(bytes(buffer[_LENGTH.size : end]))
         del buffer[:end]
         if message is None:
-            raise ValueError("malformed")
+            raise RefusedError("malformed", "the message is malformed")
         yield message
 
 
 @dataclass
 class _Connection:
+    """One client's socket and buffers."""
+
     caller: Caller
     socket: socket.socket
     received: bytearray = field(default_factory=bytearray)
@@ -107,16 +113,16 @@ class _Connection:
 class UnixServer:
     """The serving end. It never blocks. Poll its `fileno`, and then call `drain`."""
 
-    def __init__(self, listener: socket.socket, refuse: Callable[[int, str, str], object]) -> None:
+    def __init__(self, listener: socket.socket, refuse: Callable[[int, RefusalKind, str], object]) -> None:
         """`refuse` is told the uid, the kind and the reason."""
         self._listener, self._refuse, self._path = listener, refuse, Path(listener.getsockname())
         self._poll = select.epoll()
         self._poll.register(listener, select.EPOLLIN)
         self.fileno = self._poll.fileno
-        self._visits: dict[int, _Connection] = {}
+        self._connections: dict[int, _Connection] = {}
         """By descriptor."""
         self._by_caller: dict[Caller, _Connection] = {}
-        self._lines: Counter[int] = Counter()
+        self._counts: Counter[int] = Counter()
         self._held: Counter[int] = Counter()
         self._numbers, self._throttle, self._own = count(), Throttle(), os.geteuid()
 
@@ -125,103 +131,109 @@ class UnixServer:
         for descriptor, events in self._poll.poll(0, BURST):
             if descriptor == self._listener.fileno():
                 self._accept()
-            elif visit := self._visits.get(descriptor):
+            elif connection := self._connections.get(descriptor):
                 if events & select.EPOLLOUT:
-                    self._flush(visit)
-                if events & ~select.EPOLLOUT and visit.caller in self._by_caller:
-                    yield from self._read(visit)
+                    self._flush(connection)
+                if events & ~select.EPOLLOUT and connection.caller in self._by_caller:
+                    yield from self._read(connection)
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             for _ in range(BURST):
-                line = self._listener.accept()[0]
-                line.setblocking(False)
-                pid, uid, _ = _credentials(line)
-                visit = self._visits[line.fileno()] = _Connection(Caller(next(self._numbers), pid, uid), line)
-                self._by_caller[visit.caller] = visit
-                self._poll.register(line, select.EPOLLIN)
-                self._lines[uid] += 1
-                if self._lines[uid] > MAX_LINES and uid != self._own:
-                    self._turn_away(visit, "flood", f"one user may have {MAX_LINES} connections")
+                accepted = self._listener.accept()[0]
+                accepted.setblocking(False)
+                pid, uid, _ = _credentials(accepted)
+                connection = self._connections[accepted.fileno()] = _Connection(
+                    Caller(next(self._numbers), pid, uid), accepted
+                )
+                self._by_caller[connection.caller] = connection
+                self._poll.register(accepted, select.EPOLLIN)
+                self._counts[uid] += 1
+                if self._counts[uid] > MAX_CONNECTIONS and uid != self._own:
+                    self._reject(connection, "flood", f"one user may have {MAX_CONNECTIONS} connections")
 
-    def _read(self, visit: _Connection) -> Iterator[tuple[Caller, AnyMessage]]:
+    def _read(self, connection: _Connection) -> Iterator[tuple[Caller, AnyMessage]]:
         try:
-            data = visit.socket.recv(2**18)
+            data = connection.socket.recv(2**18)
         except BlockingIOError:
             return
         except OSError:
             data = b""
         if not data:
-            self._hang_up(visit)
+            self._hang_up(connection)
             return
-        visit.received += data
-        uid, began, found = visit.caller.uid, clock.now(), _unframe(visit.received, MAX_REQUEST_BYTES)
-        while visit.caller in self._by_caller:
+        connection.received += data
+        uid, began, found = (
+            connection.caller.uid,
+            clock.now(),
+            _unframe(connection.received, MAX_REQUEST_BYTES),
+        )
+        while connection.caller in self._by_caller:
             try:
                 message = next(found, None)
-            except ValueError as error:
-                self._turn_away(visit, str(error), f"the message is {error}")
+            except RefusedError as error:
+                self._reject(connection, error.kind, str(error))
                 return
             if message is None:
-                self._account(visit)
+                self._account(connection)
                 return
             if uid != self._own and not self._throttle.allows(began, uid):
-                self._turn_away(visit, "flood", "too many requests; wait a few seconds")
+                self._reject(connection, "flood", "too many requests; wait a few seconds")
                 return
-            yield visit.caller, message
+            yield connection.caller, message
             self._throttle.charge(began, uid, max((ended := clock.now()) - began, LEAST_MESSAGE_SECONDS))
             began = ended
 
     def send(self, caller: Caller, message: Message | bytes) -> None:
-        if visit := self._by_caller.get(caller):
-            visit.unsent += _framed(message)
-            self._flush(visit)
+        if connection := self._by_caller.get(caller):
+            connection.unsent += _framed(message)
+            self._flush(connection)
 
-    def _flush(self, visit: _Connection) -> None:
+    def _flush(self, connection: _Connection) -> None:
         try:
-            del visit.unsent[: visit.socket.send(visit.unsent, socket.MSG_NOSIGNAL)]
+            del connection.unsent[: connection.socket.send(connection.unsent, socket.MSG_NOSIGNAL)]
         except BlockingIOError:
             pass
         except OSError:
-            self._hang_up(visit)
+            self._hang_up(connection)
             return
-        self._poll.modify(visit.socket, select.EPOLLIN | select.EPOLLOUT * bool(visit.unsent))
-        self._account(visit)
+        self._poll.modify(connection.socket, select.EPOLLIN | (select.EPOLLOUT if connection.unsent else 0))
+        self._account(connection)
 
-    def _account(self, visit: _Connection) -> None:
-        uid, held = visit.caller.uid, len(visit.received) + len(visit.unsent)
-        self._held[uid] += held - visit.held
-        visit.held = held
+    def _account(self, connection: _Connection) -> None:
+        uid, held = connection.caller.uid, len(connection.received) + len(connection.unsent)
+        self._held[uid] += held - connection.held
+        connection.held = held
         if self._held[uid] > MAX_HELD_BYTES and uid != self._own:
-            self._turn_away(visit, "flood", "too much is waiting to be sent or read")
+            self._reject(connection, "flood", "too much is waiting to be sent or read")
 
-    def _turn_away(self, visit: _Connection, kind: str, reason: str) -> None:
-        self._refuse(visit.caller.uid, kind, reason)
+    def _reject(self, connection: _Connection, kind: RefusalKind, reason: str) -> None:
+        self._refuse(connection.caller.uid, kind, reason)
         with contextlib.suppress(OSError):
-            if not visit.unsent:
-                visit.socket.send(_framed(Refused(reason)), socket.MSG_NOSIGNAL)
-        self._hang_up(visit)
+            if not connection.unsent:
+                connection.socket.send(_framed(Refused(reason, kind)), socket.MSG_NOSIGNAL)
+        self._hang_up(connection)
 
-    def _hang_up(self, visit: _Connection) -> None:
-        del self._visits[visit.socket.fileno()], self._by_caller[visit.caller]
-        self._lines[visit.caller.uid] -= 1
-        self._held[visit.caller.uid] -= visit.held
-        self._poll.unregister(visit.socket)
-        visit.socket.close()
+    def _hang_up(self, connection: _Connection) -> None:
+        del self._connections[connection.socket.fileno()], self._by_caller[connection.caller]
+        self._counts[connection.caller.uid] -= 1
+        self._held[connection.caller.uid] -= connection.held
+        self._poll.unregister(connection.socket)
+        connection.socket.close()
 
     def close(self) -> None:
         self._path.unlink(missing_ok=True)
         self._listener.close()
-        for visit in list(self._visits.values()):
+        for connection in list(self._connections.values()):
             with contextlib.suppress(OSError):
-                visit.socket.settimeout(0.2)
-                visit.socket.sendall(visit.unsent, socket.MSG_NOSIGNAL)
-            self._hang_up(visit)
+                connection.socket.settimeout(0.2)
+                connection.socket.sendall(connection.unsent, socket.MSG_NOSIGNAL)
+            self._hang_up(connection)
         self._poll.close()
 
 
 class UnixClient:
-    """The calling end. A door that has gone leaves it `closed`, and raises nothing."""
+    """The calling end. A server that has gone leaves it `closed`, and raises nothing."""
 
     def __init__(self, path: Path) -> None:
         self.closed = False
@@ -245,7 +257,7 @@ class UnixClient:
             try:
                 self._received += (data := self._socket.recv(2**20))
                 found += _unframe(self._received, MAX_ANSWER_BYTES)
-            except (OSError, ValueError):
+            except (OSError, RefusedError):
                 data = b""
             self.closed = not data
         return found

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from ...core import messages
 from ...core.errors import UserError
 from ...core.keys import Secret
 from ...core.messages import AnyMessage, Message
-from .unix import MAX_PATH_BYTES, make_way
+from .unix import MAX_PATH_BYTES, clear_path
 
 Socket = zmq.Socket[bytes]
 # How many messages one socket may deliver before the loop turns to its other work.
@@ -37,18 +38,28 @@ def is_tcp(endpoint: str) -> bool:
     return False
 
 
+def _is_ipv6(endpoint: str) -> bool:
+    """With its `ipv6` option ZeroMQ tries only a name's IPv6 address, so IPv4 goes first if there is one."""
+    host = endpoint.removeprefix("tcp://").rpartition(":")[0]
+    if host == "*":  # an IPv6 socket takes both families, and ZeroMQ falls back where there is no IPv6
+        return True
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):  # an interface's name, or one that does not resolve yet
+        return False
+    return all(family == socket.AF_INET6 for family, *_ in found)
+
+
 def _open(kind: int, endpoint: str) -> Socket:
     opened = zmq.Context.instance().socket(kind)
     opened.linger = 200
     opened.maxmsgsize = messages.MAX_MESSAGE_BYTES
     if is_tcp(endpoint):
         # ZeroMQ's own heartbeats abort a process whose queue is full.
-        opened.tcp_keepalive, opened.tcp_keepalive_idle, opened.tcp_maxrt = (
-            1,
-            DEAD_SECONDS,
-            1000 * DEAD_SECONDS,
-        )
-        opened.ipv6 = "[" in endpoint
+        opened.tcp_keepalive = 1
+        opened.tcp_keepalive_idle = DEAD_SECONDS
+        opened.tcp_maxrt = 1000 * DEAD_SECONDS
+        opened.ipv6 = _is_ipv6(endpoint)
     return opened
 
 
@@ -57,7 +68,7 @@ def listen(endpoint: str, secret: Secret | None = None) -> Socket:
     router = _open(zmq.ROUTER, endpoint)
     router.router_mandatory = True  # or else it drops messages in silence
     if not is_tcp(endpoint):
-        make_way(Path(endpoint[6:]))  # libzmq removes whatever is at the path, even a file or a live socket
+        clear_path(Path(endpoint[6:]))  # libzmq removes whatever is at the path, even a file or a live socket
     elif secret is None:
         raise UserError(f"{endpoint} needs keys")
     else:

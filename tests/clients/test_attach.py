@@ -230,7 +230,7 @@ def test_one_ranks_threads_and_spin(spawn):
 def test_the_example_controller_steers_and_a_deaf_client_costs_nothing(stacked, spawn):
     stacked.run("--observe")
     live = until(lambda: connect().jobs() and find_job("last"))
-    with contextlib.closing(unix.UnixClient(live.door)) as deaf:
+    with contextlib.closing(unix.UnixClient(live.address)) as deaf:
         for _ in range(3000):
             deaf.send(SnapshotRequest(live.job.key, sensors=["threads"], tasks=True))
         controller = spawn([sys.executable, EXAMPLES / "controller.py"], stdout=subprocess.PIPE)
