@@ -5,8 +5,8 @@ It keeps its own rates, so phases are followed whatever is being recorded.
 
 import numpy as np
 
-from ..core.catalogue import SENSORS
 from ..core.samples import Floats
+from .catalogue import SENSORS
 from .handles import Thread
 from .probes import Probes
 from .tree import ProcessTree

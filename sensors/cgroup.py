@@ -8,9 +8,11 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..core.cpulist import parse_cpulist
+from ..core.metric import GIB, describe
+from ..core.scopes import JOB
+from .base import JobSensor, Reading
 from .files import KernelFiles, read_once
 from .procfs import parse_pressure, parse_vmstat
-from .sampler import Reading
 
 # v1 writes "no limit" as the largest whole number of pages in a signed 64-bit integer.
 _V1_NO_LIMIT = 2**62
@@ -106,7 +108,7 @@ class Cgroup:
                 return parse_cpulist(text.decode())
         return None
 
-    def cgroup(self) -> Reading:
+    def totals(self) -> Reading:
         self._follow()
         return {"job": [self.cpu_seconds(), *self._quota(), *self._memory()]} if self._where else {}
 
@@ -155,3 +157,24 @@ class Cgroup:
         anonymous, shared, files = (stat.get(key, nan) for key in keys)
         limit = min((limit for limit in limits if limit < _V1_NO_LIMIT), default=nan)
         return [used, limit, anonymous, shared, files - stat.get(keys[1], 0), stall]
+
+
+class CgroupTotals(JobSensor):
+    """What the job's cgroup has used, and its limits."""
+
+    spec = describe("cgroup", JOB, "steady",
+        ("cgroup_cpu", "counter", "seconds", 64, "CPU time of the job's cgroup"),
+        ("cgroup_quota", "gauge", "", 64, "The tightest CPU quota on it or above it, in CPUs"),
+        ("cgroup_periods", "counter", "", 10, "Periods of that quota"),
+        ("cgroup_throttled_periods", "counter", "", 10, "Periods in which the quota ran out"),
+        ("cgroup_throttled", "counter", "seconds", 1, "Time held back by the quota"),
+        ("cgroup_memory", "gauge", "bytes", 256 * GIB, "Memory charged to the cgroup"),
+        ("cgroup_memory_limit", "gauge", "bytes", 256 * GIB, "The tightest memory limit on it or above it"),
+        ("cgroup_anonymous", "gauge", "bytes", 256 * GIB, "Anonymous memory"),
+        ("cgroup_shared", "gauge", "bytes", 16 * GIB, "Shared memory and tmpfs"),
+        ("cgroup_cache", "gauge", "bytes", 256 * GIB, "File cache, without shared memory"),
+        ("cgroup_memory_stall", "counter", "seconds", 1, "Time that some task waited for memory (v2)"),
+    )  # fmt: skip
+
+    def read(self) -> Reading:
+        return self.job.cgroup.totals()

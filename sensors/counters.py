@@ -10,8 +10,12 @@ import struct
 from math import nan
 
 from ..core import clock
+from ..core.metric import describe
+from ..core.records import Note
+from ..core.scopes import JOB
+from ..core.text import series
+from .base import JobSensor, JobSources, Reading
 from .handles import Thread
-from .sampler import Reading
 from .tree import ProcessTree
 
 DUTY_INTERVALS = 5
@@ -22,7 +26,7 @@ EVENTS = {
     "cycles": (_HARDWARE, 0), "instructions": (_HARDWARE, 1), "cache references": (_HARDWARE, 2),
     "cache misses": (_HARDWARE, 3), "task clock": (_SOFTWARE, 1), "page faults": (_SOFTWARE, 2),
 }  # fmt: skip
-"""In the catalogue's order."""
+"""In the order of the sensor's metrics."""
 _TIMES_ENABLED_AND_RUNNING = 0b11
 # exclude_kernel and exclude_hv, which is all that perf_event_paranoid = 2 allows.
 _USER_ONLY = 0b1100000
@@ -46,6 +50,8 @@ def scaled(data: bytes) -> float:
 
 
 class Counters:
+    """The open events of one process tree."""
+
     def __init__(self, tree: ProcessTree) -> None:
         self.absent: dict[str, str] = {}
         """Why each event that could not be opened was not."""
@@ -98,3 +104,34 @@ class Counters:
             for _, descriptor in opened:
                 os.close(descriptor)
         self._open = {}
+
+
+class PerfCounters(JobSensor):
+    """The job's counters, and a note on those that are absent."""
+
+    spec = describe("counters", JOB, "steady",
+        ("perf_cycles", "gauge", "", 1e11, "Cycles a second, in user code"),
+        ("perf_instructions", "gauge", "", 1e11, "Instructions a second, in user code"),
+        ("perf_cache_references", "gauge", "", 1e9, "Last-level cache references a second"),
+        ("perf_cache_misses", "gauge", "", 1e9, "Last-level cache misses a second"),
+        ("perf_cpus", "gauge", "", 64, "CPUs in use, by the task clock"),
+        ("perf_faults", "gauge", "", 1e5, "Page faults a second, in user code"),
+    )  # fmt: skip
+
+    def __init__(self, job: JobSources) -> None:
+        self._counters = Counters(job.tree)
+
+    def read(self) -> Reading:
+        return self._counters.counters()
+
+    def take_records(self) -> list[Note]:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self._counters.absent.items():
+            by_reason.setdefault(reason, []).append(name)
+        return [
+            Note(f"counters: {reason}", f"Counters of {series(names, 6)} are absent: {reason}.")
+            for reason, names in by_reason.items()
+        ]
+
+    def close(self) -> None:
+        self._counters.close()

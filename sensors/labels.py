@@ -8,13 +8,11 @@ import contextlib
 import os
 import re
 import struct
-import threading
-from collections.abc import Callable
 from pathlib import Path
-from queue import SimpleQueue
 
 from ..core.text import decode
 from .files import read_once
+from .slow_reader import SlowReader as SlowReader
 
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
 STORED_VARIABLES = frozenset({
@@ -24,7 +22,6 @@ STORED_VARIABLES = frozenset({
     "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
 })  # fmt: skip
 MAX_VALUE_BYTES = 256
-MAX_QUEUED = 20000
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
 
 _STORED = {name.encode(): name for name in STORED_VARIABLES}
@@ -82,23 +79,3 @@ def holds_gpu(pids: list[int], root: Path = Path("/")) -> bool:
                 if os.fspath(link.readlink()).startswith(GPU_DEVICES):
                     return True
     return False
-
-
-class SlowReader:
-    """Runs reads that may hang, in order, off the sampling loop."""
-
-    def __init__(self) -> None:
-        self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        threading.Thread(target=self._work, name="slow-reader", daemon=True).start()
-
-    def submit(self, read: Callable[[], None]) -> None:
-        if self._queue.qsize() < MAX_QUEUED:
-            self._queue.put(read)
-
-    def close(self) -> None:
-        self._queue.put(None)
-
-    def _work(self) -> None:
-        while read := self._queue.get():
-            with contextlib.suppress(OSError):
-                read()

@@ -1,11 +1,9 @@
-"""The sensors that read a job's probes, and the job's progress."""
+"""A job's probes, and the job's progress."""
 
-from math import nan
 from typing import NamedTuple
 
 from ..probe.page import Page
 from .probed import Probed
-from .sampler import Reading, Sensor
 
 
 class Progress(NamedTuple):
@@ -80,26 +78,3 @@ class Probes:
             for index, known in probed.sensors.items()
             if known == name
         }
-
-    def probe(self) -> Reading:
-        rows: Reading = {}
-        for probed in self.live.values():
-            h = probed.header
-            openmp = (h.regions, h.region_ns / 1e9, h.barriers, h.team) if h.regions or h.team else [nan] * 4
-            waited = probed.mpi_seconds
-            mpi = (h.mpi_calls, h.mpi_collectives, waited, h.mpi_bytes) if waited else [nan] * 4
-            if h.slots_used or h.reports or h.regions or h.team:
-                rows[probed.key] = (*openmp, *mpi, h.progress if h.reports else nan)
-        return rows
-
-    def program(self) -> Reading:
-        rows: Reading = {}
-        for pid, probed in self.live.items():
-            values = probed.page.variables["value"]
-            rows |= {f"sensor:{name}:{pid}": [values[i]] for i, name in probed.sensors.items()}
-            rows |= {f"knob:{knob.name}:{pid}": [values[i]] for i, knob in probed.knobs.items()}
-        return rows
-
-    def sensors(self) -> list[Sensor]:
-        """Each is named as in the catalogue."""
-        return [self.probe, self.program]

@@ -1,38 +1,55 @@
 """Runs sensors, each at its own interval and with its own window."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from concurrent import futures
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ..core.catalogue import SENSORS
-from ..core.clock import next_tick
-from ..core.samples import Floats, Samples
+from ..core import clock
+from ..core.records import AnyRecord
+from ..core.samples import Samples
 from ..core.settings import SensorSettings
+from .base import JobSources, Sensor, Table
+from .catalogue import SENSOR_CLASSES
+from .node import Node
+from .slow_reader import SlowReader
 from .windows import Rates, Window
 
-Reading = dict[str, Sequence[float]]
-"""Rows by name, with the sensor's metrics in the catalogue's order."""
-Sensor = Callable[[], Reading | tuple[list[str], Floats]]
-"""Named as in the catalogue. One with many rows may give their names and an array."""
-_FAILURES = (OSError, ValueError, LookupError, TypeError)
+ABSENT_SECONDS = 60.0
+HUNG_SECONDS = 10.0
 
 
 class Sampler:
-    def __init__(self, read: Sensor, settings: SensorSettings, zero_at: float | None) -> None:
-        self.spec = SENSORS[read.__name__]
+    """Runs one sensor, and turns its readings into samples. Nothing that the sensor raises gets out."""
+
+    def __init__(
+        self, kind: type[Sensor], source: Node | JobSources, settings: SensorSettings, zero_at: float | None
+    ) -> None:
+        self.spec = kind.spec
         self.settings = settings
         self.latest: Samples | None = None
         """Not reduced over the window: this is what the rules see."""
         self.failure: str | None = None
-        self._read = read
+        self.pending: futures.Future[tuple[float, Table]] | None = None
+        """The read that the sensor's own thread is making, with the time that it was made at."""
+        self._open: Callable[[], Sensor] = partial[Any](kind, source)
+        self._sensor: Sensor | None = None
+        self._reader: SlowReader | None = None
+        self._present = False
         self._rates = Rates(self.spec, zero_at)
         self._window = Window(settings.window, settings.reduce)
         self._sampled_at: float | None = None
+        self._asked_at = 0.0
 
     def configure(self, settings: SensorSettings) -> None:
         if not settings.enabled:
-            self._rates, self.latest, self._sampled_at = Rates(self.spec), None, None
+            self.close()
+            self._rates = Rates(self.spec)
+            self.latest = self._sampled_at = None
         self.settings = settings
         self._window = Window(settings.window, settings.reduce)
 
@@ -41,57 +58,114 @@ class Sampler:
             return math.inf
         if self._sampled_at is None:
             return 0.0
+        if not self._present:
+            return clock.next_tick(self._sampled_at, ABSENT_SECONDS)
         paced = {"fast": tick_seconds, "steady": max(tick_seconds, 1.0), "slow": 10 * tick_seconds}
-        return next_tick(self._sampled_at, self.settings.interval or paced[self.spec.pace])
-
-    def _table(self, reading: Reading | tuple[list[str], Floats]) -> tuple[list[str], Floats]:
-        rows, values = (list(reading), list(reading.values())) if isinstance(reading, dict) else reading
-        return rows, np.asarray(values, float).reshape(len(rows), len(self.spec.metrics))
+        return clock.next_tick(self._sampled_at, self.settings.interval or paced[self.spec.pace])
 
     def peek(self, now: float) -> Samples | None:
         """The totals, with no effect on what is recorded. A costly sensor gives its last sample."""
-        if self.spec.pace != "fast":
+        if self.spec.pace != "fast" or self.spec.may_block:
             return self.latest
         try:
-            rows, totals = self._table(self._read())
-        except _FAILURES:
+            rows, totals = self._read(self._sensor or self._open())
+        except Exception:
             return None
         return Samples(self.spec.name, now, rows, totals, totals)
 
     def sample(self, now: float) -> Samples | None:
-        """None if there is no data. If the source failed, `failure` says how."""
+        """None if there is no data, or none yet. If the sensor failed, `failure` says how."""
         self._sampled_at = now
         try:
-            if not (reading := self._read()):
-                self.failure = self.latest = None
-                self._rates.pass_over(now)
+            sensor = self._sensor = self._sensor or self._open()
+            self._present = self._present or sensor.present()
+            if not self._present:
                 return None
-            rows, totals = self._table(reading)
-        except _FAILURES as error:
-            self.failure, self.latest = str(error), None
+            if not self.spec.may_block:
+                return self._take(now, now, self._read(sensor))
+            if self.pending is None:
+                self._read_off_the_loop(now, sensor)
+            elif now - self._asked_at > HUNG_SECONDS:
+                raise TimeoutError(f"a read has not returned for over {HUNG_SECONDS:g} s")
+        except Exception as error:
+            self._fail(error)
+        return None
+
+    def collect(self, now: float) -> Samples | None:
+        """What the sensor's own thread has read since the last call."""
+        if self.pending is None or not self.pending.done():
             return None
+        done, self.pending = self.pending, None
+        try:
+            return self._take(now, *done.result())
+        except Exception as error:
+            self._fail(error)
+            return None
+
+    def take_records(self) -> list[AnyRecord]:
+        try:
+            return list(self._sensor.take_records()) if self._sensor else []
+        except Exception as error:
+            self._fail(error)
+            return []
+
+    def close(self) -> None:
+        if self._sensor and self._reader:
+            self._reader.submit(self._sensor.close)
+            self._reader.close()
+        elif self._sensor:
+            with contextlib.suppress(Exception):
+                self._sensor.close()
+        self._sensor = self._reader = self.pending = None
+        self._present = False
+
+    def _read(self, sensor: Sensor) -> Table:
+        reading = sensor.read()
+        rows, values = (list(reading), list(reading.values())) if isinstance(reading, dict) else reading
+        return rows, np.asarray(values, float).reshape(len(rows), len(self.spec.metrics))
+
+    def _read_off_the_loop(self, now: float, sensor: Sensor) -> None:
+        future = self.pending = futures.Future[tuple[float, Table]]()
+        self._asked_at, asked_clock = now, clock.now()
+
+        def read() -> None:
+            try:
+                table = self._read(sensor)
+                future.set_result((now + clock.now() - asked_clock, table))
+            except Exception as error:
+                future.set_exception(error)
+
+        self._reader = self._reader or SlowReader()
+        self._reader.submit(read)
+
+    def _take(self, now: float, read_at: float, table: Table) -> Samples | None:
+        """Rates are over the times of the reads. The sample is stamped `now`, to keep a run in order."""
+        rows, totals = table
         self.failure = None
-        self.latest = Samples(self.spec.name, now, rows, self._rates.update(now, rows, totals), totals)
         if not rows:
+            self.latest = None
+            self._rates.pass_over(read_at)
             return None
+        self.latest = Samples(self.spec.name, now, rows, self._rates.update(read_at, rows, totals), totals)
         return Samples(self.spec.name, now, rows, self._window.update(rows, self.latest.values), totals)
+
+    def _fail(self, error: Exception) -> None:
+        self.failure, self.latest = str(error) or type(error).__name__, None
 
 
 class Samplers:
-    """The sensors of the node, or of one job."""
+    """All the catalogue's sensors of the node, or of one job."""
 
     def __init__(
-        self,
-        sensors: Iterable[Sensor],
-        settings: Mapping[str, SensorSettings],
-        zero_at: float | None = None,
+        self, source: Node | JobSources, settings: Mapping[str, SensorSettings], zero_at: float | None = None
     ) -> None:
         self.by_name = {
-            read.__name__: Sampler(read, settings.get(read.__name__, SensorSettings()), zero_at)
-            for read in sensors
+            kind.spec.name: Sampler(kind, source, settings.get(kind.spec.name, SensorSettings()), zero_at)
+            for kind in SENSOR_CLASSES
+            if kind.spec.of_job == isinstance(source, JobSources)
         }
+        self._blocking = [sampler for sampler in self.by_name.values() if sampler.spec.may_block]
         self._tick_seconds = 1.0
-        self._due: dict[str, float] = dict.fromkeys(self.by_name, 0.0)
         self._plan()
 
     def _plan(self) -> None:
@@ -108,8 +182,23 @@ class Samplers:
         self._plan()
 
     def poll(self, now: float) -> list[Samples]:
-        if now < self.next_due:
-            return []
-        taken = [self.by_name[name].sample(now) for name, due in self._due.items() if due <= now]
-        self._plan()
+        """Never waits: what a sensor reads off the loop comes from a later call."""
+        taken = [sampler.collect(now) for sampler in self._blocking]
+        if now >= self.next_due:
+            taken += [self.by_name[name].sample(now) for name, due in self._due.items() if due <= now]
+            self._plan()
         return [samples for samples in taken if samples]
+
+    def poll_and_wait(self, now: float, seconds: float = HUNG_SECONDS) -> list[Samples]:
+        """For a caller that has no loop."""
+        taken = self.poll(now)
+        futures.wait([sampler.pending for sampler in self._blocking if sampler.pending], seconds)
+        return taken + self.poll(now)
+
+    def take_records(self) -> Iterator[AnyRecord]:
+        for sampler in self.by_name.values():
+            yield from sampler.take_records()
+
+    def close(self) -> None:
+        for sampler in self.by_name.values():
+            sampler.close()

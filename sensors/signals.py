@@ -6,9 +6,9 @@ from math import isnan, nan
 
 import numpy as np
 
-from ..core.catalogue import METRICS, SENSORS
 from ..core.samples import Floats, Samples
 from ..core.topology import Topology
+from .catalogue import METRICS, SENSORS
 from .windows import align
 
 
@@ -19,12 +19,15 @@ def sampled(
     metric = METRICS[name]
     if (samples := latest.get(metric.sensor)) is None or not samples.rows:
         return nan
-    values = samples.values[:, SENSORS[metric.sensor].metrics.index(metric)]
-    if metric.scope in ("node", "job"):
-        return float(values[0])
-    if metric.scope == "cpu":
-        return align(values, samples.rows, [f"cpu:{cpu}" for cpu in cpus])
-    return align(values, samples.rows, keys if metric.scope == "thread" else process_keys)
+    spec = SENSORS[metric.sensor]
+    values = samples.values[:, spec.metrics.index(metric)]
+    match spec.row_scope.for_rules:
+        case "by_cpu":
+            return align(values, samples.rows, [f"cpu:{cpu}" for cpu in cpus])
+        case "by_task":
+            return align(values, samples.rows, keys if metric.scope == "thread" else process_keys)
+        case _:
+            return float(np.fmax.reduce(values))
 
 
 class Signals:

@@ -5,7 +5,7 @@ from math import nan
 
 import numpy as np
 
-from ..core.catalogue import SensorSpec
+from ..core.metric import SensorSpec
 from ..core.samples import Floats
 from ..core.settings import Reducer
 

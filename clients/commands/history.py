@@ -5,11 +5,9 @@ from pathlib import Path
 
 import click
 
-from ...core.errors import UserError
+from ...core.errors import UserError, suggest
 from ..output import say, seconds_bar, show, show_json, show_table
 from . import options
-
-SCOPES = ("node", "cpu", "disk", "interface", "numa", "job", "process", "thread", "variable")
 
 
 @click.command()
@@ -113,8 +111,9 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
 @click.command()
 @options.run()
 @click.option(
-    "--scope", "scopes", multiple=True, type=click.Choice(SCOPES, case_sensitive=False),
-    help="Only these rows, and their metrics.",
+    "--scope", "scopes", multiple=True, type=str.lower, metavar="SCOPE",
+    help="Only these rows, and their metrics: node, cpu, job, process, thread, or another scope that"
+    " `trimtab metrics` lists.",
 )  # fmt: skip
 @options.bounds
 @click.option(
@@ -137,13 +136,18 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
     from ...reports.run.export import write_csv
     from ...reports.run.names import task_names
     from ...reports.run.savings import run_sizes, sizes_line
+    from ...sensors.catalogue import METRICS
     from ..runs import open_run
 
     if form == "perfetto" and bounds:
         raise UserError("--bounds is only for CSV; leave it out")
-    scopes = scopes or (("job", "process", "thread", "variable") if form == "perfetto" else SCOPES)
+    if form == "perfetto" and not scopes:
+        scopes = ("job", "process", "thread", "variable")
     with open_run(run) as found, seconds_bar(found.recorded_seconds() * (not sys.stdout.isatty())) as advance:
-        metrics = [metric for metric in found.metrics() if metric.scope in scopes]
+        known = dict.fromkeys(metric.scope for metric in (*METRICS.values(), *found.metrics()))
+        if unknown := [scope for scope in scopes if scope not in known]:
+            raise UserError(f"'{unknown[0]}' is no scope; {suggest(unknown[0], known)}")
+        metrics = [metric for metric in found.metrics() if not scopes or metric.scope in scopes]
         if form == "perfetto":
             from ...reports.run.perfetto import write_perfetto
 

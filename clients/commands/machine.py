@@ -56,7 +56,8 @@ def metrics(as_json: bool) -> None:
     """
     import msgspec
 
-    from ...core.catalogue import FILE_SIGNALS, METRICS, RANK_SIGNALS, SIGNALS
+    from ...sensors.catalogue import METRICS
+    from ...sensors.derived import FILE_SIGNALS, RANK_SIGNALS, SIGNALS
 
     listed = [*METRICS.values(), *SIGNALS.metrics, *RANK_SIGNALS.metrics, *FILE_SIGNALS.metrics]
     if as_json:

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from ...core.identity import TaskId
-from ...core.records import Gap, Job, Task
+from ...core.records import Gap, Job, Note, Task
 from ...core.samples import Samples
 from ...core.settings import SensorSettings
-from ...core.text import decode, series
+from ...core.text import decode
 from ...probe.page import Page
+from ...sensors.base import JobSources
 from ...sensors.batch import Member
 from ...sensors.cgroup import Cgroup
-from ...sensors.counters import Counters
 from ...sensors.handles import has_schedstat
 from ...sensors.probed import Probed
 from ...sensors.probes import Probes
@@ -58,7 +58,6 @@ class JobSensors:
         self.meter = Meter(job, self.tree, self.cgroup) if job.scheduler else None
         self.read_at = 0.0
         self.peak_resident_bytes = 0.0
-        self._counters = Counters(self.tree)
         self._named_at_ticks = 0
         launched = job.mode != "watch"
         self._cpu_before: float | None = 0.0 if launched else None
@@ -66,11 +65,11 @@ class JobSensors:
         late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
         if late:
             outbox.write(Gap(outbox.new_key(), 0.0, outbox.at(now), 0))
-        sensors = [*self.tasks.sensors(), self.cgroup.cgroup, *self.probes.sensors(), self._counters.counters]
+        sources = JobSources(self.tree, self.tasks, self.cgroup, self.probes, host.node)
         settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
         if job.counters:
             settings["counters"] = SensorSettings()
-        self.samplers = Samplers(sensors, settings, job.started_clock if launched and not late else None)
+        self.samplers = Samplers(sources, settings, job.started_clock if launched and not late else None)
 
     @property
     def cpu_seconds(self) -> float:
@@ -135,6 +134,12 @@ class JobSensors:
         return self.samplers.poll(now)
 
     def write_usage(self) -> None:
+        """And the sensors' other records."""
+        for record in self.samplers.take_records():
+            if isinstance(record, Note):
+                self._outbox.note(record.key, record.text)
+            else:
+                self._outbox.write(record)
         if self._job.mode == "batch" and not self._job.program:
             self._name_after_busiest()
         if self.meter:
@@ -163,11 +168,6 @@ class JobSensors:
             note(
                 "probe", f"{static} is statically linked, so the probe cannot load into it. {_WITHOUT_PROBE}"
             )
-        for reason in set(self._counters.absent.values()):
-            names = [name for name, why in self._counters.absent.items() if why == reason]
-            note(f"counters: {reason}", f"Counters of {series(names, 6)} are absent: {reason}.")
-        if not self.samplers.by_name["counters"].settings.enabled:
-            self._counters.close()
 
     def close(self, cpu_seconds: float) -> None:
         """`cpu_seconds` is the job's total, which its reaper knows better than any sample."""
@@ -178,7 +178,7 @@ class JobSensors:
         for name, sampler in (self.samplers.by_name | self._host.samplers.by_name).items():
             if sampler.failure:
                 self._outbox.note(name, f"The {name} sensor failed: {sampler.failure}.")
-        self._counters.close()
+        self.samplers.close()
         self.process_info.close()
         self.cgroup.close()
         self.tree.close()

@@ -10,8 +10,8 @@ from math import sqrt
 from ...core.records import Job, Region
 from ...core.text import decode
 from ...probe.page import SLOTS, Kind
-from ...sensors.labels import SlowReader
 from ...sensors.probed import Probed, Site
+from ...sensors.slow_reader import SlowReader
 from ...sensors.symbols import Source, locate
 from ..outbox import Outbox
 

@@ -9,7 +9,8 @@ from ...core.records import Libraries, Task
 from ...core.text import decode
 from ...sensors.batch import Place
 from ...sensors.handles import Process, Thread
-from ...sensors.labels import SlowReader, holds_gpu, is_static, loaded_libraries, rank_of, read_environment
+from ...sensors.labels import holds_gpu, is_static, loaded_libraries, rank_of, read_environment
+from ...sensors.slow_reader import SlowReader
 from ...sensors.tree import ProcessTree
 from ..outbox import Outbox
 

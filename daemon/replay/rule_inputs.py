@@ -6,10 +6,11 @@ from math import nan
 
 import numpy as np
 
-from ...core.catalogue import FILE_LOOKS, JOB_LOOKS, METRICS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...core.frames.playback import Tick
 from ...core.records import Task
 from ...core.samples import Floats, Samples
+from ...sensors.catalogue import METRICS
+from ...sensors.derived import FILE_LOOKS, JOB_LOOKS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...sensors.signals import sampled
 from ...store.reader import Run
 from ..agent.files.sight import FileSight

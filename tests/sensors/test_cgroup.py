@@ -4,7 +4,7 @@ import math
 import pytest
 from support import reference, write_tree
 
-from trimtab.core.catalogue import SENSORS
+from trimtab.sensors.catalogue import SENSORS
 from trimtab.sensors.cgroup import Cgroup, locate, parse_pid_cgroup
 
 V2_MOUNT = "30 1 0:26 / /cg rw - cgroup2 cgroup2 rw\n"
@@ -41,7 +41,7 @@ V1 = {
 
 def read(root):
     names = [metric.name.removeprefix("cgroup_") for metric in SENSORS["cgroup"].metrics]
-    row = Cgroup(7, root).cgroup()["job"]
+    row = Cgroup(7, root).totals()["job"]
     return {name: value for name, value in zip(names, row, strict=True) if not math.isnan(value)}
 
 

@@ -5,8 +5,8 @@ import psutil
 import pytest
 from support import unpack, write_tree
 
-from trimtab.core.catalogue import METRICS, SENSORS
 from trimtab.core.settings import SensorSettings
+from trimtab.sensors.catalogue import METRICS, SENSORS
 from trimtab.sensors.node import Node
 from trimtab.sensors.sampler import Samplers
 
@@ -14,7 +14,7 @@ from trimtab.sensors.sampler import Samplers
 def readings(node, now=1.0):
     return {
         (row, metric.name): value
-        for samples in Samplers(node.sensors(), {}).poll(now)
+        for samples in Samplers(node, {}).poll_and_wait(now)
         for row, totals in zip(samples.rows, samples.totals, strict=True)
         for metric, value in zip(SENSORS[samples.sensor].metrics, totals, strict=True)
     }
@@ -71,7 +71,7 @@ def test_a_failed_source_costs_only_its_own_metrics(tmp_path):
 
 
 def test_each_sensor_keeps_its_own_interval_and_switch():
-    samplers = Samplers(Node().sensors(), {"load": SensorSettings(interval=3)})
+    samplers = Samplers(Node(), {"load": SensorSettings(interval=3)})
     samplers.set_tick(0.5)
 
     def polled(start, end):

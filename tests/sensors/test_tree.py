@@ -6,9 +6,10 @@ import pytest
 from support import python, until, write_tree
 
 from trimtab.core.identity import TaskId, identify
+from trimtab.sensors.base import JobSources
 from trimtab.sensors.births import Births
 from trimtab.sensors.labels import holds_gpu, parse_pid_environ, rank_of
-from trimtab.sensors.tasks import Tasks
+from trimtab.sensors.tasks import Io, Processes, Switches
 from trimtab.sensors.tree import ProcessTree
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -36,19 +37,18 @@ subprocess.Popen(["sh", "-c", "sleep 99 & echo; wait"]).wait()
     job = spawn(python(code), **PIPES)
     tree = follow(job)
     until(lambda: job.status() == "sleeping")
-    tasks = Tasks(refreshed(tree))
-    tasks.update()
+    sources = JobSources(refreshed(tree), None, None, None, None)
     assert set(tree.processes) == {job.pid, *(child.pid for child in job.children(recursive=True))}
     assert len(tree.processes) == 3
     root = tree.processes[job.pid]
     assert set(root.threads) == {thread.id for thread in job.threads()}
     assert root.stat.name == b"a) b\n(\xe2\x82"
-    user, system, _, _, threads, resident, virtual = tasks.processes()[root.key]
+    user, system, _, _, threads, resident, virtual = Processes(sources).read()[root.key]
     assert (user, system, threads, virtual) == (*job.cpu_times()[:2], 2, job.memory_info().vms)
     assert resident == pytest.approx(job.memory_info().rss, rel=0.05)
-    assert tasks.io()[root.key][0] == job.io_counters().read_chars
+    assert Io(sources).read()[root.key][0] == job.io_counters().read_chars
     main = root.threads[job.pid]
-    assert tasks.switches()[main.key] == list(job.num_ctx_switches())
+    assert Switches(sources).read()[main.key] == list(job.num_ctx_switches())
     assert main.mask == set(job.cpu_affinity())
     assert main.cpu_seconds == pytest.approx(user + system, abs=0.03)
 

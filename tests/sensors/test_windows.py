@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from trimtab.core.catalogue import SENSORS
+from trimtab.sensors.catalogue import SENSORS
 from trimtab.sensors.windows import Rates, Window
 
 
