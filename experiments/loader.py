@@ -25,6 +25,7 @@ from .spec import (
     Method,
     Response,
     Spec,
+    Watch,
     level_problem,
     placeholders,
 )
@@ -33,7 +34,7 @@ NAME_PATTERN = r"\w[\w.+-]{0,79}"
 MAX_TEXT_CHARACTERS = 2**15
 _KEYS = (
     "name", "problem", "methods", "factors", "given", "design", "fraction", "blocks", "seed", "warmups",
-    "timeout", "responses", "check", "files", "slurm",
+    "timeout", "responses", "check", "files", "slurm", "watch",
 )  # fmt: skip
 _RESERVED = (*BUILT_IN, "block", "trial", "status", "run", "problem", TIME)
 _SHELL = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1", "&")
@@ -210,6 +211,7 @@ def load_spec(path: Path) -> Spec:
         check=_check(top["check"], known) if "check" in top else None,
         files=_texts(top.get("files"), "a file"),
         slurm=_texts(top.get("slurm"), "an option of sbatch"),
+        watch=cast(Watch, top["watch"].choice("watch", get_args(Watch))) if "watch" in top else None,
     )
     if problem := spec.design_problem():
         raise top.get("design", root).error(problem)

@@ -9,6 +9,7 @@ builds/           What `{build}` names.
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +25,9 @@ from .spec import TIME, Setting, Spec, setting_words
 
 FORMAT_VERSION = 1
 HEAD = "experiment.json"
+# Below these, what trimtab takes from a run, or what it takes to start a process, can pass 5% of it.
+SHORTEST_WATCHED_SECONDS = 2.0
+SHORTEST_BARE_SECONDS = 0.02
 
 
 class Result(msgspec.Struct):
@@ -38,6 +42,8 @@ class Result(msgspec.Struct):
     values: dict[str, float] = {}
     answer: str | None = None
     provenance: dict[str, str] = {}
+    watched: bool = True
+    """Whether trimtab was at work while it was timed, as it always was in the first release."""
 
 
 class Head(msgspec.Struct):
@@ -70,7 +76,29 @@ def agree(first: str, second: str, tolerance: float) -> bool:
         return first == second
 
 
+def short_run_notes(results: Sequence[Result]) -> list[str]:
+    """Says so if some runs are too short for their times to be compared."""
+    sound = [result for result in results if result.status == "ok"]
+    watched = sum(r.watched and r.values[TIME] < SHORTEST_WATCHED_SECONDS for r in sound)
+    bare = sum(not r.watched and r.values[TIME] < SHORTEST_BARE_SECONDS for r in sound)
+    notes = []
+    if watched:
+        notes.append(
+            f"{watched} of {len(sound)} runs were timed under trimtab and took under"
+            f" {SHORTEST_WATCHED_SECONDS:g} s, which is too short for its own cost. That cost counts most"
+            f" against the settings that use every CPU. Make the runs longer."
+        )
+    if bare:
+        notes.append(
+            f"{bare} of {len(sound)} runs took under {1000 * SHORTEST_BARE_SECONDS:g} ms, which is too short"
+            f" to time well: starting a process takes about 1 ms. Make the runs longer."
+        )
+    return notes
+
+
 class Experiment:
+    """One experiment's folder."""
+
     def __init__(self, folder: Path) -> None:
         try:
             version = msgspec.json.decode(data := (folder / HEAD).read_bytes(), type=dict).get("format")
@@ -114,6 +142,9 @@ class Experiment:
             (folder / part).mkdir(parents=True, exist_ok=True)
         _write(folder / HEAD, Head(FORMAT_VERSION, spec, str(source), repeats))
         return cls(folder)
+
+    def log(self, trial: int | str, kind: str) -> Path:
+        return self.folder / f"logs/{trial}.{kind}"
 
     def done(self) -> set[int]:
         return {int(path.stem) for path in self.folder.glob("results/[0-9]*.json")}
@@ -195,4 +226,5 @@ class Experiment:
             data.notes.append(
                 f"{len(failed)} of {len(results)} runs failed, and are not averaged in (the first, {first})."
             )
+        data.notes.extend(short_run_notes(results))
         return data

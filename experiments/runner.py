@@ -1,14 +1,14 @@
-"""Runs an experiment's trials on this host, in their order, each under `trimtab run`."""
+"""Runs an experiment's trials on this host, in their order.
+
+A run is timed bare, since any watching takes more from the settings that use every CPU than from the others.
+Its sensors' metrics come from a second run, under `trimtab run`. Only a steered run is both at once.
+"""
 
 import contextlib
-import ctypes
 import fcntl
 import math
-import os
 import re
-import select
 import shlex
-import signal
 import subprocess
 import sys
 import time
@@ -22,31 +22,38 @@ import msgspec
 from ..core.errors import UserError
 from ..core.provenance import system_facts
 from ..core.records import Receipt
-from ..core.syscalls import pidfd_open
 from ..core.text import variables
 from ..store.reader import Run
+from .bare_runs import store_bare_run
 from .commands import Commands, commands_of
 from .designs import Trial
-from .measures import exact_totals, run_means
+from .execution import Execution, execute
+from .measures import TOTALS, exact_totals, run_means
 from .provenance import build_facts
 from .results import Experiment, Result, agree
 from .spec import TIME
 
 BUILD_SECONDS = 4 * 3600
 CHECK_SECONDS = 600
-GRACE_SECONDS = 5
+# A longer run is repeated under watch only in the first block.
+REPEATED_SECONDS = 10.0
+# What `trimtab run` may take to start and to store its run, on top of a time-out.
+WATCH_SECONDS = 2.0
 MAX_READ_BYTES = 16 * 2**20
-_PR_SET_PDEATHSIG = 1
 # `module` is a shell function, which a login shell has.
 _LOAD = 'type module > /dev/null 2>&1 || . /etc/profile >&2; module load "$@" >&2 && exec env -0'
 
 
 class _FailedError(Exception):
+    """Why a trial gave no time."""
+
     def __init__(self, problem: str, status: str = "failed") -> None:
         self.problem, self.status = problem, status
 
 
 class _Built(NamedTuple):
+    """The environment that a build's modules gave, or why the build failed."""
+
     environment: dict[str, str]
     problem: str
 
@@ -65,42 +72,16 @@ def _last_words(log: Path) -> str:
     )
 
 
-def _execute(
-    command: Sequence[str], cwd: Path, environment: Mapping[str, str], out: IO[bytes], errors: IO[bytes],
-    seconds: float | None, stdin: IO[bytes] | int = subprocess.DEVNULL,
-) -> int | None:  # fmt: skip
-    """Its exit status, or None after a time-out. Nothing that it started is left to disturb the next run."""
-    prctl = ctypes.CDLL(None).prctl
-    try:
-        process = subprocess.Popen(
-            command, cwd=cwd, env=environment, stdin=stdin, stdout=out, stderr=errors, start_new_session=True,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-        )  # fmt: skip
-    except OSError as error:
-        raise _FailedError(f"{command[0]} cannot be run ({error.strerror})") from None
-    ended = pidfd_open(process.pid)
-    try:
-        # `wait` with a time-out would poll, and take CPU time from the run.
-        return process.wait() if select.select([ended], [], [], seconds)[0] else None
-    finally:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, number)
-            select.select([ended], [], [], GRACE_SECONDS)
-        process.wait()
-        os.close(ended)
-
-
 class Runner:
+    """Builds, runs, checks and records trials."""
+
     def __init__(
         self, experiment: Experiment, open_run: Callable[[str], Run], environment: Mapping[str, str]
     ) -> None:
-        self._experiment, self._spec, self._open_run, self._environment = (
-            experiment,
-            experiment.spec,
-            open_run,
-            environment,
-        )
+        self._experiment = experiment
+        self._spec = experiment.spec
+        self._open_run = open_run
+        self._environment = environment
         self._built: dict[Path, _Built] = {}
         self._facts: dict[object, dict[str, str]] = {}
 
@@ -124,6 +105,7 @@ class Runner:
                         "ok",
                         started_unix=time.time(),
                         provenance=system_facts(),
+                        watched=False,
                     )
                     try:
                         self._try(trial, result)
@@ -133,11 +115,18 @@ class Runner:
                         )
                     self._experiment.record(result)
 
+    def _execute(
+        self, command: Sequence[str], environment: Mapping[str, str], out: IO[bytes], errors: IO[bytes],
+        limit_seconds: float | None, stdin: IO[bytes] | int = subprocess.DEVNULL,
+    ) -> Execution:  # fmt: skip
+        try:
+            return execute(command, self._experiment.source, environment, out, errors, limit_seconds, stdin)
+        except OSError as error:
+            raise _FailedError(f"{command[0]} cannot be run ({error.strerror})") from None
+
     def _build(self, commands: Commands) -> _Built:
-        environment, path = (
-            dict(self._environment),
-            self._experiment.folder / f"logs/build-{commands.folder.name}.log",
-        )
+        environment = dict(self._environment)
+        path = self._experiment.folder / f"logs/build-{commands.folder.name}.log"
         commands.folder.mkdir(exist_ok=True)
         try:
             with path.open("wb") as log:
@@ -152,17 +141,8 @@ class Runner:
                         raise _FailedError(f"its modules did not load{_last_words(path)}")
                     environment = variables(loaded.stdout)
                 for command in commands.build:
-                    if (
-                        _execute(
-                            command,
-                            self._experiment.source,
-                            environment | commands.variables,
-                            log,
-                            log,
-                            BUILD_SECONDS,
-                        )
-                        != 0
-                    ):
+                    built = self._execute(command, environment | commands.variables, log, log, BUILD_SECONDS)
+                    if built.status != 0:
                         raise _FailedError(f"its build failed{_last_words(path)}")
         except _FailedError as failure:
             return _Built({}, failure.problem)
@@ -179,70 +159,91 @@ class Runner:
         if (key := (commands.folder, *commands.run, *commands.variables.values())) not in self._facts:
             self._facts[key] = build_facts(commands, experiment.source, environment)
         result.provenance |= self._facts[key]
-        out, errors, receipt = (
-            experiment.folder / f"logs/{trial.number}.{kind}" for kind in ("out", "err", "receipt")
-        )
-        tags = [
-            f"--tag={name}={value}"
-            for name, value in {"experiment": spec.name, "trial": trial.number, **trial.setting}.items()
-        ]
-        # Lossless, since the differences between settings may be smaller than the usual tolerance.
-        watched = [
-            sys.executable,
-            "-P",
-            "-m",
-            "trimtab.clients",
-            "run",
-            *commands.options,
-            "--tolerance=0",
-            f"--receipt={receipt}",
-            *tags,
-            "--",
-        ]
-        receipt.unlink(missing_ok=True)
-        status = None
-        for prefix in [*[[]] * (spec.warmups * fresh), watched]:
-            with (
-                out.open("wb") as stdout,
-                errors.open("wb") as stderr,
-                contextlib.suppress(*[_FailedError] * (not prefix)),
-            ):
-                status = _execute(
-                    [*prefix, *commands.run],
-                    experiment.source,
-                    environment,
-                    stdout,
-                    stderr,
-                    spec.timeout_seconds,
-                )
-        if receipt.exists():
-            self._measure(msgspec.json.decode(receipt.read_bytes(), type=Receipt), result)
-            receipt.unlink()
-        if status is None:
-            raise _FailedError(f"it was stopped after {spec.timeout_seconds:g} s", "timeout")
-        if status or TIME not in result.values:
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            raise _FailedError(f"it {how}{_last_words(errors)}")
-        self._read_output(_tail(out, MAX_READ_BYTES) + "\n" + _tail(errors, MAX_READ_BYTES), result)
-        if commands.check:
-            with out.open("rb") as output, errors.open("ab") as log:
-                if (
-                    _execute(commands.check, experiment.source, environment, log, log, CHECK_SECONDS, output)
-                    != 0
-                ):
-                    raise _FailedError(f"`{shlex.join(commands.check)}` rejected its output", "wrong")
 
-    def _measure(self, receipt: Receipt, result: Result) -> None:
+        limit = spec.timeout_seconds
+        for _ in range(spec.warmups if fresh else 0):
+            self._run_logged(str(trial.number), commands.run, environment, limit)
+        result.watched = spec.watch == "timed" or trial.setting.get("steering", "off") != "off"
+        if result.watched:
+            done = self._run_watched(str(trial.number), trial, commands, environment, limit, result)
+        else:
+            done = self._run_logged(str(trial.number), commands.run, environment, limit)
+        result.values |= {TIME: done.seconds, **exact_totals(done.cpu_seconds, done.totals)}
+        self._check(done, commands, environment, limit, result)
+
+        if result.watched:
+            return
+        if self._needs_sensors(trial, done.seconds):
+            self._run_watched(f"{trial.number}.watched", trial, commands, environment, limit, result)
+        else:
+            tags = self._tags(trial)
+            result.run = store_bare_run(commands.run, done, result.started_unix, tags, result.provenance)
+
+    def _tags(self, trial: Trial) -> dict[str, str]:
+        return {"experiment": self._spec.name, "trial": str(trial.number), **trial.setting}
+
+    def _needs_sensors(self, trial: Trial, seconds: float) -> bool:
+        spec = self._spec
+        responses = {name for name, response in spec.responses.items() if not response.pattern}
+        if responses - {TIME, *TOTALS}:
+            return True
+        apart = spec.watch == "apart" or (spec.watch is None and spec.warmups > 0)
+        return apart and (trial.block == 1 or seconds < REPEATED_SECONDS)
+
+    def _run_logged(
+        self, name: str, command: Sequence[str], environment: Mapping[str, str], limit: float | None
+    ) -> Execution:
+        with (
+            self._experiment.log(name, "out").open("wb") as out,
+            self._experiment.log(name, "err").open("wb") as errors,
+        ):
+            return self._execute(command, environment, out, errors, limit)
+
+    def _run_watched(
+        self, name: str, trial: Trial, commands: Commands, environment: Mapping[str, str],
+        limit: float | None, result: Result,
+    ) -> Execution:  # fmt: skip
+        """Puts the stored run's id and its sensors' means into `result`."""
+        path = self._experiment.log(name, "receipt")
+        path.unlink(missing_ok=True)
+        tags = self._tags(trial)
+        # Lossless, since the differences between settings may be smaller than the usual tolerance.
+        command = [
+            sys.executable, "-P", "-m", "trimtab.clients", "run", *commands.options, "--tolerance=0",
+            f"--receipt={path}", *(f"--tag={key}={value}" for key, value in tags.items()), "--",
+            *commands.run,
+        ]  # fmt: skip
+        done = self._run_logged(name, command, environment, limit and limit + WATCH_SECONDS)
+        if not path.exists():
+            if done.status == 0 and result.watched:
+                raise _FailedError(f"it was not timed{_last_words(self._experiment.log(name, 'err'))}")
+            return done
+        receipt = msgspec.json.decode(path.read_bytes(), type=Receipt)
+        path.unlink()
         ending, result.run = receipt.ending, receipt.run
-        result.values = {
-            TIME: max(ending.wall_seconds, 0.001),
-            **exact_totals(ending.cpu_seconds, ending.totals),
-        }
         # Under the service, it may be a stretch of a scheduler's job. A run that was not stored keeps its
         # time.
         with contextlib.suppress(UserError), self._open_run(receipt.run) as run:
             start = receipt.started_unix - run.job.started_unix
             result.values |= run_means(run, start, start + ending.wall_seconds)
+        late = limit is not None and ending.wall_seconds > limit
+        return Execution(None if late else done.status, max(ending.wall_seconds, 0.001), ending.totals)
+
+    def _check(
+        self, done: Execution, commands: Commands, environment: Mapping[str, str], limit: float | None,
+        result: Result,
+    ) -> None:  # fmt: skip
+        out, errors = (self._experiment.log(result.trial, kind) for kind in ("out", "err"))
+        if done.status is None:
+            raise _FailedError(f"it was stopped after {limit:g} s", "timeout")
+        if status := done.status:
+            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            raise _FailedError(f"it {how}{_last_words(errors)}")
+        self._read_output(_tail(out, MAX_READ_BYTES) + "\n" + _tail(errors, MAX_READ_BYTES), result)
+        if commands.check:
+            with out.open("rb") as output, errors.open("ab") as log:
+                if self._execute(commands.check, environment, log, log, CHECK_SECONDS, output).status != 0:
+                    raise _FailedError(f"`{shlex.join(commands.check)}` rejected its output", "wrong")
 
     def _read_output(self, text: str, result: Result) -> None:
         for name, response in self._spec.responses.items():
@@ -252,9 +253,8 @@ class Runner:
                     if math.isfinite(value := float(figure)):
                         result.values[name] = value
                         continue
-                raise _FailedError(
-                    f"its output has no number for {name}" + f", but '{figure[:40]}'" * bool(figure)
-                )
+                instead = f", but '{figure[:40]}'" if figure else ""
+                raise _FailedError(f"its output has no number for {name}{instead}")
         if (check := self._spec.check) and check.pattern:
             if not (found := re.findall(check.pattern, text, re.MULTILINE)):
                 raise _FailedError("its output lacks what the check looks for", "wrong")

@@ -18,6 +18,7 @@ BUILT_IN = ("build", "cpus")
 _SOME = msgspec.Meta(min_length=1)
 
 Design = Literal["factorial", "fractional", "screening", "split-plot", "split-split-plot"]
+Watch = Literal["apart", "timed", "never"]
 Setting = dict[str, str]
 """Each factor's level, by its label."""
 METHOD, TIME = "method", "time"
@@ -76,6 +77,9 @@ class Spec(msgspec.Struct, kw_only=True):
     check: Check | None = None
     files: list[str] = []
     slurm: list[str] = []
+    watch: Watch | None = None
+    """Whether sensors are read in a second run, in the timed one, or not at all. Left out, it is the first,
+    unless there are no warm-ups: then the command must run no more often than it is timed."""
 
     def method(self, setting: Setting) -> Method:
         return self.methods[setting[METHOD]] if METHOD in setting else next(iter(self.methods.values()))

@@ -16,7 +16,7 @@ from ...daemon.supervisor.launch import given_environment
 from ...experiments import slurm as array
 from ...experiments.commands import commands_of
 from ...experiments.designs import Trial, plan
-from ...experiments.results import Experiment
+from ...experiments.results import Experiment, short_run_notes
 from ...experiments.runner import Runner
 from ...experiments.spec import Spec, setting_words
 from ...reports.study.conclusions import failure_lines
@@ -157,10 +157,11 @@ def counts(experiment: Experiment) -> dict[str, Any]:
 
 def outcome(experiment: Experiment) -> dict[str, Any]:
     found = counts(experiment)
-    logs = [f"Their output is in {experiment.folder / 'logs'}."] * bool(found["failed"])
+    logs = [f"Their output is in {experiment.folder / 'logs'}."] if found["failed"] else []
     done = (
         f"{found['done']} of {found['planned']} runs are done. See `trimtab experiment report"
         f" {found['name']}`."
     )
-    say(*failure_lines(experiment.results()), *logs, done)
+    results = experiment.results()
+    say(*failure_lines(results), *logs, *short_run_notes(results), done)
     return found

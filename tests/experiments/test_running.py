@@ -7,8 +7,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 from browser import opened
-from support import EXAMPLES, TRIMTAB, need, refusal, require, trimtab, trimtab_json, until, write_tree
+from support import EXAMPLES, TRIMTAB, build, need, refusal, require, trimtab, trimtab_json, until, write_tree
 
 SCRIPT = """case $1 in
     crash) echo 'no <b>memory</b>' >&2; exit 3;;
@@ -116,6 +117,51 @@ blocks: 1
         "tool/1",
         False,
     )
+
+
+def test_a_run_is_timed_bare_and_watched_apart():
+    Path("app").write_text('echo "${TRIMTAB_PROBE:+watched}." >> seen; [ -z "$TRIMTAB_PROBE" ] || sleep 3')
+    Path("app").chmod(0o755)  # with no '#!' line
+    Path("e.yaml").write_text("methods: {m: {run: ./app}}\nblocks: 1")
+    trimtab("experiment", "run", "e.yaml")
+    assert Path("seen").read_text().split() == [".", ".", "watched."]
+    (result,) = results("e")
+    assert result["values"]["time"] < 3 < trimtab_json("report", result["run"])["wall_seconds"]
+    assert "cpu" in result["values"]
+    assert result["values"]["largest_process_bytes"] < 30e6  # and not the runner's own
+
+
+def test_runs_that_are_too_short_for_the_watch_are_named():
+    Path("e.yaml").write_text("methods: {m: {run: 'true'}}\nblocks: 1\nwatch: timed")
+    assert "too short for its own cost" in trimtab("experiment", "run", "e.yaml").stderr
+    assert "too short for its own cost" in trimtab("experiment", "report", "e").stdout
+
+
+NO_PIDFD = """
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 434, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    struct sock_fprog filter = {4, steps};
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) || execvp(words[1], words + 1);
+}
+"""
+
+
+def test_a_killed_experiment_leaves_nothing_running_even_with_no_pidfd(spawn):
+    Path("app.sh").write_text("setsid sh -c 'echo $$ > pid.draft; mv pid.draft pid; exec sleep 99' & sleep 99")
+    Path("e.yaml").write_text("methods: {m: {run: sh app.sh}}")
+    runner = spawn([build(NO_PIDFD), TRIMTAB, "experiment", "run", "e.yaml"])
+    until(Path("pid").exists, 60)
+    escaped = psutil.Process(int(Path("pid").read_text()))
+    runner.kill()
+    assert until(lambda: not escaped.is_running())
 
 
 def test_compare_runs():
