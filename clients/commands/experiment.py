@@ -129,6 +129,7 @@ def report(
     """
     from ...experiments.exports import results_csv, winner_rules
     from ...experiments.reproduction import conclusions_of
+    from ...experiments.results import short_run_notes
     from ...reports.study import conclusions
 
     with opened(name) as found:
@@ -136,6 +137,7 @@ def report(
             with replacing(table) as file:
                 file.write(results_csv(found.results()).encode())
         concluded = conclusions_of(found, response)
+        concluded.notes.extend(short_run_notes(found.results()))
         if rules:
             text = winner_rules(found, concluded)
             with replacing(rules) as file:

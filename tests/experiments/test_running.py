@@ -155,7 +155,9 @@ int main(int count, char **words) {
 
 
 def test_a_killed_experiment_leaves_nothing_running_even_with_no_pidfd(spawn):
-    Path("app.sh").write_text("setsid sh -c 'echo $$ > pid.draft; mv pid.draft pid; exec sleep 99' & sleep 99")
+    Path("app.sh").write_text(
+        "setsid sh -c 'echo $$ > pid.draft; mv pid.draft pid; exec sleep 99' & sleep 99"
+    )
     Path("e.yaml").write_text("methods: {m: {run: sh app.sh}}")
     runner = spawn([build(NO_PIDFD), TRIMTAB, "experiment", "run", "e.yaml"])
     until(Path("pid").exists, 60)
@@ -165,8 +167,8 @@ def test_a_killed_experiment_leaves_nothing_running_even_with_no_pidfd(spawn):
 
 
 def test_compare_runs():
-    for build, seconds in (("old", 0.3), ("new", 0.9)) * 3:
-        trimtab("run", "--tag", f"build={build}", "sleep", seconds)
+    for age, seconds in (("old", 0.3), ("new", 0.9)) * 3:
+        trimtab("run", "--tag", f"build={age}", "sleep", seconds)
     found = trimtab_json("compare", "build=old", "build=new")
     assert 1.5 < found["ratio"]["low"] <= found["ratio"]["value"] < 3.3
     assert found["differences"]["command"] == ["sleep 0.3", "sleep 0.9"]
