@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from ...core.records import Action, File, Finding, Grouping, Mark, Phase, Region, Task, Usage
+from ...control.detectors.base import RunTotals
+from ...core.records import Action, File, Finding, Grouping, Mark, Phase, Region, Task
 from ...store.reader import Run
-from ..run.efficiency import describe_efficiency
-from ..run.files import file_advice, file_rows
+from ..run.files import file_rows
 from ..run.names import region_name, task_names
 from ..run.phases import phase_lines
 from ..run.report import account, describe_run, region_rows
-from ..run.run_tables import bottleneck_lines
 from ..run.savings import grouping_lines, run_sizes, sizes_line
 from ..run.summary import action_line
 from . import run_plots
@@ -59,26 +58,6 @@ def _listing(title: str, region: Region) -> Listing | str:
     return title
 
 
-def _verdict(run: Run) -> Iterator[Part]:
-    """The advice goes right after the first line."""
-    head, *lines = account(run)
-    troubles, done = (tuple(record.text for record in run.records(kind)) for kind in (Finding, Action))
-    yield Part("verdict", head.replace("trimtab: run", "Run", 1))
-    yield from (Part("advice", line) for line in lines if line.startswith("Next time"))
-    for line in (line for line in lines if not line.startswith("Next time")):
-        good = line.startswith((*done, "Found nothing wrong"))
-        yield Part(
-            "trouble"
-            if line.startswith(troubles)
-            else "good"
-            if good
-            else "command"
-            if line[:2] == "  "
-            else "",
-            line,
-        )
-
-
 def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
     about, tasks = describe_run(run.summary()), run.records(Task)
     wall, names = about["wall_seconds"], task_names(tasks)
@@ -87,16 +66,17 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
     yield Part(
         "quiet", f"Started {about['started'].replace('T', ' ')} on {about['host']} by {about['user']}{tags}"
     )
-    yield from _verdict(run)
-    yield from (Part("", line) for line in bottleneck_lines(run))
+    totals = RunTotals.of_run(run)
+    head, *lines = account(totals)
+    yield Part("verdict", head.text.replace("run", "Run", 1))
+    yield from (Part(*line) for line in lines)
 
-    digest, used = Digest(run, wall, advance), describe_efficiency(run.job, run.records(Usage), wall)
+    digest = Digest(run, wall, advance)
     events = sorted([*run.records(Action), *run.records(Mark)], key=lambda event: event.at)
     phases = [phase for phase in run.records(Phase) if "/" not in phase.key]
-    cpus = used["cpus"] if used else len(run.job.cpus)
     yield Part("heading", "Timeline")
     yield picture(
-        run_plots.timeline(digest, cpus, phases, run.records(Finding), events), "The run's timeline"
+        run_plots.timeline(digest, totals.cpus, phases, run.records(Finding), events), "The run's timeline"
     )
     yield Part("quiet", phase_lines(run, wall)[0])
     if events:
@@ -105,7 +85,7 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
                 i,
                 f"{e.at:,.1f}",
                 (e.who or "rules").removeprefix("user "),
-                f"Note: {e.text}" if isinstance(e, Mark) else action_line(e, wall),
+                f"Note: {e.text}" if isinstance(e, Mark) else action_line(e, wall, totals),
             ]
             for i, e in enumerate(events[:MAX_EVENTS], 1)
         )
@@ -140,7 +120,6 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
         yield Part("heading", "Files, costliest first")
         headers = [">Read", ">Written", ">Calls", ">System s", ">Stdio s", ">MPI-IO s", "Pattern", "File"]
         yield table(headers, ([cell or "" for cell in row] for row in file_rows(files, MAX_REGIONS)))
-        yield from (Part("", f"{text}.") for text in file_advice(files, wall, costly=False))
     yield Part("quiet", sizes_line(run_sizes(run), run.job.tolerances))
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ...control.detectors.base import RunTotals
+from ...control.findings import diagnose
 from ...core.errors import UserError, suggest
 from ...core.phases import phase_label
-from ...core.records import Action, Decision, Finding, Task
+from ...core.records import Action, Decision, Task
 from ...core.text import series
 from ...daemon.findings import quantity
 from ...daemon.replay.playing import own_rules, replay
@@ -76,14 +78,16 @@ def explain(run: Run, only: str | None, at: float | None, advance: Callable[[flo
     def reason(decision: Decision | None) -> dict[str, Any] | None:
         return decision and _reason(decision, [b for then, b in bases if then < decision.at][-1], names)
 
+    totals = RunTotals.of_run(run)
     wall_seconds = run.ending.wall_seconds if run.ending else float("inf")
     actions = [
         {"actuator": action.actuator, "at": action.at, "by": action.by, "remembered": action.remembered,
-         "text": action_line(action, wall_seconds), "decision": reason(decisions.get(action.decision or ""))}
+         "text": action_line(action, wall_seconds, totals), "decision": reason(decisions.get(action.decision or ""))}
         for action in run.records(Action)
     ]  # fmt: skip
     acted = {action["decision"]["output"] for action in actions if action["decision"]}
-    texts = {finding.kind: finding.text for finding in run.records(Finding)}
+    found = diagnose(totals).findings
+    texts = {finding.kind: finding.text for finding in found}
     onsets = {d.output: d for d in reversed(decisions.values()) if d.onset and d.output not in acted}
     findings = [
         {"kind": name, "text": texts.get(name, f"'{name}' came on."), "decision": reason(decision),
@@ -91,8 +95,8 @@ def explain(run: Run, only: str | None, at: float | None, advance: Callable[[flo
         for name, decision in reversed(onsets.items()) if name in outputs
     ]  # fmt: skip
     findings += [
-        {"kind": kind, "text": text, "decision": None, "no_action": None}
-        for kind, text in texts.items() if kind not in outputs
+        {"kind": finding.kind, "text": finding.text, "decision": None, "no_action": None}
+        for finding in found if finding.kind not in outputs
     ]  # fmt: skip
 
     silent = []

@@ -7,13 +7,15 @@ from typing import Any
 
 import msgspec
 
+from ...control.advice import Next, next_time
+from ...control.detectors.base import RunTotals
+from ...control.detectors.efficiency import describe_efficiency
+from ...control.findings import SYMPTOMS, diagnose, saved_seconds
 from ...core.cpulist import format_cpulist
 from ...core.phases import phase_label
 from ...core.records import (
-    Action,
     Decision,
     File,
-    Finding,
     Gap,
     Job,
     Libraries,
@@ -27,16 +29,46 @@ from ...core.records import (
 )
 from ...core.users import user_name
 from ...store.reader import Run
-from .efficiency import describe_efficiency, efficiency_lines
+from .efficiency import efficiency_lines
 from .files import describe_files
 from .names import in_natural_order, task_names
 from .phases import describe_model, describe_phases
-from .run_tables import bottlenecks, region_totals, task_totals
+from .run_tables import bottlenecks, region_totals
 from .savings import describe_reduction
-from .summary import advice, summarise
+from .summary import Line, advice_lines, summary_lines
 
 REGION_HEADERS = ("CALLS", "TOTAL s", "MEAN ms", "MIN ms", "MAX ms", "PROCESSES", "REGION")
 MAX_LISTED_REGIONS = 10
+
+Rows = list[dict[str, Any]]
+
+
+class Report(msgspec.Struct, kw_only=True):
+    """All that `report --json` gives. docs/commands.md describes the keys."""
+
+    run: dict[str, Any]
+    """What `runs` gives. In JSON, its keys stand beside the rest."""
+    signal: int | None
+    totals_exact: bool
+    totals: dict[str, float]
+    findings: Rows
+    actions: Rows
+    decisions: Rows
+    advice: list[str]
+    next: Next
+    notes: list[str]
+    tasks: Rows
+    reduction: dict[str, Any]
+    regions: Rows
+    phases: Rows
+    model: dict[str, Any]
+    efficiency: dict[str, Any] | None
+    marks: Rows
+    provenance: dict[str, str]
+    bottlenecks: Rows
+    gaps: Rows
+    files: Rows
+    other_files: dict[str, float]
 
 
 def describe_job(job: Job) -> dict[str, Any]:
@@ -89,15 +121,14 @@ def provenance_of(run: Run) -> dict[str, str]:
     return run.job.provenance | {name: fact for name, fact in own.items() if fact}
 
 
-def account(run: Run) -> list[str]:
-    """The verdict and the advice, in words."""
-    summary = run.summary()
-    running = summary.state == "running"
-    records = [record for kind in (Finding, Action, Note, Gap, Mark, File) for record in run.records(kind)]
-    used = describe_efficiency(run.job, run.records(Usage), summary.wall_seconds)
-    job = msgspec.structs.replace(run.job, cpus=list(range(used["cpus"]))) if used else run.job
-    ended = [run.ending] if run.ending and not running else []
-    return [*summarise(job, [*records, *ended], running=running), *efficiency_lines(job, used)]
+def account(run: RunTotals) -> list[Line]:
+    """The findings, the advice and the efficiency, in words."""
+    diagnosis, used = diagnose(run), describe_efficiency(run.job, run.records(Usage), run.wall_seconds)
+    sizing = all(cause.kind in SYMPTOMS for cause in diagnosis.causes)
+    return summary_lines(run, diagnosis) + [
+        Line("command" if text.startswith(" ") else "plain", text)
+        for text in efficiency_lines(run.job, used, sizing=sizing)
+    ]
 
 
 def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
@@ -112,7 +143,9 @@ def _plain(record: Record, names: Mapping[str, str]) -> dict[str, Any]:
     return {"id": names.get(key := fields.pop("key"), key), **fields}
 
 
-def region_rows(regions: list[Region], most: int = MAX_LISTED_REGIONS) -> list[list[object]]:
+def region_rows(
+    regions: list[Region], most: int = MAX_LISTED_REGIONS, least_seconds: float = 0
+) -> list[list[object]]:
     """The longest, under REGION_HEADERS."""
     return [
         [
@@ -120,31 +153,44 @@ def region_rows(regions: list[Region], most: int = MAX_LISTED_REGIONS) -> list[l
             row["processes"], row["region"],
         ]
         for row in sorted(region_totals(regions), key=lambda row: -row["time"])[:most]
+        if row["time"] >= least_seconds
     ]  # fmt: skip
 
 
+def report_of(run: Run) -> Report:
+    totals, described, ending = RunTotals.of_run(run), describe_run(run.summary()), run.ending
+    tasks, wall_seconds = totals.records(Task), described["wall_seconds"]
+    names, diagnosis = task_names(tasks), diagnose(totals)
+    advice = next_time(totals, diagnosis)
+
+    def listed(kind: type[Record]) -> Rows:
+        return [_plain(record, names) for record in totals.records(kind)]
+
+    return Report(
+        run=described,
+        signal=ending and ending.signal,
+        totals_exact=bool(ending and ending.exact),
+        totals=ending.totals if ending else {},
+        findings=[_plain(finding, names) for finding in diagnosis.findings],
+        actions=[_plain(a, names) | {"saved_seconds": saved_seconds(a, totals)} for a in totals.actions],
+        decisions=listed(Decision),
+        advice=advice_lines(totals, advice),
+        next=advice,
+        notes=[*(note.text for note in run.records(Note)), *diagnosis.failures],
+        tasks=[_plain(task, names) | {"totals": totals.totals[task.key]} for task in tasks],
+        reduction=describe_reduction(run, names),
+        regions=listed(Region),
+        phases=describe_phases(run, wall_seconds),
+        model=describe_model(run),
+        efficiency=describe_efficiency(run.job, run.records(Usage), wall_seconds),
+        marks=listed(Mark),
+        provenance=provenance_of(run),
+        bottlenecks=bottlenecks(totals),
+        gaps=listed(Gap),
+        **describe_files(totals.records(File), wall_seconds),
+    )
+
+
 def full_report(run: Run) -> dict[str, Any]:
-    tasks, findings, actions = run.records(Task), run.records(Finding), run.records(Action)
-    names, described, ending = task_names(tasks), describe_run(run.summary()), run.ending
-    totals = task_totals(run)
-    return described | {
-        "signal": ending and ending.signal,
-        "totals_exact": bool(ending and ending.exact),
-        "totals": ending.totals if ending else {},
-        "findings": [_plain(finding, names) for finding in findings],
-        "actions": [_plain(action, names) for action in actions],
-        "decisions": [_plain(decision, names) for decision in run.records(Decision)],
-        "advice": advice(findings, actions, described["wall_seconds"]),
-        "notes": [note.text for note in run.records(Note)],
-        "tasks": [_plain(task, names) | {"totals": totals[task.key]} for task in tasks],
-        "reduction": describe_reduction(run, names),
-        "regions": [_plain(region, names) for region in run.records(Region)],
-        "phases": describe_phases(run, described["wall_seconds"]),
-        "model": describe_model(run),
-        "efficiency": describe_efficiency(run.job, run.records(Usage), described["wall_seconds"]),
-        "marks": [_plain(mark, names) for mark in run.records(Mark)],
-        "provenance": provenance_of(run),
-        "bottlenecks": bottlenecks(run),
-        "gaps": [_plain(gap, names) for gap in run.records(Gap)],
-        **describe_files(run.records(File), described["wall_seconds"]),
-    }
+    fields = msgspec.to_builtins(report_of(run))
+    return fields.pop("run") | fields

@@ -1,34 +1,24 @@
 """A run's threads, processes and regions as tables, and its bottlenecks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...analysis.data import Data
 from ...analysis.soft import severities
-from ...core.records import Region, Task, Totals
+from ...control.detectors.base import RunTotals
+from ...control.detectors.bottlenecks import THRESHOLDS, shares
+from ...core.records import Region, Task
 from ...store.reader import Run
 from .names import region_name, task_names
 
 KINDS = ("threads", "processes", "ranks", "regions")
-# The share of a task's time from which each is a bottleneck.
-THRESHOLDS = {"waiting for a CPU": 0.1, "the kernel": 0.2, "MPI": 0.1}
-MAX_BOTTLENECKS = 6
-
-
-def task_totals(run: Run) -> dict[str, dict[str, float]]:
-    """By each task's key, over all its sensors. A task that has none gets an empty dictionary."""
-    totals = defaultdict[str, dict[str, float]](dict)
-    for record in run.records(Totals):
-        totals[record.task] |= record.counters
-    return totals
 
 
 def _task_rows(run: Run) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """Threads and processes, with exact totals. `time` is how long each ran or wanted to."""
-    tasks, totals = run.records(Task), task_totals(run)
+    tasks, totals = run.records(Task), RunTotals.of_run(run).totals
     names, threads, processes = task_names(tasks), [], {}
     for task in tasks:
         own, place = totals[task.key], (task.key.rpartition("/")[0], task.pid)
@@ -87,31 +77,11 @@ def run_table(run: Run, kind: str) -> Data:
     return Data.of(f"run {run.job.key}'s {kind}", rows, ["task", "rank", "region", "kind"])
 
 
-def bottlenecks(run: Run) -> list[dict[str, Any]]:
-    """Where the busy processes' time went to something other than their work, worst first, with near
-    misses."""
-    processes, wall = _task_rows(run)[1], run.summary().wall_seconds
-    if not (busy := sum(row["time"] for row in processes)) > 0.5:
-        return []
-    shares = {
-        (what, what): sum(row[metric] for row in processes) / busy
-        for what, metric in (("waiting for a CPU", "wait"), ("the kernel", "system"))
-    }
-    shares |= {
-        (row["region"], "MPI"): row["time"] / row["processes"] / wall
-        for row in region_totals(run.records(Region))
-        if row["kind"] == "mpi"
-    }
+def bottlenecks(run: RunTotals) -> list[dict[str, Any]]:
+    """Worst first, with near misses."""
     found = [
         {"what": what, "share": round(share, 4), "threshold": THRESHOLDS[kind], "degrees": terms}
-        for (what, kind), share in shares.items()
+        for kind, what, share in shares(run)
         if (terms := severities(np.array([share]), THRESHOLDS[kind])[0])
     ]
     return sorted(found, key=lambda one: -one["share"] / one["threshold"])
-
-
-def bottleneck_lines(run: Run) -> Iterator[str]:
-    for one in bottlenecks(run)[:MAX_BOTTLENECKS]:
-        term, degree = next(iter(one["degrees"].items()))
-        verdict = "a near miss" if term == "negligible" else f"a {term} bottleneck"
-        yield f"{one['share']:.0%} of the time went to {one['what']}: {verdict} (degree {degree:.2f})."

@@ -1,41 +1,48 @@
-"""A run in words: what happened, what was done, what it gained, and what to set next time."""
+"""A run in words: the cause of any trouble, what it cost, what was done, and the cure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
-from ...core.records import Action, AnyRecord, Ending, File, Finding, Gap, Job, Mark, Note
+from ...control.advice import Next, next_time
+from ...control.detectors.base import RunTotals
+from ...control.findings import Diagnosis, diagnose, is_loss, saved_seconds
+from ...control.findings import unexplained as unexplained
+from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
-from .files import file_advice
 
-MAX_LISTED_ACTIONS = 8
-# Trouble that held for less of the run than this, and needed no repair, is reported without advice.
-MIN_ADVISED_SHARE = 0.1
-
-
-def unexplained(findings: Sequence[Finding]) -> list[Finding]:
-    """Without those that merely follow from another."""
-    kinds = {finding.kind for finding in findings}
-    return [finding for finding in findings if kinds.isdisjoint(finding.unless)]
+MAX_LISTED = 8
+# The rules need about this long to see most trouble.
+MIN_WATCHED_SECONDS = 1.0
 
 
-def advice(findings: Sequence[Finding], actions: Sequence[Action], wall_seconds: float) -> list[str]:
-    repaired = {action.finding for action in actions if (action.gain_low or 2) > 1}
-    chosen = (
-        finding.advice
-        for finding in unexplained(findings)
-        if finding.seconds >= MIN_ADVISED_SHARE * wall_seconds or finding.kind in repaired
-    )
-    return list(dict.fromkeys(filter(None, chosen)))
+class Line(NamedTuple):
+    """One sentence of a summary. A page styles it by its role."""
+
+    role: Literal["head", "trouble", "good", "advice", "command", "plain"]
+    text: str
 
 
-def action_line(action: Action, wall_seconds: float) -> str:
+def _seconds(seconds: float) -> str:
+    return f"{seconds:,.{1 if seconds < 10 else 0}f} s"
+
+
+def action_line(action: Action, wall_seconds: float, run: RunTotals | None = None) -> str:
+    """With its `run`, a gain is given in seconds."""
     line = f"{action.text} at {action.at:.1f} s" + (", which had helped before" if action.remembered else "")
     if action.gain is not None:
         digits = 1 if action.gain >= 2 else 2
         interval = f"95% interval {action.gain_low:.{digits}f} to {action.gain_high:.{digits}f}"
-        if (action.gain_low or 0) > 1:
-            line += f": {action.gain:.{digits}f}× more progress ({interval})"
-        else:
+        progress = f"{action.gain:.{digits}f}× more progress ({interval})"
+        if is_loss(action):
+            line += f": a loss, with {1 - action.gain:.0%} less progress ({interval})"
+        elif (action.gain_low or 0) <= 1:
             line += f": no clear gain ({interval})"
+        elif run is None:
+            line += f": {progress}"
+        elif saved := saved_seconds(action, run):
+            line += f": {progress}, which saved about {_seconds(saved)}"
+        else:
+            line += ": it helped in a trial, but the clock may not show it"
     elif action.wait_before is not None and action.wait_after is not None:
         line += (
             f": waiting for a CPU went from {action.wait_before:.2f} to {action.wait_after:.2f} s a second"
@@ -44,6 +51,14 @@ def action_line(action: Action, wall_seconds: float) -> str:
     if action.undone_at is not None and action.undone_at < wall_seconds:
         line += f". Undone at {action.undone_at:.1f} s, because {action.undone_because}"
     return line + "."
+
+
+def finding_line(finding: Finding) -> str:
+    if (finding.cost_seconds or 0) >= 0.5 and not finding.fatal:
+        return f"{finding.text} That cost about {_seconds(finding.cost_seconds or 0)}."
+    if finding.seconds >= 1 and finding.cost_seconds is None:
+        return f"{finding.text} (For {finding.seconds:.0f} s in all.)"
+    return finding.text
 
 
 def gap_line(gap: Gap) -> str:
@@ -56,64 +71,73 @@ def gap_line(gap: Gap) -> str:
     )
 
 
-def summarise(
-    job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None, running: bool = False
-) -> list[str]:
-    """`stored` is given for the summary at a job's end, and left out for a report."""
-    findings = sorted((record for record in records if isinstance(record, Finding)), key=lambda f: f.at)
-    actions = [record for record in records if isinstance(record, Action)]
-    notes = [record for record in records if isinstance(record, Note)]
-    ending = next((record for record in records if isinstance(record, Ending)), None)
-    wall_seconds = ending.wall_seconds if ending else max((finding.end for finding in findings), default=0.0)
+def advice_lines(run: RunTotals, advice: Next) -> list[str]:
+    changed = advice.set or advice.unset or advice.argv != run.job.argv
+    return [advice.line(), *advice.by_hand] if changed else advice.by_hand
 
-    head = f"trimtab: run {job.key}"
-    if ending:
-        busy = ending.cpu_seconds / ending.wall_seconds if ending.wall_seconds else 0.0
-        head += (
-            f" took {ending.wall_seconds:.1f} s and kept {busy:.1f} of {counted(len(job.cpus), 'CPU')} busy"
-        )
-        if ending.exit_code:
-            head += (
-                f"; killed by signal {ending.signal}"
-                if ending.signal
-                else f"; exit status {ending.exit_code}"
-            )
-    else:
-        head += " is still running" if running else " has no recorded end"
-    lines = [head + "."]
-    for finding in unexplained(findings) or findings:
-        lasted = finding.seconds >= 1
-        lines.append(finding.text + (f" (For {finding.seconds:.0f} s in all.)" if lasted else ""))
-    lines += [
-        action_line(action, wall_seconds if ending else float("inf"))
-        for action in actions[:MAX_LISTED_ACTIONS]
-    ]
-    if len(actions) > MAX_LISTED_ACTIONS:
-        lines.append(
-            f"And {len(actions) - MAX_LISTED_ACTIONS} more; `trimtab report {job.key} --json` has them all."
-        )
-    of_files = (
-        file_advice((record for record in records if isinstance(record, File)), wall_seconds, costly=True)
-        if ending
-        else []
-    )
-    if not findings and not actions and not notes and not of_files:
-        lines.append("Found nothing wrong, and changed nothing.")
-    elif findings and not actions:
-        why = (
-            "since the service only advises until it is told to act"
-            if job.mode == "batch"
-            else "as --observe asks"
-        )
-        lines.append("Changed nothing" + ("." if job.steer else f", {why}."))
+
+def _head(run: RunTotals) -> str:
+    if not (ending := run.ending):
+        return f"run {run.job.key} {'is still running' if run.running else 'has no recorded end'}."
+    busy = ending.cpu_seconds / ending.wall_seconds if ending.wall_seconds else 0.0
+    head = f"run {run.job.key} took {ending.wall_seconds:.1f} s and kept {busy:.1f} of"
+    head += f" {counted(run.cpus, 'CPU')} busy"
+    if ending.signal:
+        return f"{head}; killed by signal {ending.signal}."
+    return f"{head}; exit status {ending.exit_code}." if ending.exit_code else f"{head}."
+
+
+def _nothing_found(run: RunTotals) -> Line:
+    """Only a run that was watched, and ended well, is said to have had nothing wrong."""
+    if run.running:
+        return Line("plain", "Nothing has been found or changed so far.")
+    if not run.ending or run.ending.exit_code:
+        return Line("plain", "Trimtab saw no cause for how it ended, and changed nothing.")
+    if run.wall_seconds < MIN_WATCHED_SECONDS:
+        return Line("plain", "It was too short for trouble to show. Changed nothing.")
+    return Line("good", "Found nothing wrong, and changed nothing.")
+
+
+def _action_lines(run: RunTotals) -> Iterator[Line]:
+    job, actions = run.job, run.actions
+    for action in actions[:MAX_LISTED]:
+        text = action_line(action, run.wall_seconds if run.ending else float("inf"), run)
+        yield Line("trouble" if is_loss(action) else "good", text)
+    if (more := len(actions) - MAX_LISTED) > 0:
+        yield Line("plain", f"And {more} more; `trimtab report {job.key} --json` has them all.")
     if any(action.actuator in ("threads", "blas") for action in actions):
-        lines.append("A changed thread count can move the rounding of sums; --exact rules that out.")
-    lines += [f"Next time: {text}" for text in advice(findings, actions, wall_seconds)]
-    lines += [f"{text}." for text in of_files]
-    lines += [note.text for note in notes]
-    marks = [record for record in records if isinstance(record, Mark)][-MAX_LISTED_ACTIONS:]
-    lines += [f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}" for mark in marks]
-    lines += [gap_line(record) for record in records if isinstance(record, Gap)][:MAX_LISTED_ACTIONS]
+        yield Line("plain", "A changed thread count can move the rounding of sums; --exact rules that out.")
+    if run.findings and not actions and not job.steer:
+        why = "since the service only advises until it is told to act"
+        yield Line("plain", f"Changed nothing, {why if job.mode == 'batch' else 'as --observe asks'}.")
+    elif run.findings and not actions:
+        yield Line("plain", "Changed nothing.")
+
+
+def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Line]:
+    notes = [*(note.text for note in run.records(Note)), *diagnosis.failures]
+    lines = [Line("head", _head(run))]
+    lines += [Line("trouble" if f in diagnosis.causes else "plain", finding_line(f)) for f in diagnosis.shown]
+    lines += _action_lines(run)
+    if len(lines) == 1 and not notes and not run.records(Gap):
+        lines.append(_nothing_found(run))
+    for i, text in enumerate(advice_lines(run, next_time(run, diagnosis))):
+        lines.append(Line("advice", f"{'Also' if i else 'Next time'}: {text}"))
+    for mark in run.records(Mark)[-MAX_LISTED:]:
+        notes.append(f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}")
+    notes += map(gap_line, run.records(Gap)[:MAX_LISTED])
+    return lines + [Line("plain", text) for text in notes]
+
+
+def plain(lines: Sequence[Line]) -> list[str]:
+    """For a terminal, where the first line follows the job's own output."""
+    return [f"trimtab: {text}" if role == "head" else text for role, text in lines]
+
+
+def summarise(job: Job, records: Sequence[AnyRecord], *, stored: bool | None = None) -> list[str]:
+    """At a job's end, from the records that its agent kept."""
+    run = RunTotals.of_records(job, records)
+    lines = plain(summary_lines(run, diagnose(run)))
     if stored is False:
         lines.append("The run is not stored: the aggregator is down or cannot write.")
     return lines

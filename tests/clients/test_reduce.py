@@ -122,7 +122,7 @@ def test_a_live_run_is_stored_reduced_with_its_classes_and_exact_totals():
     assert max(task["totals"].get("cpu", 0) for task in report["tasks"]) == pytest.approx(
         report["cpu_seconds"], abs=0.4
     )
-    assert "Processes form 2 classes" in trimtab("report", "last").stdout
+    assert "Processes form 2 classes" in trimtab("report", "last", "--detail").stdout
 
     done = trimtab("export", "last", "--scope", "process", "--bounds")
     rows = list(csv.DictReader(io.StringIO(done.stdout)))

@@ -1,0 +1,1 @@
+"""From the cause of a finding to the change that removes it."""
