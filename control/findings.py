@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from ..core.errors import UserError
 from ..core.records import Action, Finding
+from .cures.catalogue import cure_of
+from .cures.cure import Cure
 from .detectors.base import RunTotals
 from .detectors.catalogue import detectors
 
@@ -37,12 +39,10 @@ class Diagnosis(NamedTuple):
     """Without those that merely follow from another."""
     causes: list[Finding]
     """Those of them that lasted long enough to ask for a change."""
+    cures: list[Cure]
+    """One for each cause."""
     failures: list[str]
     """Of detectors, in words."""
-
-
-def is_loss(action: Action) -> bool:
-    return action.gain_high is not None and action.gain_high < 1
 
 
 def _seconds_in_force(action: Action, wall_seconds: float) -> float:
@@ -83,7 +83,7 @@ def _with_cost(finding: Finding, run: RunTotals) -> Finding:
 
 def _extent(finding: Finding, run: RunTotals) -> float:
     """How long it lasted. A repair hides its own symptom, so the time that one was in force counts."""
-    repairs = (a for a in run.actions if a.finding == finding.kind and not is_loss(a))
+    repairs = (a for a in run.actions if a.finding == finding.kind and not a.is_loss)
     repaired = sum(_seconds_in_force(action, run.wall_seconds) for action in repairs)
     return max(finding.seconds, finding.cost_seconds or 0) + repaired
 
@@ -97,13 +97,11 @@ def _is_the_jobs(finding: Finding, run: RunTotals) -> bool:
 
 
 def diagnose(run: RunTotals) -> Diagnosis:
-    findings = [_with_cost(finding, run) for finding in run.findings if _is_the_jobs(finding, run)]
+    findings = [replace(_with_cost(finding, run)) for finding in run.findings if _is_the_jobs(finding, run)]
     failures = []
     for name, detect in detectors().items():
         try:
             findings += [replace(found, end=found.end or run.wall_seconds) for found in detect(run)]
-        except UserError:
-            raise  # the run's file is damaged
         except Exception as error:
             failures.append(f"The {name} detector failed: {error!r}.")
 
@@ -119,4 +117,17 @@ def diagnose(run: RunTotals) -> Diagnosis:
     if any(finding.kind not in SYMPTOMS for finding in causes):
         causes = [finding for finding in causes if finding.kind not in SYMPTOMS]
     passing = [f for f in unexplained(findings) if f not in lasting and f.kind not in SYMPTOMS]
-    return Diagnosis(findings, [*causes, *passing], causes, failures)
+    cures = []
+    for finding in findings:
+        try:
+            cure = cure_of(finding, run) if finding in causes else Cure()
+        except UserError as error:
+            cure = Cure()
+            failures.append(f"There is no advice, since {error}.")
+        if finding in causes:
+            cures.append(cure)
+        # Causes with one origin name it once.
+        if cure.cause and not any(cure.cause in other.text for other in causes):
+            finding.text += f" {cure.cause}"
+        finding.advice = cure.words()
+    return Diagnosis(findings, [*causes, *passing], causes, cures, list(dict.fromkeys(failures)))

@@ -175,6 +175,11 @@ class Action(Record):
     who: str | None = None
     """The person who asked for it."""
 
+    @property
+    def is_loss(self) -> bool:
+        """Whether its gain's interval lies wholly below 1."""
+        return self.gain_high is not None and self.gain_high < 1
+
 
 class Mark(Record):
     """A person's note on the timeline."""

@@ -1,7 +1,7 @@
 """More threads than CPUs: whose threads they are, and how to have fewer."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from string import Template
 
@@ -22,22 +22,22 @@ _BLAS = ("OpenBLAS", "MKL", "BLIS")
 
 
 def _busy_names(run: RunTotals) -> list[str]:
-    seconds = Counter[str]()
+    seconds = defaultdict[str, float](float)
     for task in run.records(Task):
-        seconds[re.sub(r"\d+$", "0", task.name)] += run.totals[task.key].get("cpu", 0)  # pyright: ignore
-    return [name for name, own in seconds.items() if own > MIN_POOL_SHARE * seconds.total()]
+        seconds[re.sub(r"\d+$", "0", task.name)] += run.totals[task.key].get("cpu", 0)
+    return [name for name, own in seconds.items() if own > MIN_POOL_SHARE * sum(seconds.values())]
 
 
 def busy_pools(finding: Finding, run: RunTotals) -> list[Pool]:
     """Those seen at work; or else those that are loaded, and whose work would not have shown."""
     loaded, by_name = pools_in(run.libraries), {pool.name: pool for pool in known_pools()}
-    seconds = Counter[str]()
+    seconds = defaultdict[str, float](float)
     for region in run.records(Region):
         if region.library and (region.team or 0) > 1:
-            seconds[region.library.rpartition("/")[2]] += region.total_seconds  # pyright: ignore
+            seconds[region.library.rpartition("/")[2]] += region.total_seconds
     seen = []
     for library, own in seconds.items():
-        if own > MIN_POOL_SHARE * max(seconds.total(), run.wall_seconds):
+        if own > MIN_POOL_SHARE * max(sum(seconds.values()), run.wall_seconds):
             seen += pools_in([library])[:1] or [by_name["OpenMP"]]
     names = _busy_names(run)
     seen += [pool for pool in known_pools() if not pool.workers and pool.in_tasks(names)]
@@ -77,7 +77,7 @@ def _fewer_threads(finding: Finding, run: RunTotals, environment: Mapping[str, s
 
 
 def _fewer_workers(finding: Finding, run: RunTotals, environment: Mapping[str, str]) -> Cure:
-    room = max(round(min(run.job.cpus.__len__(), number(finding, "quota") or run.cpus)), 1)
+    room = max(round(min(len(run.job.cpus), number(finding, "quota") or run.cpus)), 1)
     if launcher_of(environment) and number(finding, "ranks") > 1:
         cure = Cure(
             cause="Ranks poll while they wait for each other, which keeps the others from their CPUs.",
@@ -136,6 +136,8 @@ def for_crowding(finding: Finding, run: RunTotals) -> Cure:
         cure = _fewer_workers(finding, run, environment)
     else:
         cure = Cure()
-    if limited:
-        cure.by_hand.insert(0, RAISE_QUOTA) if not cure.set else cure.by_hand.append(f"for more speed, {RAISE_QUOTA}")
+    if limited and cure.set:
+        cure.by_hand.append(f"for more speed, {RAISE_QUOTA}")
+    elif limited or finding.kind == "throttled":
+        cure.by_hand.insert(0, RAISE_QUOTA)
     return cure

@@ -8,6 +8,7 @@ DETECTORS = (
     "bottlenecks",
     "efficiency",
     "io",
+    "narrow_ranks",
     "unobserved",
 )
 

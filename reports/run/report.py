@@ -35,7 +35,7 @@ from .names import in_natural_order, task_names
 from .phases import describe_model, describe_phases
 from .run_tables import bottlenecks, region_totals
 from .savings import describe_reduction
-from .summary import Line, advice_lines, summary_lines
+from .summary import Line, summary_lines
 
 REGION_HEADERS = ("CALLS", "TOTAL s", "MEAN ms", "MIN ms", "MAX ms", "PROCESSES", "REGION")
 MAX_LISTED_REGIONS = 10
@@ -174,7 +174,7 @@ def report_of(run: Run) -> Report:
         findings=[_plain(finding, names) for finding in diagnosis.findings],
         actions=[_plain(a, names) | {"saved_seconds": saved_seconds(a, totals)} for a in totals.actions],
         decisions=listed(Decision),
-        advice=advice_lines(totals, advice),
+        advice=advice.lines(totals),
         next=advice,
         notes=[*(note.text for note in run.records(Note)), *diagnosis.failures],
         tasks=[_plain(task, names) | {"totals": totals.totals[task.key]} for task in tasks],

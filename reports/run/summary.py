@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ...control.advice import Next, next_time
+from ...control.advice import next_time
 from ...control.detectors.base import RunTotals
-from ...control.findings import Diagnosis, diagnose, is_loss, saved_seconds
+from ...control.findings import Diagnosis, diagnose, saved_seconds
 from ...control.findings import unexplained as unexplained
 from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
@@ -33,7 +33,7 @@ def action_line(action: Action, wall_seconds: float, run: RunTotals | None = Non
         digits = 1 if action.gain >= 2 else 2
         interval = f"95% interval {action.gain_low:.{digits}f} to {action.gain_high:.{digits}f}"
         progress = f"{action.gain:.{digits}f}× more progress ({interval})"
-        if is_loss(action):
+        if action.is_loss:
             line += f": a loss, with {1 - action.gain:.0%} less progress ({interval})"
         elif (action.gain_low or 0) <= 1:
             line += f": no clear gain ({interval})"
@@ -71,11 +71,6 @@ def gap_line(gap: Gap) -> str:
     )
 
 
-def advice_lines(run: RunTotals, advice: Next) -> list[str]:
-    changed = advice.set or advice.unset or advice.argv != run.job.argv
-    return [advice.line(), *advice.by_hand] if changed else advice.by_hand
-
-
 def _head(run: RunTotals) -> str:
     if not (ending := run.ending):
         return f"run {run.job.key} {'is still running' if run.running else 'has no recorded end'}."
@@ -102,7 +97,7 @@ def _action_lines(run: RunTotals) -> Iterator[Line]:
     job, actions = run.job, run.actions
     for action in actions[:MAX_LISTED]:
         text = action_line(action, run.wall_seconds if run.ending else float("inf"), run)
-        yield Line("trouble" if is_loss(action) else "good", text)
+        yield Line("trouble" if action.is_loss else "good", text)
     if (more := len(actions) - MAX_LISTED) > 0:
         yield Line("plain", f"And {more} more; `trimtab report {job.key} --json` has them all.")
     if any(action.actuator in ("threads", "blas") for action in actions):
@@ -121,7 +116,7 @@ def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Line]:
     lines += _action_lines(run)
     if len(lines) == 1 and not notes and not run.records(Gap):
         lines.append(_nothing_found(run))
-    for i, text in enumerate(advice_lines(run, next_time(run, diagnosis))):
+    for i, text in enumerate(next_time(run, diagnosis).lines(run)):
         lines.append(Line("advice", f"{'Also' if i else 'Next time'}: {text}"))
     for mark in run.records(Mark)[-MAX_LISTED:]:
         notes.append(f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}")
