@@ -57,7 +57,9 @@ def next_time(run: RunTotals, diagnosis: Diagnosis) -> Next:
         changes.pop("OMP_WAIT_POLICY", None)
     had = environment_of(run.processes)
     # A run may come from anyone, and its names go into a shell's line.
-    changes = {name: value for name, value in changes.items() if had.get(name) != value and _NAME.fullmatch(name)}
+    changes = {
+        name: value for name, value in changes.items() if had.get(name) != value and _NAME.fullmatch(name)
+    }
     argv = without_variables(argv or run.job.argv, changes)
     outside = run.processes[0].environment if run.processes else {}
     inside = [name for name in changes if name in had and name not in outside and argv == run.job.argv]

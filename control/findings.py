@@ -73,7 +73,7 @@ def _with_cost(finding: Finding, run: RunTotals) -> Finding:
     if finding.cost_seconds is not None:
         return finding
     if finding.kind in (*CROWDING, *STACKING) and wait:
-        cost = min(finding.seconds, run.wall_seconds * wait / (wait + busy))
+        cost = min(finding.seconds, run.wall_seconds * wait / max(wait + busy, run.wall_seconds))
     elif isinstance(share := finding.evidence.get(_LOST_SHARES.get(finding.kind, "")), float):
         cost = finding.seconds * share
     else:
@@ -96,7 +96,8 @@ def _is_the_jobs(finding: Finding, run: RunTotals) -> bool:
     return used > 0.5 or run.total("major_faults") > 100 * run.wall_seconds
 
 
-def diagnose(run: RunTotals) -> Diagnosis:
+def all_findings(run: RunTotals) -> tuple[list[Finding], list[str]]:
+    """Copies of the rules' findings, with the detectors'; and a sentence for each detector that failed."""
     findings = [replace(_with_cost(finding, run)) for finding in run.findings if _is_the_jobs(finding, run)]
     failures = []
     for name, detect in detectors().items():
@@ -104,6 +105,11 @@ def diagnose(run: RunTotals) -> Diagnosis:
             findings += [replace(found, end=found.end or run.wall_seconds) for found in detect(run)]
         except Exception as error:
             failures.append(f"The {name} detector failed: {error!r}.")
+    return findings, failures
+
+
+def diagnose(run: RunTotals) -> Diagnosis:
+    findings, failures = all_findings(run)
 
     def rank(finding: Finding) -> tuple[bool, bool, float]:
         cost = finding.seconds if finding.cost_seconds is None else finding.cost_seconds

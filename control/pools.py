@@ -39,7 +39,10 @@ def _read(path: Path) -> dict[str, Pool]:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is larger than the limit of 1 MiB")
         entries = tomllib.loads(path.read_text("utf-8-sig"))
-        return {name: msgspec.structs.replace(msgspec.convert(entry, Pool), name=name) for name, entry in entries.items()}
+        return {
+            name: msgspec.structs.replace(msgspec.convert(entry, Pool), name=name)
+            for name, entry in entries.items()
+        }
     except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"{path} is not a table of pools: {error}") from None
 

@@ -88,6 +88,8 @@ class Libraries(Record):
     """Those that one of the job's programs, which is its key, has loaded."""
 
     names: list[str]
+    modules: list[str] = []
+    """Other shared objects, such as Python's extensions, without their versions."""
 
 
 class Rules(Record):

@@ -1,11 +1,19 @@
 """Keeps one finding for each rule output, over all the episodes in which it held."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from math import isfinite, isnan, nan
+from math import inf, isfinite, isnan, nan
 from string import Template
 
+from msgspec.structs import replace
+
+from ..control.cures.catalogue import CURES
+from ..control.cures.cure import Cure
+from ..control.cures.masks import for_mask
+from ..control.detectors.base import RunTotals
 from ..core.catalogue import RULE_INPUTS
+from ..core.errors import UserError
 from ..core.phases import PHASE_SIGNALS, PHASES, phase_label
 from ..core.records import Finding
 from ..rules.evaluator import Evaluation, Evaluator, S
@@ -15,9 +23,25 @@ MAX_NAMED_TASKS = 64
 MAX_EXPLAINED_EPISODES = 100
 # While a finding holds, its stored length is brought up to date this often.
 REFRESH_SECONDS = 10.0
+# A finding's first moments are seldom typical, so its cure is chosen anew at this age, and at each doubling.
+REWORD_SECONDS = 0.75
+# `$cure`, and what stood for it in copies of the first release's rules.
+CURE_TEMPLATES = (
+    "$cure",
+    "$binding",
+    "OMP_NUM_THREADS=$share, or give the job more CPUs of its own",
+    "OMP_WAIT_POLICY=passive, or OMP_NUM_THREADS=$share",
+    "OPENBLAS_NUM_THREADS=$share",
+    "give the job CPUs of its own, or run fewer jobs at once",
+    ("keep ranks × threads to $given_count (for one process, OMP_NUM_THREADS=$given_count),"
+     " or ask for more CPUs"),
+    "ask for fewer CPUs, or run more threads or ranks",
+    "raise the CPU quota (docker --cpus, CPUQuota=), or run no more threads than it allows",
+)  # fmt: skip
 
-Fields = Callable[[str, int], Mapping[str, str]]
-"""What the texts of a firing output may name besides the inputs, given the task on which it is strongest."""
+Fields = Callable[[str, int], Mapping[str, str | float]]
+"""Given a firing output and the task on which it is strongest: the words that its texts may name besides the
+inputs, and the numbers that its cure needs."""
 
 
 def quantity(value: float, metric: str) -> str:
@@ -37,6 +61,7 @@ class Findings:
         """For those that hold now."""
         self._on: Collection[str] = ()
         self._episodes: Counter[str] = Counter()
+        self._reword_at: dict[str, float] = {}
 
     @property
     def holding(self) -> list[str]:
@@ -61,7 +86,9 @@ class Findings:
                 continue
             if name not in self._written_at:
                 self._begin(name, verdict, fields)
-            elif self._has_grown(name, verdict):
+            if self._has_grown(name, verdict) or self._findings[name].seconds >= self._reword_at.get(
+                name, inf
+            ):
                 self._word(name, verdict, fields)
             finding = self._findings[name]
             finding.seconds, finding.end = round(finding.seconds + now - finding.end, 3), now
@@ -104,9 +131,26 @@ class Findings:
         words = {key: quantity(value, judge.base.inputs[key].metric) for key, value in values.items()}
         named = Template(output.finding or "").get_identifiers()
         finding.evidence = {key: round(values[key], 4) for key in named if isfinite(values.get(key, nan))}
-        words |= fields(name, strongest)
-        text, advice = (Template(t or "").safe_substitute(words) for t in (output.finding, output.advice))
-        if text.startswith(("rank ", "ranks ", "thread ", "threads ")):
-            text = text[0].upper() + text[1:]
-        finding.text, finding.advice = text, advice
         finding.tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
+        given, template = fields(name, strongest), output.advice or ""
+        words |= {key: value for key, value in given.items() if isinstance(value, str)}
+        numbers = {key: float(value) for key, value in given.items() if not isinstance(value, str)}
+        if template in CURE_TEMPLATES and name in CURES and numbers:
+            finding.evidence |= numbers
+            self._reword_at[name] = max(2 * finding.seconds, REWORD_SECONDS)
+            template, words["cure"] = "$cure", self._cure(CURES[name], finding)
+        elif "binding" in Template(template).get_identifiers():
+            words["binding"] = self._cure(for_mask, replace(finding, evidence=numbers))
+        text = Template(output.finding or "").safe_substitute(words)
+        if text.startswith(("rank ", "ranks ", "thread ", "threads ", "workers ")):
+            text = text[0].upper() + text[1:]
+        finding.text, finding.advice = text, Template(template).safe_substitute(words)
+
+    def _cure(self, choose: Callable[[Finding, RunTotals], Cure], finding: Finding) -> str:
+        """From what is known so far, for the terminal view. A report chooses it again."""
+        if job := self._outbox.job:
+            with contextlib.suppress(UserError):
+                return choose(
+                    finding, RunTotals.of_records(job, self._outbox.summary(), running=True)
+                ).words()
+        return ""

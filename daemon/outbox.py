@@ -3,7 +3,7 @@
 from itertools import count
 
 from ..control.kept import KeptRecords
-from ..core.records import AnyRecord, Mark, Note, Task, Totals
+from ..core.records import AnyRecord, Job, Mark, Note, Task, Totals
 
 # While nothing can be sent, tasks that come and go are named only up to this many.
 MAX_UNSENT = 100_000
@@ -13,6 +13,7 @@ MAX_KEPT_OF_TASKS = 4096
 class Outbox:
     def __init__(self, started_clock: float, key_prefix: str = "") -> None:
         self._started, self._prefix = started_clock, key_prefix
+        self.job: Job | None = None
         self._numbers = count(1)
         self._unsent: dict[tuple[type, str], AnyRecord] = {}
         self._kept = KeptRecords(MAX_KEPT_OF_TASKS)
@@ -28,6 +29,8 @@ class Outbox:
         """Call it again after changing a record."""
         if len(self._unsent) < MAX_UNSENT or not isinstance(record, Task | Totals):
             self._unsent[type(record), record.key] = record
+        if isinstance(record, Job):
+            self.job = record
         self.keep(record)
 
     def keep(self, record: AnyRecord) -> None:

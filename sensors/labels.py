@@ -19,11 +19,16 @@ STORED_VARIABLES = frozenset({
     *RANK_VARIABLES, "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "PBS_JOBID",
     "LSB_JOBID", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
     "OMP_WAIT_POLICY", "GOMP_SPINCOUNT",
-    "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",
+    "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS",
+    "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "PJRT_NPROC",
+    "TF_NUM_INTEROP_THREADS", "R_DATATABLE_NUM_THREADS", "GOMAXPROCS", "OMP_MAX_ACTIVE_LEVELS", "OMP_NESTED",
+    "GLIBC_TUNABLES", "OMPI_MCA_mpi_yield_when_idle", "SLURM_JOB_CPUS_PER_NODE",
 })  # fmt: skip
 MAX_VALUE_BYTES = 256
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
 
+# The type and the name of the ELF note that holds a Go program's build id.
+_GO_NOTE = b"\4\0\0\0Go\0\0"
 _STORED = {name.encode(): name for name in STORED_VARIABLES}
 
 
@@ -43,16 +48,25 @@ def is_static(pid: int) -> bool:
     return len(vector) % 16 == 0 and dict(struct.iter_unpack("QQ", vector)).get(7) == 0
 
 
-def loaded_libraries(pid: int) -> set[str]:
-    """By their files' names, which carry their versions. Python's own modules and the probe are left out."""
-    paths = set(
-        re.findall(rb" /.*/(lib[^/\n]*\.so[\d.]*)$", read_once(f"/proc/{pid}/maps") or b"", re.MULTILINE)
-    )
-    return set(map(decode, paths))
+def loaded_libraries(pid: int) -> tuple[set[str], set[str]]:
+    """Libraries by their files' names, which carry their versions; and other modules, without those.
+
+    Python's standard modules are left out. Go's runtime is part of each program, and counts as a module.
+    """
+    maps = read_once(f"/proc/{pid}/maps") or b""
+    paths = set(re.findall(rb" (/.*\.so[\d.]*)$", maps, re.MULTILINE))
+    names = {decode(path).rpartition("/")[2] for path in paths if b"/lib-dynload/" not in path}
+    modules = {name.partition(".")[0] + ".so" for name in names if not name.startswith("lib")}
+    with contextlib.suppress(OSError), Path(f"/proc/{pid}/exe").open("rb") as program:
+        if _GO_NOTE in program.read(4096):
+            modules.add("go-runtime")
+    return {name for name in names if name.startswith("lib")}, modules
 
 
 def rank_of(environment: dict[str, str]) -> int | None:
     for name in RANK_VARIABLES:
+        if name == "SLURM_PROCID" and "SLURM_STEP_ID" not in environment:
+            continue  # Slurm calls a batch script its task 0, and all that the script starts inherits that
         if (value := environment.get(name, "")).isdecimal() and len(value) < 10:
             return int(value)
     return None

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from ..core.text import decode, series
 from .handles import Thread
 
+# Those who use these call their processes workers.
+_INTERPRETERS = (b"python", b"pt_data_worker", b"julia", b"Rscript")
+
 
 def name_threads(threads: Sequence[Thread], busy: Sequence[Thread] = ()) -> str:
-    """'ranks 0 and 1', 'threads 71 and 72 of gmx', or 'lmp (PID 70)'.
+    """'ranks 0 and 1', 'workers 71 and 72', 'threads 71 and 72 of gmx', or 'lmp (PID 70)'.
 
     A thread stands for its process unless one of the `busy` threads is its sibling.
     """
@@ -17,9 +20,14 @@ def name_threads(threads: Sequence[Thread], busy: Sequence[Thread] = ()) -> str:
     ranks = sorted({process.rank for process in processes if process.rank is not None})
     if len(ranks) == len(processes) and all(siblings[process] == 1 for process in processes):
         return ("rank " if len(ranks) == 1 else "ranks ") + series([str(rank) for rank in ranks])
+    interpreted = all(p.rank is None and p.stat.name.startswith(_INTERPRETERS) for p in processes)
+    if interpreted and len(processes) > 1:
+        return "workers " + series([str(process.pid) for process in processes])
     names = []
     for process in processes:
-        program = decode(process.stat.name) if process.rank is None else f"rank {process.rank}"
+        # A rank's children inherit its number.
+        named = process.rank is not None and sum(other.rank == process.rank for other in processes) == 1
+        program = f"rank {process.rank}" if named else decode(process.stat.name)
         if siblings[process] == 1:
             names.append(f"{program} (PID {process.pid})")
         else:

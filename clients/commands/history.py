@@ -46,8 +46,9 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
 @options.run()
 @options.html
 @click.option("--brief", is_flag=True, help="Only the findings, the efficiency and the advice.")
+@click.option("--detail", is_flag=True, help="Also every phase, the classes of tasks, and the compression.")
 @options.as_json
-def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
+def report(run: str, html: Path | None, brief: bool, detail: bool, as_json: bool) -> None:
     """Say what happened in a run, what was done, and what to set next time.
 
     RUN is an id, the start of one, a Slurm job id, the path of a run's file, or by default `last`.
@@ -57,13 +58,10 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
       trimtab report last
       trimtab report last --html run.html
     """
-    from ...core.records import File, Region, Task
-    from ...reports.run.files import FILE_HEADERS, file_advice, file_rows
-    from ...reports.run.names import task_names
-    from ...reports.run.phases import phase_lines
-    from ...reports.run.report import REGION_HEADERS, account, describe_run, full_report, region_rows
-    from ...reports.run.run_tables import bottleneck_lines
-    from ...reports.run.savings import grouping_lines, groupings, run_sizes, sizes_line
+    from ...control.detectors.base import RunTotals
+    from ...reports.run.report import account, full_report
+    from ...reports.run.summary import plain
+    from ...reports.run.text import Table, report_sections
     from ..runs import open_run
 
     with open_run(run, samples=bool(html)) as found:
@@ -78,34 +76,16 @@ def report(run: str, html: Path | None, brief: bool, as_json: bool) -> None:
         if as_json or html:
             return
         if brief:
-            show(*account(found))
+            show(*plain(account(RunTotals.of_run(found))))
             return
-        about = describe_run(found.summary())
-        facts = {
-            "Command": about["command"],
-            "Started": f"{about['started'].replace('T', ' ')} on {about['host']}",
-            "State": about["state"],
-            "Tags": ", ".join(f"{key}={value}" for key, value in about["tags"].items()),
-            "File": about["path"],
-        }
-        show(*(f"{name + ':':9}{value}" for name, value in facts.items() if value), "")
-        show(*account(found))
-        show("", *phase_lines(found, about["wall_seconds"]))
-        if lines := list(bottleneck_lines(found)):
-            show("", *lines)
-        if rows := region_rows(found.records(Region)):
-            show("", "The longest regions, over all processes:")
-            show_table(REGION_HEADERS, rows)
-        if rows := file_rows(files := found.records(File)):
-            show("", "The costliest files, over all processes:")
-            show_table(FILE_HEADERS, rows)
-            for text in file_advice(files, about["wall_seconds"], costly=False):
-                show(f"{text}.")
-        show("", sizes_line(run_sizes(found), found.job.tolerances))
-        show(
-            *grouping_lines(groupings(found, task_names(found.records(Task)))),
-            "`trimtab export --bounds` gives each value's bound.",
-        )
+        for i, section in enumerate(report_sections(found, detail=detail)):
+            if i:
+                show("")
+            if isinstance(section, Table):
+                show(section.title)
+                show_table(section.headers, section.rows)
+            else:
+                show(*section)
 
 
 @click.command()

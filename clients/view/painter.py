@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
+from ...control.findings import unexplained
 from ...core.phases import phase_label
 from ...core.text import counted
 from ...core.users import user_name
 from ...reports.run.names import region_name
-from ...reports.run.summary import unexplained
 from ..feed import Feed, NodeFeed
 from ..remote import ReachableJob, live_jobs
 from .picture import Location, Picture, Row, figure, sparkline

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, isfinite, nan
 
-from ...reports.run.summary import action_line, unexplained
+from ...control.findings import unexplained
+from ...reports.run.summary import action_line
 from ..feed import Moment, NodeFeed
 from .picture import Line, figure, sparkline
 
@@ -67,21 +68,23 @@ def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[Line]:
     entries: dict[str, tuple[float, Line]] = {}
     for snapshot in (node.snapshot for node in nodes):
         where = f"{snapshot.node}: " if named else ""
+        lost = {action.finding for action in snapshot.actions if action.is_loss}
         for finding in unexplained(snapshot.findings):
             holds = finding.key in snapshot.active
             line = Line(
                 f"{'! now' if holds else '  was'} {where}{finding.text}", "yellow" if holds else "dim"
             )
             entries[line.text] = inf if holds else finding.at, line
-            if holds and (finding.advice or finding.key in snapshot.acceptable):
-                offer = "Press a to repair it now. " if finding.key in snapshot.acceptable else ""
-                line = Line(f"      {offer}" + (f"Next time: {finding.advice}" if finding.advice else ""))
+            offer = "Press a to repair it now. " if finding.key in snapshot.acceptable else ""
+            advice = f"Next time: {finding.advice}" if finding.advice and finding.kind not in lost else ""
+            if holds and (offer or advice):
+                line = Line(f"      {offer}{advice}")
                 entries[line.text] = inf, line
         for action in snapshot.actions:
             by, stands = (action.who or "").removeprefix("user ") or "rules", action.undone_at is None
             line = Line(
                 f"{'+ act' if stands else 'undid'} {where}{by}: {action_line(action, inf)}",
-                "green" if stands else "dim",
+                "red" if action.is_loss else "green" if stands else "dim",
             )
             entries[where + action.key] = action.at, line
         for mark in snapshot.marks:

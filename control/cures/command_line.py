@@ -1,4 +1,4 @@
-"""Edits to a job's command line. Each touches only a wrapper or a launcher, never the program's own options."""
+"""Edits to a job's command line. Each touches a wrapper or a launcher, never the program's options."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -56,7 +56,9 @@ def without_masks(argv: Sequence[str]) -> tuple[list[str], list[str]]:
             if mask + 1 < len(words):
                 del words[i : mask + 1]
                 names.append("taskset")
-        elif _base(words[i]) == "numactl" and (found := _NUMACTL_MASK.fullmatch("".join(words[i + 1 : i + 2]))):
+        elif _base(words[i]) == "numactl" and (
+            found := _NUMACTL_MASK.fullmatch("".join(words[i + 1 : i + 2]))
+        ):
             del words[i + 1 : i + (2 if found[2] else 3)]
             if not "".join(words[i + 1 : i + 2]).startswith("-"):
                 del words[i]
@@ -83,4 +85,8 @@ def without_variables(argv: Sequence[str], names: Collection[str]) -> list[str]:
 
 def set_in_a_script(argv: Sequence[str], names: Mapping[str, object]) -> list[str]:
     """Those of these variables that the text of a shell's command sets."""
-    return [name for name in names if any(re.search(rf"(^|[\s;]){re.escape(name)}=\S*[\s;]", word) for word in argv)]
+    return [
+        name
+        for name in names
+        if any(re.search(rf"(^|[\s;]){re.escape(name)}=\S*[\s;]", word) for word in argv)
+    ]

@@ -36,7 +36,7 @@ LAUNCHERS = (
         "srun", "SLURM_STEP_ID", "--cpu-bind=none", "--cpu-bind=cores", "--cpus-per-task={} --cpu-bind=cores",
         r"--cpu[-_]bind(=.*)?",
     ),
-    Launcher("mpiexec", "PMI_RANK", "-bind-to none", "-bind-to core", "-bind-to core:{}", r"--?bind-to(=.*)?"),
+    Launcher("mpiexec", "PMI_RANK", "-bind-to none", "-bind-to core", "-bind-to core:{}", r"--?bind-to"),
 )  # fmt: skip
 _WIDTH_OPTIONS = r"|--?map-by(=.*)?|-c\d+|--cpus-per-task(=.*)?"
 
@@ -54,7 +54,9 @@ def rebound(argv: list[str], launcher: Launcher, options: str, cause: str) -> Cu
     return Cure(cause=cause, by_hand=[f"start it with {launcher.name} {options}"])
 
 
-def _for_ranks(finding: Finding, run: RunTotals, launcher: Launcher, argv: list[str], *, wrapped: bool) -> Cure:
+def _for_ranks(
+    finding: Finding, run: RunTotals, launcher: Launcher, argv: list[str], *, wrapped: bool
+) -> Cure:
     ranks, team = round(number(finding, "workers")), round(number(finding, "team"))
     if number(finding, "strangers") and not wrapped:
         cause = f"{launcher.name} binds every job from the first core, so a second job gets the same one."
@@ -68,9 +70,13 @@ def _for_ranks(finding: Finding, run: RunTotals, launcher: Launcher, argv: list[
 def _for_openmp(finding: Finding, environment: Mapping[str, str], bound: list[str]) -> Cure:
     settings = " ".join(f"{name}={environment[name]}" for name in bound)
     if number(finding, "strangers"):
-        return Cure(cause=f"{settings} binds every job from the first CPU, as it does a second job.", unset=bound)
+        return Cure(
+            cause=f"{settings} binds every job from the first CPU, as it does a second job.", unset=bound
+        )
     if number(finding, "workers") > 1:
-        cause = f"{settings} binds each process's main thread to the first CPU, and forked workers inherit that."
+        cause = (
+            f"{settings} binds each process's main thread to the first CPU, and forked workers inherit that."
+        )
         return Cure(cause=cause, unset=bound)
     places = "cores" if number(finding, "team") <= number(finding, "cores") else "threads"
     wanted, cause = {"OMP_PLACES": places, "OMP_PROC_BIND": "spread"}, f"The mask came from {settings}."
@@ -84,20 +90,24 @@ def for_mask(finding: Finding, run: RunTotals) -> Cure:
         return Cure()
     environment = environment_of(processes_of(finding, run))
     argv, wrappers = without_masks(run.job.argv)
-    bound = [name for name in OPENMP_BINDING if environment.get(name, "false").lower() not in ("false", "none")]
+    bound = [
+        name for name in OPENMP_BINDING if environment.get(name, "false").lower() not in ("false", "none")
+    ]
     launcher = launcher_of(environment)
-    # Inside a rank's own mask, only OpenMP can have put its threads together.
-    if launcher and not (bound and number(finding, "rank_cpus") >= number(finding, "team") > 1):
+    if launcher:
         cure = _for_ranks(finding, run, launcher, argv, wrapped=bool(wrappers))
-        if bound and not wrappers and number(finding, "workers") > 1:
-            cure.unset, cure.cause = bound, _for_openmp(finding, environment, bound).cause
+        if bound and not wrappers:
+            cure.unset = bound
+            cure.cause = f"The mask came from {launcher.name} and {series(bound)}."
     elif wrappers:
         cure = Cure()
     elif bound:
         cure = _for_openmp(finding, environment, bound)
     else:
         cpus = format_cpulist(run.job.cpus)
-        return Cure(by_hand=[f"find what pins it (taskset, numactl or its own code), and give it CPUs {cpus}"])
+        return Cure(
+            by_hand=[f"find what pins it (taskset, numactl or its own code), and give it CPUs {cpus}"]
+        )
     if wrappers:
         cure.cause, cure.argv = f"The mask came from {series(wrappers)}.", cure.argv or argv
         cure.argv_change = ", ".join(filter(None, [cure.argv_change, f"without {series(wrappers)}"]))
@@ -107,7 +117,10 @@ def for_mask(finding: Finding, run: RunTotals) -> Cure:
 
 
 def for_narrow_ranks(finding: Finding, run: RunTotals) -> Cure:
-    launcher, ranks = launcher_of(environment_of(processes_of(finding, run))), round(number(finding, "workers"))
+    launcher, ranks = (
+        launcher_of(environment_of(processes_of(finding, run))),
+        round(number(finding, "workers")),
+    )
     if not launcher:
         return Cure()
     width = len(run.job.cpus) // ranks

@@ -72,7 +72,9 @@ def _fewer_threads(finding: Finding, run: RunTotals, environment: Mapping[str, s
     if "OMP_NUM_THREADS" in cure.set and environment.get("MKL_NUM_THREADS", str(room)) != str(room):
         cure.set["MKL_NUM_THREADS"] = str(room)
     if not pools:
-        cure.by_hand.append(f"run at most {counted(room, 'thread')}{' in each process' if workers > 1 else ''}")
+        cure.by_hand.append(
+            f"run at most {counted(room, 'thread')}{' in each process' if workers > 1 else ''}"
+        )
     return cure
 
 
@@ -90,7 +92,9 @@ def _fewer_workers(finding: Finding, run: RunTotals, environment: Mapping[str, s
     for pool in known_pools():
         if pool.workers and (pool.in_tasks(names) or pool.in_libraries(run.libraries)):
             workers = round(number(finding, "workers"))
-            return Cure(cause=f"It ran {workers} workers.", by_hand=[Template(pool.by_hand).safe_substitute(n=room)])
+            return Cure(
+                cause=f"It ran {workers} workers.", by_hand=[Template(pool.by_hand).safe_substitute(n=room)]
+            )
     return Cure(by_hand=[f"run at most {room} of its processes at once, or ask for more CPUs"])
 
 

@@ -90,7 +90,9 @@ class RunTotals:
     @cached_property
     def libraries(self) -> frozenset[str]:
         """The names of their files."""
-        return frozenset(name for record in self.records(Libraries) for name in record.names)
+        return frozenset(
+            name for record in self.records(Libraries) for name in (*record.names, *record.modules)
+        )
 
 
 Detector = Callable[[RunTotals], Iterable[Finding]]

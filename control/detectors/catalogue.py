@@ -1,5 +1,6 @@
 """Every detector, by the name of its file. Each file has a function `detect`."""
 
+from functools import cache
 from importlib import import_module
 
 from .base import Detector
@@ -13,5 +14,6 @@ DETECTORS = (
 )
 
 
+@cache
 def detectors() -> dict[str, Detector]:
     return {name: import_module(f"{__package__}.{name}").detect for name in DETECTORS}

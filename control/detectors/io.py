@@ -1,10 +1,11 @@
 """Files whose use was costly: small calls, many syncs, or reads in an order that storage cannot follow."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core.records import File, Finding
-from ...core.text import size
+from ...core.text import counted, size
 from ...core.traffic import by_path, volume
 from .base import RunTotals, finding
 
@@ -15,7 +16,6 @@ MANY_SYNCS = 200
 TELLING_READS = 64
 # A trouble is a finding if it took this share of the run, and this many seconds.
 COSTLY_SHARE = COSTLY_SECONDS = 0.1
-MAX_FINDINGS = 4
 
 
 class Trouble(NamedTuple):
@@ -71,15 +71,25 @@ def troubles(file: File, wall_seconds: float) -> Iterator[Trouble]:
 
 
 def detect(run: RunTotals) -> Iterator[Finding]:
-    files = by_path(file for file in run.records(File) if file.layers and file.path).values()
-    found = [(trouble, file.path) for file in files for trouble in troubles(file, run.wall_seconds)]
-    for trouble, path in sorted(found, key=lambda pair: -pair[0].seconds)[:MAX_FINDINGS]:
-        if trouble.seconds >= max(COSTLY_SHARE * run.wall_seconds, COSTLY_SECONDS):
+    """One finding for each kind of trouble, which names the file that it cost most."""
+    by_kind = defaultdict[str, list[tuple[Trouble, str]]](list)
+    for file in by_path(file for file in run.records(File) if file.layers and file.path).values():
+        for trouble in troubles(file, run.wall_seconds):
+            by_kind[trouble.kind].append((trouble, file.path))
+    for kind, found in by_kind.items():
+        worst, path = max(found, key=lambda pair: pair[0].seconds)
+        # Several processes may each have had a file of their own at the same time.
+        at_once = max(run.cpu_seconds / run.wall_seconds, 1) if run.wall_seconds else 1
+        seconds = max(worst.seconds, min(sum(t.seconds for t, _ in found) / at_once, run.wall_seconds))
+        if seconds >= max(COSTLY_SHARE * run.wall_seconds, COSTLY_SECONDS):
+            others = f", and {counted(len(found) - 1, 'other file')} had many too" if len(found) > 1 else ""
             yield finding(
-                trouble.kind,
-                f"{path} had {trouble.what}.",
-                trouble.seconds,
-                advice=f"for the {trouble.kind.partition('_')[2]} of {path}, {trouble.cure}",
+                kind,
+                f"{path} had {worst.what}{others}.",
+                seconds,
+                advice=worst.cure
+                if "sync" in kind
+                else f"for the {kind.partition('_')[2]} of {path}, {worst.cure}",
                 evidence={"path": path},
                 explains=("io_wait", "foreseeable_reads"),
             )

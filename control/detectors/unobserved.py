@@ -17,8 +17,8 @@ def detect(run: RunTotals) -> Iterator[Finding]:
     gaps = max((gap.end - gap.start for gap in run.records(Gap)), default=0.0)
     seen = max((volume.through for volume in volumes), default=0.0) - gaps
     if not sum(counts):
-        why = "It ended before" if wall < 1 else "Trimtab failed before"
-        text = f"{why} a sample was taken, so nothing is known of how it ran."
+        why = "It ended too soon to be sampled" if wall < 1 else "No sample of it was taken"
+        text = f"{why}, so nothing is known of how it ran."
     elif not run.job.interval_seconds and wall > SPARSE_SECONDS * max(counts):
         text = f"Only {max(counts)} of its samples were taken, too few to tell how it ran."
     elif seen < wall / 2 and wall > 2:

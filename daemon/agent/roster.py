@@ -18,6 +18,9 @@ GPU_CHECK_SECONDS = 5.0
 # Reading a process's maps holds up its page faults, so it is done only at these ages, and for a few programs.
 LIBRARY_AGES = (0.0, 2.0, 20.0)
 MAX_PROGRAMS = 8
+# A pool's library is loaded before its threads start, so it is also done when there are more than ever.
+MAX_LIBRARY_READS = 12
+LIBRARY_READ_SECONDS = 0.5
 
 
 class ProcessInfo:
@@ -33,6 +36,9 @@ class ProcessInfo:
         self._gpu_due = 0.0
         self._linked: deque[Libraries] = deque()
         self._library_ages = list(LIBRARY_AGES)
+        self._library_reads: list[tuple[float, int]] = []
+        """The age and the number of threads at each."""
+        self._libraries: dict[str, tuple[set[str], set[str]]] = {}
         self.places: dict[TaskId, Place] = {}
         """Of processes in a scheduler's job."""
 
@@ -57,14 +63,26 @@ class ProcessInfo:
                     )
             self._names = names
         self.take_labels()
-        if self._library_ages and self._outbox.at(now) >= self._library_ages[0]:
-            self._library_ages.pop(0)
+        if self._libraries_due(self._outbox.at(now), len(names)):
             by_name = {decode(process.stat.name): process.pid for process in processes}
             self._reader.submit(partial(self._read_libraries, list(by_name.items())[-MAX_PROGRAMS:]))
         if not self.gpu and now >= self._gpu_due:
             # Often at first, when programs open their devices.
             self._gpu_due = now + min(self._outbox.at(now) / 4, GPU_CHECK_SECONDS) + 0.5
             self._reader.submit(partial(self._check_gpu, list(self._tree.processes)))
+
+    def _libraries_due(self, age: float, threads: int) -> bool:
+        reads = self._library_reads
+        if self._library_ages and age >= self._library_ages[0]:
+            self._library_ages.pop(0)
+        elif not (
+            0 < len(reads) < MAX_LIBRARY_READS
+            and age >= reads[-1][0] + LIBRARY_READ_SECONDS
+            and threads > max(count for _, count in reads)
+        ):
+            return False
+        reads.append((age, threads))
+        return True
 
     def take_labels(self) -> None:
         while self._linked:
@@ -98,8 +116,14 @@ class ProcessInfo:
 
     def _read_libraries(self, programs: list[tuple[str, int]]) -> None:
         for name, pid in programs:
-            if names := loaded_libraries(pid):
-                self._linked.append(Libraries(name.replace("/", " "), sorted(names)))
+            names, modules = loaded_libraries(pid)
+            known_names, known_modules = self._libraries.setdefault(name, (set(), set()))
+            if names - known_names or modules - known_modules:
+                known_names |= names
+                known_modules |= modules
+                self._linked.append(
+                    Libraries(name.replace("/", " "), sorted(known_names), sorted(known_modules))
+                )
 
     def _check_gpu(self, pids: list[int]) -> None:
         self.gpu |= holds_gpu(pids)

@@ -1,37 +1,43 @@
 """Threads, CPUs and settings in words, for the templates in the rule file."""
 
-from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
 from ...actuators.placement import MIN_IDLE_SHARE, NOISE
-from ...core.cpulist import format_cpulist, name_cpus
-from ...core.text import counted, series
+from ...core.cpulist import name_cpus
+from ...core.text import counted
+from ...core.topology import read_topology
 from ...sensors.demand import ThreadDemand
 from ...sensors.handles import Thread
 from ...sensors.thread_names import name_threads
 from .controller import Evaluation
 
-_OPENMP_BINDING = ("OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+
+@cache
+def _cores(cpus: frozenset[int]) -> int:
+    known = read_topology().cpus
+    return len({known[cpu].core for cpu in cpus if cpu in known})
 
 
-def binding_advice(threads: Sequence[Thread], given: frozenset[int], argv: Sequence[str]) -> str:
-    """The setting that would have placed these threads well, in the terms of whatever launched them."""
-    environment = {name: value for thread in threads for name, value in thread.process.environment.items()}
-    per_rank = max(Counter(thread.process for thread in threads).values())
-    if "OMPI_COMM_WORLD_RANK" in environment:
-        advice = f"mpirun {f'--map-by slot:PE={per_rank} ' if per_rank > 1 else ''}--bind-to core"
-    elif "SLURM_STEP_ID" in environment:
-        advice = f"srun {f'--cpus-per-task={per_rank} ' if per_rank > 1 else ''}--cpu-bind=cores"
-    elif "PMI_RANK" in environment:
-        advice = f"mpiexec -bind-to core{f':{per_rank}' if per_rank > 1 else ''}"
-    elif bound := [name for name in _OPENMP_BINDING if name in environment]:
-        advice = "OMP_PLACES=cores OMP_PROC_BIND=spread"
-        if overriding := [name for name in bound if not name.startswith("OMP_")]:
-            advice += f", with {series(overriding)} unset"
-    else:
-        return f"leave it unpinned, or give it {name_cpus(given)} (taskset -c {format_cpulist(given)})"
-    wrappers = [word for word in ("taskset", "numactl") if any(word in argument for argument in argv)]
-    return advice + (f", without {series(wrappers)}" if wrappers else "")
+def _evidence(crowd: ThreadDemand) -> dict[str, float]:
+    """What control.cures chooses by."""
+    signals = crowd.signals
+    most = max((member.asked for member in crowd.members), default=0.0)
+    # A parent that hands out the work is no worker.
+    workers = [member for member in crowd.members if member.asked > most / 3]
+    return {
+        "workers": len(workers),
+        "ranks": len({member.process.rank for member in workers} - {None}),
+        "team": max(round(most), 1),
+        "asked": round(crowd.asked, 2),
+        "room": min(map(crowd.share, workers), default=1),
+        "reach": len(crowd.reach),
+        "cores": _cores(signals.given),
+        "foreign": round(signals.number("foreign_cpus"), 2),
+        "quota": quota if (quota := signals.number("cgroup_quota")) > 0 else 0,
+        "in_openmp": sum(member.team > 1 for member in workers),
+        "in_blas": sum(member.in_blas for member in workers),
+    }
 
 
 def text_fields(
@@ -41,8 +47,11 @@ def text_fields(
     crowd: ThreadDemand,
     output: str,
     _task: int,
-) -> dict[str, str]:
-    """What a firing output's finding and advice may name. `threads` are in the view's order."""
+) -> dict[str, str | float]:
+    """The words that a firing output's texts may name, and the numbers that go into its evidence.
+
+    `threads` are in the view's order.
+    """
     view = verdict.view
     firing = set(verdict.firing[output])
     cpus = {view.cpus[i] for i in firing}
@@ -58,5 +67,6 @@ def text_fields(
         "given": counted(len(view.given), "CPU"),
         "given_count": str(len(view.given)),
         "share": str(max(map(crowd.share, crowd.members), default=1)),
-        "binding": binding_advice(sharers, view.given, argv),
+        "strangers": float(len(sharers) <= len(cpus)),
+        **_evidence(crowd),
     }

@@ -32,7 +32,7 @@ _JOB_FAMILIES = {
     "allocated_cpus": ("gauge", "CPUs that the scheduler gave it, over all nodes"),
     "allocated_memory_bytes": ("gauge", "Memory that the scheduler gave it, over all nodes"),
     "cpus": ("gauge", "CPUs that the job was given"),
-    "finding_degree": ("gauge", "How strongly the rules found a trouble"),
+    "finding_degree": ("gauge", "How strongly a trouble was found"),
     "actions": ("counter", "Actions taken"),
     "class_tasks": ("gauge", "Tasks in each class"),
     "outlier_tasks": ("gauge", "Tasks that have been outliers"),
@@ -72,7 +72,7 @@ def _job_series(live: LiveJob) -> Iterator[Series]:
         yield "allocated_cpus", {}, sum(usage.cpus for usage in usages)
         if all(usage.memory_bytes for usage in usages):
             yield "allocated_memory_bytes", {}, sum(usage.memory_bytes or 0 for usage in usages)
-    findings = sorted(list(live.findings.values()), key=lambda finding: finding.degree)  # noqa: C414
+    findings = sorted(live.findings(), key=lambda finding: finding.degree)
     for kind, degree in {finding.kind: finding.degree for finding in findings}.items():
         yield "finding_degree", {"kind": kind}, degree
     taken = Counter(a.actuator.partition(".")[0] for a in list(live.actions.values()) if not a.error)

@@ -5,6 +5,9 @@ from collections import Counter
 
 import msgspec
 
+from ...control.detectors.base import RunTotals
+from ...control.findings import all_findings
+from ...control.kept import KeptRecords
 from ...core.messages import Counters
 from ...core.records import Action, AnyRecord, Bounds, Finding, Grouping, Job, Phase, Usage, Volume
 
@@ -21,7 +24,8 @@ class LiveJob(msgspec.Struct):
     """The latest records of one running job."""
 
     job: Job
-    findings: dict[str, Finding] = {}
+    kept: KeptRecords = msgspec.field(default_factory=lambda: KeptRecords(0))
+    """For its findings. A thousand jobs' records of single tasks would be too many to hold."""
     actions: dict[str, Action] = {}
     groupings: dict[str, Grouping] = {}
     volumes: dict[str, Volume] = {}
@@ -30,10 +34,12 @@ class LiveJob(msgspec.Struct):
     usages: dict[str, Usage] = {}
     phase: str | None = None
 
+    def findings(self) -> list[Finding]:
+        return all_findings(RunTotals.of_records(self.job, self.kept.all(), running=True))[0]
+
     def note(self, record: AnyRecord) -> None:
+        self.kept.add(record)
         match record:
-            case Finding():
-                self.findings[record.key] = record
             case Action():
                 self.actions[record.key] = record
             case Grouping():

@@ -82,7 +82,8 @@ def explain(run: Run, only: str | None, at: float | None, advance: Callable[[flo
     wall_seconds = run.ending.wall_seconds if run.ending else float("inf")
     actions = [
         {"actuator": action.actuator, "at": action.at, "by": action.by, "remembered": action.remembered,
-         "text": action_line(action, wall_seconds, totals), "decision": reason(decisions.get(action.decision or ""))}
+         "text": action_line(action, wall_seconds, totals),
+         "decision": reason(decisions.get(action.decision or ""))}
         for action in run.records(Action)
     ]  # fmt: skip
     acted = {action["decision"]["output"] for action in actions if action["decision"]}

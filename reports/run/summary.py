@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from ...control.advice import next_time
 from ...control.detectors.base import RunTotals
 from ...control.findings import Diagnosis, diagnose, saved_seconds
-from ...control.findings import unexplained as unexplained
 from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
 
