@@ -50,8 +50,8 @@ def examine(config: Path | None) -> list[Capability]:
 
 
 def _sensing() -> Iterator[Capability]:
-    samplers = Samplers(Node().sensors(), {})
-    samplers.poll(clock.now())
+    samplers = Samplers(Node(), {})
+    samplers.poll_and_wait(clock.now())
     for name, sampler in samplers.by_name.items():
         why = sampler.failure or _ABSENT.get(name, "the kernel gives no data for it")
         yield Capability("sense", name, bool(sampler.latest), "" if sampler.latest else why)

@@ -10,12 +10,16 @@ MAX_BIRTHS = 16
 
 
 class Birth(NamedTuple):
+    """A new task."""
+
     process: int
     """For a thread, the one that it is in."""
     parent: int
 
 
 class Births:
+    """Remembers the newest PID from one call to the next."""
+
     def __init__(self) -> None:
         self._newest_pid: int | None = None
         self._recent: range | None = range(0)

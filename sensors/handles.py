@@ -1,7 +1,7 @@
 """One process or thread, with its files in /proc held open.
 
 A held descriptor fails once its task is gone, even if the PID has been reused, so a reading can never be
-another task's. Each read raises OSError from then on.
+another task's. Each read raises OSError from then on, and also once the handle is closed.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from .procfs import parse_pid_io, parse_pid_schedstat
 
 # One read is enough for these: the kernel writes each as one record, of well under this size.
 RECORD_BYTES = 2048
+_CLOSED = -1
 _NO_IO = [nan] * 6
 
 
@@ -32,7 +33,15 @@ def has_schedstat() -> bool:
     return False
 
 
+def _close(*descriptors: int | None) -> None:
+    for descriptor in descriptors:
+        if descriptor is not None and descriptor != _CLOSED:
+            os.close(descriptor)
+
+
 class Thread:
+    """One thread's latest times and details."""
+
     __slots__ = (
         "_demand_at_details", "_schedstat", "_stat", "cpu_seconds", "details", "key", "mask", "process",
         "stat", "tid", "wait_seconds",
@@ -81,12 +90,13 @@ class Thread:
         )  # fmt: skip
 
     def close(self) -> None:
-        os.close(self._stat)
-        if self._schedstat is not None:
-            os.close(self._schedstat)
+        _close(self._stat, self._schedstat)
+        self._stat = self._schedstat = _CLOSED
 
 
 class Process:
+    """One process's latest stat, its threads, and its labels."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._stat = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
@@ -125,6 +135,5 @@ class Process:
     def close(self) -> None:
         for thread in self.threads.values():
             thread.close()
-        os.close(self._stat)
-        if self._io_descriptor is not None:
-            os.close(self._io_descriptor)
+        _close(self._stat, self._io_descriptor)
+        self._stat = self._io_descriptor = _CLOSED

@@ -41,11 +41,9 @@ class Node:
         return self._stat
 
     def newest_pid(self) -> int | None:
-        data = self.files.read("proc/loadavg")
-        return procfs.parse_loadavg(data)[1] if data else None
-
-    def sensors(self) -> "Node":
-        return self
+        """In this PID namespace. /proc/loadavg has one too, but under lxcfs that is the host's."""
+        data = self.files.read("proc/sys/kernel/ns_last_pid")
+        return int(data) if data else None
 
 
 class Cpus(NodeSensor):

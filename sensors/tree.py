@@ -60,7 +60,10 @@ class ProcessTree:
         self._excluded.difference_update(excluded)
 
     def add(self, process: TaskId) -> None:
-        if process.id not in self._excluded and not self._holds(process.id) and process.alive():
+        known = self.processes.get(process.id)
+        if process.id in self._excluded or (known and known.id == process):
+            return
+        if process.alive() and not self._holds(process.id):
             self._add(process.id, process.start_ticks)
             self._rescan = self._changed = True
 
@@ -110,12 +113,13 @@ class ProcessTree:
         self.processes, self.threads = {}, []
 
     def _read_threads(self, read: Callable[[Thread], None], threads: list[Thread]) -> None:
+        """A thread that has gone leaves the list, as does one whose process was dropped meanwhile."""
         lost = False
         for thread in threads:
             try:
                 read(thread)
             except OSError:
-                thread.process.threads.pop(thread.tid).close()
+                thread.process.threads.pop(thread.tid, thread).close()
                 lost = self._changed = True
         if lost:
             self._list_threads()

@@ -72,7 +72,7 @@ class Agent:
     def __init__(self, spec: AgentSpec, pages: PageListener | None) -> None:
         node, name = Node(), spec.node or os.uname().nodename
         self._host = Host(
-            name, node, Samplers(node.sensors(), spec.sensors), read_topology(), Path(spec.runtime),
+            name, node, Samplers(node, spec.sensors), read_topology(), Path(spec.runtime),
             Path(spec.shared_runtime), spec.interval_seconds, spec.sensors, _max_threads(),
         )  # fmt: skip
         spool = Spool(Path(spec.spool), spec.spool_bytes) if spec.spool else None

@@ -8,13 +8,13 @@ from itertools import count
 
 import numpy as np
 
-from ...core.catalogue import METRICS, SENSORS
 from ...core.clock import next_tick
 from ...core.frames.playback import Frames
 from ...core.messages import Counters, Welcome
 from ...core.records import AnyRecord, Note, Region, Route, Task, Totals
 from ...core.samples import Samples
 from ...core.tolerances import tolerance_of
+from ...sensors.catalogue import METRICS
 from ...sensors.sampler import Samplers
 from ..reduction.reducer import Reducer
 from ..transport.link import FRAMES_SHARE, Uplink
@@ -151,7 +151,7 @@ class Batcher:
             )
             for job, own in samplers
             for name, sampler in own.by_name.items()
-            if (latest := sampler.latest) and SENSORS[name].scope in SERVED_SCOPES
+            if (latest := sampler.latest) and sampler.spec.row_scope.served
         ]
         health = {
             "cpu_seconds": time.process_time(),

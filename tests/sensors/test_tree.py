@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 
 import psutil
@@ -9,6 +10,7 @@ from trimtab.core.identity import TaskId, identify
 from trimtab.sensors.base import JobSources
 from trimtab.sensors.births import Births
 from trimtab.sensors.labels import holds_gpu, parse_pid_environ, rank_of
+from trimtab.sensors.node import Node
 from trimtab.sensors.tasks import Io, Processes, Switches
 from trimtab.sensors.tree import ProcessTree
 
@@ -144,3 +146,67 @@ def test_births_are_seen_twice_and_unknown_after_a_wrap_or_a_rush():
         births.take(newest) for newest in (me - 1, me - 1, me, me, me, me - 5, me - 5, me - 5, me + 99, None)
     ]
     assert told == [None, None, own, own, [], None, None, [], None, None]
+
+
+def test_a_child_that_exits_before_it_is_added_again_costs_nothing(spawn):
+    job, child = spawn(["sh", "-c", "echo; read line"], **PIPES), spawn(["sleep", "99"])
+    tree, child_id = follow(job), identify(child.pid)
+    tree.add(child_id)
+    assert len(refreshed(tree).threads) == 2
+    child.kill()
+    child.wait()
+    tree.add(child_id)
+    assert [thread.tid for thread in refreshed(tree).threads] == [job.pid]
+
+
+def test_exits_at_any_moment_leave_the_tree_true_and_no_descriptor_behind(spawn):
+    job = spawn(["sh", "-c", "echo; read line"], **PIPES)
+    before, rng = psutil.Process().num_fds(), random.Random(14)
+    tree, children, ids = follow(job), [], [identify(job.pid)]
+
+    def start():
+        children.append(spawn(["sleep", "99"]))
+        ids.append(identify(children[-1].pid))
+        tree.add(ids[-1])
+
+    def end():
+        if children:
+            (child := children.pop(rng.randrange(len(children)))).kill()
+            child.wait()
+
+    steps = [
+        start, end, tree.read_times, lambda: tree.read_details(None), lambda: tree.discover(None),
+        lambda: tree.add(rng.choice(ids[-3:])), lambda: [process.io() for process in tree.processes.values()],
+    ]  # fmt: skip
+    for _ in range(500):
+        rng.choice(steps)()
+    assert {thread.tid for thread in refreshed(tree).threads} == {job.pid, *(c.pid for c in children)}
+    tree.close()
+    assert psutil.Process().num_fds() == before
+
+
+def test_a_closed_handle_never_reads_the_file_that_took_its_descriptor(spawn):
+    tree = follow(spawn(["sh", "-c", "echo; read line"], **PIPES))
+    (thread,) = tree.threads
+    tree.close()
+    other = refreshed(ProcessTree(identify(os.getpid()), None, ()))
+    for read in (thread.read_times, thread.read_details, thread.process.read):
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            read()
+    thread.process.close()
+    assert os.getpid() in refreshed(other).processes
+
+
+def test_later_children_are_found_where_loadavg_is_the_hosts(spawn, tmp_path):
+    """As under lxcfs."""
+    write_tree(tmp_path, {"proc/loadavg": "0.00 0.00 0.00 1/900 4000000\n"})
+    (tmp_path / "proc/sys").symlink_to("/proc/sys")
+    job = spawn(["sh", "-c", "echo; read line; sleep 99 & echo $!; wait"], **PIPES)
+    tree, node = follow(job), Node(tmp_path)
+    for _ in range(3):
+        tree.discover(node.newest_pid())
+    job.stdin.write("\n")
+    job.stdin.flush()
+    child = int(job.stdout.readline())
+    tree.discover(node.newest_pid())
+    assert child in tree.processes
