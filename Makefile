@@ -28,7 +28,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # Compiled now, so that no job waits for it where PYTHONDONTWRITEBYTECODE is set.
-.venv/%.stamp: pyproject.toml $(wildcard probe/src/*) | $(BIN)/python
+.venv/%.stamp: pyproject.toml bin/trimtab $(wildcard probe/src/*) | $(BIN)/python
 	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --no-compile --disable-pip-version-check --editable '.$(if $(filter dev,$*),[dev])'
 	$(BIN)/python -W ignore -m compileall -qq -j0 -x '/(tests|pip|devtools|dist|sandbox)/' .venv/lib $(CODE) || true
 	@touch $@

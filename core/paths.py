@@ -18,6 +18,8 @@ SYSTEM_SETTINGS = Path("/etc/trimtab/trimtab.yaml")
 AGENT_DOOR = "agent.sock"
 AGGREGATOR_SOCKET = "aggregator.sock"
 """For agents. Clients come to its door, which bears its PID."""
+# A socket's file appears a moment before the socket is bound to it.
+_BINDING_SECONDS = 1.0
 
 
 def host_name() -> str:
@@ -60,17 +62,13 @@ def aggregator_sockets(runtime: Path) -> list[Path]:
 
 
 def sweep(runtime: Path) -> None:
-    """Removes the sockets of processes that were killed. Each bears a PID, or the id of a Slurm step."""
-    for path in runtime.glob("*-*.sock"):
-        if not Path("/proc", path.stem.rpartition("-")[2]).exists():
-            path.unlink(missing_ok=True)
-    for path in runtime.glob("*.s*x*.sock"):
-        with (
-            contextlib.suppress(OSError),
-            socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as line,
-        ):
-            # One that has only just been bound refuses too.
-            if time.time() - path.stat().st_mtime > 60 and line.connect_ex(str(path)) == errno.ECONNREFUSED:
+    """Removes the sockets of processes that were killed. It asks the kernel, not /proc, since a socket's
+    owner may live in another PID namespace."""
+    for path in [*runtime.glob("*-*.sock"), *runtime.glob("*.s*x*.sock")]:
+        # A live socket turns a datagram socket away for its type, and its owner notices nothing.
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as caller:
+            settled = time.time() - path.stat().st_mtime > _BINDING_SECONDS
+            if settled and caller.connect_ex(str(path)) == errno.ECONNREFUSED:
                 path.unlink()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from ...core.errors import UserError
-from ..output import show, show_json
+from ..output import say, show, show_json
 from . import options
 
 
@@ -50,7 +50,9 @@ def verify(
         patterns = [re.compile(pattern.encode()) for pattern in ignore]
     except re.error as error:
         raise UserError(f"--ignore takes a regular expression, but {error}") from None
-    outcome = verify_command(command, runs, files, patterns, tolerance)
+    outcome = verify_command(
+        command, runs, files, patterns, tolerance, lambda title: say(f"trimtab: {title}")
+    )
     if as_json:
         show_json(outcome._asdict() | {"safe": outcome.safe})
     else:

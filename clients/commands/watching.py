@@ -1,10 +1,11 @@
 """`run` and `watch`."""
 
-import atexit
-import gc
+import contextlib
 import os
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -13,6 +14,9 @@ from ...core.cpulist import name_cpus, parse_cpulist
 from ...core.errors import UserError, suggest
 from ..output import say
 from . import options
+
+if TYPE_CHECKING:
+    from ...daemon.supervisor.supervise import Outcome
 
 ALLOWANCES = ("shrink", "slice")
 
@@ -77,6 +81,12 @@ def _check(
     }
 
 
+def _summary(outcome: "Outcome") -> list[str]:
+    from ...reports.run.summary import summarise
+
+    return list(summarise(outcome.job, outcome.records, stored=outcome.stored))
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @_shared_options
 @click.option("--receipt", type=click.Path(path_type=Path), hidden=True)
@@ -90,49 +100,60 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
     Example:
       trimtab run --tag size=large -- mpirun -np 2 lmp -in in.lj
     """
-    from ...daemon.supervisor.launch import Launch
-    from ...daemon.supervisor.probe_setup import ProbeSetup
+    from ...daemon.supervisor.launch import CannotRunError, reserve_standard_descriptors
 
+    reserve_standard_descriptors()
     checked = _check(**given)
     own = frozenset(os.sched_getaffinity(0))
     if not (cpus := own & (checked["cpus"] or own)):
         raise UserError(f"--cpus names none of the CPUs that trimtab may use; choose among {name_cpus(own)}")
-    probe_setup = ProbeSetup(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
-    atexit.register(probe_setup.close)  # for a command that cannot be run
     prefix, variables = [], {}
     if (start := checked["rules"] and checked["rules"].start) and not checked["observe"]:
         from ...actuators.start import start_with
 
         prefix, variables, _ = start_with(start.threads, start.pinning, cpus)
         variables |= start.environment
-    # An experiment's run waits until trimtab has started, which would otherwise slow the settings that use
-    # every CPU.
-    launch = Launch(
-        [*prefix, *command],
-        variables | probe_setup.variables,
-        probe_setup.listener and probe_setup.listener.fileno(),
-        held=bool(receipt),
-    )
     try:
-        # Loading takes CPU time from the job, and a tenth of that would go on collecting no garbage.
-        gc.disable()
-        from ...daemon.supervisor.supervise import Options, supervise_run
+        _supervise([*prefix, *command], command, variables, cpus, checked, no_probe, receipt)
+    except CannotRunError as error:
+        say(f"trimtab: {error}")
+        sys.exit(error.status)
 
-        gc.freeze()
-        gc.enable()
-        supervise_run(launch, command, cpus, Options(**checked), probe_setup, receipt)
-    except Exception as error:
-        say(f"trimtab: cannot watch the job ({error}). It goes on, with its own settings.")
-    launch.release()
-    launch.reap(block=True)
-    probe_setup.close()
+
+def _supervise(
+    argv: Sequence[str], command: Sequence[str], variables: Mapping[str, str | None], cpus: frozenset[int],
+    checked: dict[str, Any], no_probe: bool, receipt: Path | None,
+) -> NoReturn:  # fmt: skip
+    """`argv` is what is started, and `command` what the user gave."""
+    from ...daemon.supervisor.launch import Launch, replace_process
+    from ...daemon.supervisor.limits import tight_limit
+    from ...daemon.supervisor.probe_setup import ProbeSetup
+    from ...daemon.supervisor.run import Request, Supervisor, new_key
+
+    if limit := tight_limit():
+        say(f"trimtab: {limit}, so the job runs unwatched, with all of that to itself.")
+        replace_process(argv, variables)
+    probe_setup = ProbeSetup(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
+    with contextlib.closing(probe_setup):
+        # An experiment's run waits until trimtab has started, which would otherwise slow the settings that
+        # use every CPU.
+        launch = Launch(
+            argv,
+            {**variables, **probe_setup.variables},
+            probe_setup.listener and probe_setup.listener.fileno(),
+            held=bool(receipt),
+            sliced="slice" in checked["allow"],
+        )
+        request = Request(new_key(), command, cpus, checked, receipt, _summary)
+        for line in Supervisor(launch, request, probe_setup).follow():
+            say(line)
     launch.exit_alike()
 
 
 @click.command()
 @_shared_options
 @click.argument("pid", type=click.IntRange(1, 2**31 - 1))
-def watch(pid: int, **given: Any) -> None:
+def watch(pid: int, **given: Any) -> int:
     """Watch and repair a process tree that is already running.
 
     It ends when the tree does. Ctrl-C undoes any change and leaves the job running.
@@ -144,4 +165,10 @@ def watch(pid: int, **given: Any) -> None:
     from ...daemon.supervisor.supervise import Options, supervise_watch
 
     del given["no_probe"]  # nothing can be loaded into a running job
-    supervise_watch(pid, Options(**_check(**given)))
+
+    def adopted(job: str) -> None:
+        say(f"trimtab: watching {pid} as job {job}. Ctrl-C undoes any change and leaves it running.")
+
+    if outcome := supervise_watch(pid, Options(**_check(**given)), adopted):
+        say(*_summary(outcome))
+    return 1 if outcome and outcome.failure else 0

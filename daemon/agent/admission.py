@@ -6,6 +6,7 @@ import re
 import msgspec
 
 from ...core.errors import UserError
+from ...core.identity import read_task_stat
 from ...core.records import Job
 from ...core.settings import MIN_INTERVAL_SECONDS
 from ...core.users import owner_of
@@ -22,7 +23,9 @@ def admit(job: Job, caller: Caller, *, admin: bool, others: int) -> RuleBase | N
     """Fills in the job's user, and gives its own rules. `others` counts the jobs that the caller has here."""
     if not re.fullmatch(r"[a-f][0-9a-f]{1,31}", job.key) or job.mode == "batch":
         raise UserError("that is no id for a job")
-    if job.owner.id != caller.pid:
+    # For `trimtab run`, the caller is its monitor.
+    stat = read_task_stat(caller.pid)
+    if job.owner.id not in (caller.pid, stat and stat.ppid):
         raise UserError("the agent cannot see this process by the same PID; is it in a container?")
     uid = owner_of(job.root.id) if job.root.alive() else None
     if uid not in (None, caller.uid) and not admin and caller.uid != os.geteuid():

@@ -7,6 +7,7 @@ scheduler's job that the service has found, or is one rank of a step whose ranks
 import logging
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -222,7 +223,8 @@ class JobTable:
 
     def _departed(self) -> Iterator[tuple[_Client, str]]:
         for client in self._clients.values():
-            if not client.job.owner.alive():
+            # For `trimtab run`, the caller is its monitor.
+            if not client.job.owner.alive() or not Path("/proc", str(client.caller.pid)).exists():
                 yield client, f"`trimtab {client.job.mode}` was killed"
             elif (
                 client.job.mode == "watch" and client.run_id != client.job.key and not client.job.root.alive()

@@ -1,33 +1,48 @@
 """Hands a job to an agent (the local service, or else a private one) and stays in touch until it ends."""
 
-import contextlib
-import os
 import time
+from collections.abc import Collection
 
 import zmq
 
 from ...actuators.pinning import recover
 from ...actuators.slices import resume_job
 from ...core import clock, paths
-from ...core.errors import UserError
+from ...core.identity import read_task_stat
 from ...core.messages import PROTOCOL_VERSION, Adopt, Adopted, Finish, Finished, Ping, Refused
-from ...core.records import Action, AnyRecord, Ending, Finding, Job, Note
+from ...core.records import AnyRecord, Ending, Job, Note
 from ...rules.model import RuleBase
 from ...rules.shipped import shipped_rules
-from ...store.reader import Run
-from ...store.writer import STORE_ERRORS, RunWriter
 from ..transport.unix import UnixClient
-from .private import PrivatePair, step_door
+from .private import STOP_SECONDS, PrivatePair, step_socket
 from .probe_setup import ProbeSetup, service_folder
+from .salvage import complete_run
 
 # Silence is counted in checks, not timed, so that a suspended laptop does not look like a hung agent.
 CHECK_SECONDS = 1.0
 QUIET_CHECKS = 5
-MAX_SILENT_CHECKS = 10
+# So an agent has 20 s to answer. The time in which a private one only waits for a CPU does not count.
+MAX_SILENT_CHECKS = 25
 DYING_SECONDS = 0.02
 SETTLE_SECONDS = 0.05
 # How long a rank waits for another to start their step's agent.
-STEP_SECONDS = 10.0
+STEP_SECONDS = 30.0
+FAREWELL_SECONDS = 10.0
+
+
+def _undo(key: str, *, own_journal: bool) -> None:
+    """Undoes what an agent that has gone left in force."""
+    resume_job(paths.user_runtime_folder(), key)
+    recover(paths.runtime_folder(), key if own_journal else None)
+
+
+def undo_when_abandoned(key: str, pair: Collection[int]) -> None:
+    """After a monitor's death. Its private agent stops and undoes by itself, unless it has died too."""
+    deadline = clock.now() + STOP_SECONDS
+    while clock.now() < deadline and any(stat and not stat.exited for stat in map(read_task_stat, pair)):
+        time.sleep(DYING_SECONDS)
+    _undo(key, own_journal=bool(pair))
+    paths.sweep(paths.runtime_folder())
 
 
 class AgentClient:
@@ -41,23 +56,26 @@ class AgentClient:
         self.helpers: list[int] = []
         self._pair, self._own_store = None, service in (None, self._runtime)
         if service:
-            door = service / paths.AGENT_DOOR
+            address = service / paths.AGENT_DOOR
         elif step and not probes:
-            door = step_door(self._runtime, step)
+            address = step_socket(self._runtime, step)
         else:
             shared = paths.user_runtime_folder()
             pair = PrivatePair(
                 self._runtime, shared, self._runs, rules or shipped_rules(shared), probes, step
             )
-            door, self.helpers, self._pair = (
-                pair.door,
+            address, self.helpers, self._pair = (
+                pair.address,
                 [pair.agent.id, pair.aggregator.id],
                 None if step else pair,
             )
         if probes:
             probes.close()
-        self._door, self._line, self._patience = door, UnixClient(door), STEP_SECONDS if step else 0.0
-        self._silent, self._check_due = 0, clock.now() + CHECK_SECONDS
+        self._address = address
+        self._line = UnixClient(address)
+        self._patience = STEP_SECONDS if step else 0.0
+        self._silent = 0
+        self._check_due = clock.now() + CHECK_SECONDS
         self._finished: Finished | None = None
         self._failed_at = 0.0
         self.failure: str | None = None
@@ -74,7 +92,7 @@ class AgentClient:
         while self._line.closed and clock.now() < deadline:
             time.sleep(0.02)
             self._line.close()
-            self._line = UnixClient(self._door)
+            self._line = UnixClient(self._address)
         self._line.send(Adopt(PROTOCOL_VERSION, job))
 
     @property
@@ -95,7 +113,9 @@ class AgentClient:
         ready = dict(poller.poll(int(1000 * seconds) + 1))
         refusal = self._hear()
         if clock.now() >= self._check_due:
-            self._silent, self._check_due = self._silent + 1, clock.now() + CHECK_SECONDS
+            self._check_due = clock.now() + CHECK_SECONDS
+            if self._silent < QUIET_CHECKS or not (self._pair and self._pair.agent_is_starved()):
+                self._silent += 1
             if self._silent >= QUIET_CHECKS:
                 self._line.send(Ping())
         if self.active and (failure := refusal or self._trouble()):
@@ -128,60 +148,45 @@ class AgentClient:
         # If the aggregator is what failed, the agent can still undo, and tell what it found.
         if self._pair and self._pair.agent.alive() and self._silent <= MAX_SILENT_CHECKS:
             self._line.send(Finish(self._job.key, wait_for_store=False))
-            deadline = clock.now() + 2
+            deadline = clock.now() + FAREWELL_SECONDS
             while self._finished is None and not self._line.closed and clock.now() < deadline:
                 self._hear(deadline - clock.now())
         elif not self._pair:
             self._line.send(Finish(self._job.key))
         self._stop_pair(force=True)
-        resume_job(paths.user_runtime_folder(), self._job.key)
-        recover(self._runtime, None if self.shared else self._job.key)
+        _undo(self._job.key, own_journal=not self.shared)
 
     def _stop_pair(self, *, force: bool) -> None:
         if self._pair:
             self._pair.stop(force=force)
             self._pair = None
 
-    def finish(self, ending: Ending | None, *descriptors: int) -> tuple[list[AnyRecord], bool | None]:
+    def close(self) -> None:
+        """A private agent stops, and undoes its changes."""
+        self._stop_pair(force=False)
+        self._line.close()
+
+    def finish(self, ending: Ending | None) -> tuple[list[AnyRecord], bool | None]:
         """Ends the job's run. Gives the records for its summary, and whether the run is stored."""
         if self.active:
             self._line.send(Finish(self._job.key, ending))
         while self.active:
-            if self.wait(*descriptors):
-                os.read(descriptors[0], 4096)
-        self._stop_pair(force=False)
-        self._line.close()
+            self.wait()
+        private = self._pair is not None
+        self.close()
         if self.shared or not self._own_store:  # the run's file is not this process's to complete
             if self._finished and not self.failure:
                 return self._finished.records, self._finished.stored
             return [Note("stopped", f"Trimtab stopped: {self.failure}."), *filter(None, [ending])], None
-        # An agent that was stopped has closed the run with sampled totals, not with these.
-        if self._finished and not self.failure and (ending is None or ending in self._finished.records):
-            return self._finished.records, self._finished.stored
-        return self._salvage(ending)
-
-    def _salvage(self, ending: Ending | None) -> tuple[list[AnyRecord], bool]:
-        """Completes the run's file directly, after the agent or the aggregator has dropped out."""
-        writer = RunWriter(self._runs, self._job)
-        records: list[AnyRecord] = []
-        if self._finished:
-            records = [
-                record for record in self._finished.records if not (ending and isinstance(record, Ending))
-            ]
-        elif writer.path.exists():
-            with contextlib.suppress(UserError), Run(writer.path) as run:
-                records = [*run.records(Finding), *run.records(Action), *run.records(Note)]
-        for record in records:
-            if isinstance(record, Action) and record.undone_at is None:
-                record.undone_at, record.undone_because = self._failed_at, "trimtab failed"
-        if self.failure:
-            text = f"Trimtab stopped at {self._failed_at:.1f} s, and undid its changes: {self.failure}."
-            records = [
-                *(r for r in records if not (isinstance(r, Note) and r.key == "stopped")),
-                Note("stopped", text),
-            ]
-        records += [ending] if ending else []
-        writer.add_records(records)
-        with contextlib.suppress(*STORE_ERRORS):
-            writer.commit()
-        return records, writer.path.exists()
+        finished = self._finished
+        # An agent that was stopped has closed the run with sampled totals, not with these. And on a loaded
+        # node a private agent may have answered before its aggregator had stored the run.
+        if (
+            finished
+            and not self.failure
+            and (ending is None or ending in finished.records)
+            and (finished.stored or not private)
+        ):
+            return finished.records, finished.stored
+        told = finished.records if finished else None
+        return complete_run(self._runs, self._job, told, ending, self.failure, self._failed_at)

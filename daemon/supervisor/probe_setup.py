@@ -15,7 +15,13 @@ from ...probe import preload
 def service_folder() -> Path | None:
     """The runtime folder of the agent service that is up: the user's own, or else the system's."""
     folders = filter(None, [paths.runtime_folder(), paths.system_runtime_folder()])
-    return next((folder for folder in folders if preload.answers(folder / preload.SERVICE_SOCKET)), None)
+    return next((folder for folder in folders if _sees_listener(folder / preload.SERVICE_SOCKET)), None)
+
+
+def _sees_listener(path: Path) -> bool:
+    """A service outside this process's PID namespace has PID 0 here, and could not follow the job."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as line:
+        return line.connect_ex(str(path)) == 0 and line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED) != 0
 
 
 def _step() -> str | None:
@@ -47,7 +53,8 @@ class ProbeSetup:
             elif not private and (step := _step()):
                 address = self._elect(runtime, step)
             else:
-                address = self._own = runtime / f"probe-{os.getpid()}.sock"
+                # Not a PID: containers that share this folder each have a process with the same one.
+                address = self._own = runtime / f"probe-{os.urandom(4).hex()}.sock"
                 self.listener = preload.listen(address)
             if wanted and library:
                 self.variables, self.state = preload.variables(library, address, runtime, blas=blas), "on"

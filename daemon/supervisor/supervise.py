@@ -1,25 +1,24 @@
-"""`trimtab run` and `trimtab watch`, once their options have been checked."""
+"""Hands the job of `trimtab run` or `trimtab watch` to an agent, and gives what became of it."""
 
+import gc
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ...clients.output import say
-from ...core import clock
+from ...core import clock, paths
 from ...core.cpulist import name_cpus
 from ...core.errors import UserError
 from ...core.identity import TaskId, boot_id, identify
 from ...core.paths import host_name
 from ...core.programs import program_of
 from ...core.provenance import checked_out, system_facts
-from ...core.records import AnyRecord, Ending, Job, Receipt, Usage
+from ...core.records import AnyRecord, Ending, Job, Note, Receipt, Usage
 from ...core.text import decode, variables
 from ...core.topology import read_topology
-from ...reports.run.summary import summarise
 from ...rules.model import RuleBase
 from ...sensors.cgroup import Cgroup
 from ...sensors.files import read_once
@@ -28,7 +27,10 @@ from ...sensors.tree import ProcessTree
 from ..service import stop_descriptor
 from .agent_client import AgentClient
 from .launch import Launch
+from .monitor import Channel, Message
 from .probe_setup import ProbeSetup
+from .run import Request, new_key
+from .salvage import complete_run
 
 MAX_ARGUMENT_CHARACTERS = 2**18
 
@@ -46,6 +48,16 @@ class Options(NamedTuple):
     tolerances: dict[str, float]
 
 
+class Outcome(NamedTuple):
+    """What a run's summary is made from."""
+
+    job: Job
+    records: list[AnyRecord]
+    stored: bool | None
+    """None if that is not known here."""
+    failure: str | None
+
+
 def _provenance(pid: int) -> dict[str, str]:
     folder = Path(
         os.path.realpath(f"/proc/{pid}/cwd" if os.access(f"/proc/{pid}/cwd", os.F_OK) else "/proc/self/cwd")
@@ -59,6 +71,8 @@ def _provenance(pid: int) -> dict[str, str]:
 
 
 def _new_job(
+    key: str,
+    owner: int,
     mode: Literal["run", "watch"],
     argv: Sequence[str],
     root: TaskId,
@@ -72,10 +86,8 @@ def _new_job(
             kept.append("...")
             break
         kept.append(decode(argument))
-    random = os.urandom(5)
     return Job(
-        # It starts with a letter, so that no prefix of it is a Slurm job id.
-        key="abcdef"[random[0] % 6] + random.hex()[1:],
+        key=key,
         argv=kept,
         program=program_of(kept),
         mode=mode,
@@ -83,7 +95,7 @@ def _new_job(
         host=host_name(),
         boot_id=boot_id(),
         root=root,
-        owner=identify(os.getpid()),
+        owner=identify(owner),
         cpus=sorted(cpus),
         steer=not options.observe,
         exact=options.exact,
@@ -99,55 +111,100 @@ def _new_job(
     )
 
 
-def _report(job: Job, agent_client: AgentClient, records: list[AnyRecord], stored: bool | None) -> None:
+def _outcome(
+    job: Job, agent_client: AgentClient, records: list[AnyRecord], stored: bool | None
+) -> Outcome | None:
     """Of the ranks that share a job on one node, only the last to end is given its records."""
-    if records or not agent_client.shared:
-        cpus = max((record.cpus for record in records if isinstance(record, Usage)), default=len(job.cpus))
-        whole = msgspec.structs.replace(job, key=agent_client.run_id or job.key, cpus=list(range(cpus)))
-        say(*summarise(whole, records, stored=stored))
+    if agent_client.shared and not records:
+        return None
+    cpus = max((record.cpus for record in records if isinstance(record, Usage)), default=len(job.cpus))
+    whole = msgspec.structs.replace(job, key=agent_client.run_id or job.key, cpus=list(range(cpus)))
+    return Outcome(whole, records, stored, agent_client.failure)
 
 
-def supervise_run(
-    launch: Launch,
-    argv: Sequence[str],
-    cpus: frozenset[int],
-    options: Options,
-    probe_setup: ProbeSetup,
-    receipt: Path | None,
-) -> None:
-    """Returns when the command has ended."""
-    agent_client = AgentClient(options.rules, probe_setup)
-    launch.helpers += agent_client.helpers
-    launch.spared = agent_client.helpers if probe_setup.step else []
-    if launch.held:
-        agent_client.settle()
-        launch.release()
-    job = _new_job(
-        "run", argv, identify(launch.pid), cpus, options,
-        started_unix=launch.started_unix, started_clock=launch.started_clock, helpers=list(launch.helpers),
-        probe=probe_setup.state, **batch_labels(read_environment(os.getpid())),
+def _launched_job(launch: Launch, owner: int, request: Request, probe_setup: ProbeSetup) -> Job:
+    return _new_job(
+        request.key, owner, "run", request.argv, TaskId(launch.pid, launch.start_ticks), request.cpus,
+        Options(**request.options), started_unix=launch.started_unix, started_clock=launch.started_clock,
+        helpers=[*launch.helpers, os.getpid()], probe=probe_setup.state,
+        **batch_labels(read_environment(os.getpid())),
     )  # fmt: skip
-    agent_client.start(job)
-    while not launch.reap(block=not agent_client.active):
-        agent_client.wait(launch.wakeup)
-        if agent_client.failure:
-            say(f"trimtab: {agent_client.failure}. The job goes on, with its own settings.")
-    code, totals = launch.returncode, launch.totals
-    ending = Ending(
-        wall_seconds=round((launch.ended_clock or clock.now()) - launch.started_clock, 3),
+
+
+def _ending(message: Message) -> Ending:
+    code, totals = message["returncode"], message["totals"]
+    return Ending(
+        wall_seconds=round(message["seconds"], 3),
         cpu_seconds=round(totals["user_seconds"] + totals["system_seconds"], 6),
         exact=True,
         exit_code=code if code >= 0 else 128 - code,
         signal=-code if code < 0 else None,
         totals=totals,
     )
-    records, stored = agent_client.finish(ending, launch.wakeup)
-    if receipt:
-        receipt.write_bytes(
-            msgspec.json.encode(Receipt(agent_client.run_id or job.key, job.started_unix, ending))
-        )
+
+
+def _write_receipt(path: Path, run_id: str, job: Job, ending: Ending) -> None:
+    path.write_bytes(msgspec.json.encode(Receipt(run_id, job.started_unix, ending)))
+
+
+def supervise_run(
+    launch: Launch, owner: int, request: Request, probe_setup: ProbeSetup, channel: Channel
+) -> Outcome | None:
+    """The monitor's work. It returns when `trimtab run`, which is `owner`, says that the command has ended.
+    `launch` is a copy from the time of the fork."""
+    gc.freeze()
+    gc.enable()
+    agent_client = AgentClient(request.options["rules"], probe_setup)
+    launch.helpers.update(agent_client.helpers)
+    channel.send(helpers=agent_client.helpers, pair=[] if probe_setup.step else agent_client.helpers)
+    heard: Message = {}
+
+    def await_key(key: str) -> bool:
+        while key not in heard and not channel.ended:
+            for message in channel.receive():
+                heard.update(message)
+        return key in heard
+
+    if launch.held:
+        agent_client.settle()
+        channel.send(release=True)
+        if not await_key("started_clock"):
+            agent_client.close()
+            return None
+        launch.started_unix, launch.started_clock = heard["started_unix"], heard["started_clock"]
+    job = _launched_job(launch, owner, request, probe_setup)
+    agent_client.start(job)
+    while "returncode" not in heard and agent_client.active and not agent_client.wait(channel.fileno()):
+        pass
+    if agent_client.failure:
+        channel.send(lines=[f"trimtab: {agent_client.failure}. The job goes on, with its own settings."])
+    if not await_key("returncode"):
+        agent_client.close()
+        probe_setup.close()
+        return None
+    ending = _ending(heard)
+    records, stored = agent_client.finish(ending)
+    if request.receipt:
+        _write_receipt(request.receipt, agent_client.run_id or job.key, job, ending)
+        return None
+    return _outcome(job, agent_client, records, stored)
+
+
+def salvage_run(
+    launch: Launch, owner: int, request: Request, probe_setup: ProbeSetup, ended: Message,
+    failure: tuple[str, float],
+) -> Outcome | None:  # fmt: skip
+    """For a command that has ended after its monitor did. `failure` says why that was, and when."""
+    job, ending = _launched_job(launch, owner, request, probe_setup), _ending(ended)
+    reason, failed_at = failure
+    if probe_setup.service or probe_setup.step:  # the run's file is not this process's to complete
+        records, stored = [Note("stopped", f"Trimtab stopped: {reason}."), ending], None
     else:
-        _report(job, agent_client, records, stored)
+        records, stored = complete_run(paths.runs_folder(), job, None, ending, reason, failed_at)
+    if request.receipt:
+        _write_receipt(request.receipt, job.key, job, ending)
+        return None
+    return Outcome(job, records, stored, reason)
 
 
 def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
@@ -166,8 +223,8 @@ def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
     return cpus
 
 
-def supervise_watch(pid: int, options: Options) -> None:
-    """Returns when the process tree has ended, or on a signal."""
+def supervise_watch(pid: int, options: Options, adopted: Callable[[str], None]) -> Outcome | None:
+    """Returns when the process tree has ended, or on a signal. `adopted` is given the job's id."""
     import psutil
 
     try:
@@ -190,7 +247,7 @@ def supervise_watch(pid: int, options: Options) -> None:
     agent_client = AgentClient(options.rules)
     stop = stop_descriptor()
     job = _new_job(
-        "watch", argv, root, cpus, options,
+        new_key(), os.getpid(), "watch", argv, root, cpus, options,
         started_unix=time.time(), started_clock=clock.now(), helpers=agent_client.helpers,
         **labels,
     )  # fmt: skip
@@ -198,15 +255,9 @@ def supervise_watch(pid: int, options: Options) -> None:
     while agent_client.active and not agent_client.run_id and not agent_client.wait(stop):
         pass
     if agent_client.failure and not agent_client.run_id:
-        agent_client.finish(None, stop)
+        agent_client.finish(None)
         raise UserError(f"cannot watch {pid}: {agent_client.failure}")
-    say(
-        f"trimtab: watching {pid} as job {agent_client.run_id}."
-        " Ctrl-C undoes any change and leaves it running."
-    )
+    adopted(agent_client.run_id or job.key)
     while agent_client.active and not agent_client.wait(stop):
         pass
-    records, stored = agent_client.finish(None, stop)
-    _report(job, agent_client, records, stored)
-    if agent_client.failure:
-        raise SystemExit(1)
+    return _outcome(job, agent_client, *agent_client.finish(None))

@@ -7,17 +7,16 @@ import re
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ...clients.output import say
 from ...core import clock
 from ...core.errors import UserError
+from ...core.inherited import given_environment
 from ...core.text import counted, decode
 from ...probe.page import PageListener
 from .answers import Agreement, Difference, Lines, compare, read_output
-from .launch import given_environment
 from .probe_setup import ProbeSetup
 
 # A shrunk run has hung if it takes this long, plus twice the ordinary time for each thread.
@@ -52,9 +51,10 @@ class _Runner(NamedTuple):
     ignore: Sequence[re.Pattern[bytes]]
     variables: dict[str, str]
     pages: PageListener
+    starting: Callable[[str], None]
 
     def run(self, title: str, seed: int, limit_seconds: float) -> _Run:
-        say(f"trimtab: {title}")
+        self.starting(title)
         entries = given_environment(self.variables | {"TRIMTAB_SHRINK_AT_RANDOM": str(seed)})
         environment = {name: value for name, _, value in (entry.partition(b"=") for entry in entries) if name}
         stamps = {path: path.stat().st_mtime_ns for path in self.files if path.exists()}
@@ -94,15 +94,16 @@ def verify_command(
     files: Sequence[Path],
     ignore: Sequence[re.Pattern[bytes]],
     tolerance: float,
+    starting: Callable[[str], None],
 ) -> Outcome:
+    """`starting` is given the title of each run, as it begins."""
     probe_setup = ProbeSetup(wanted=True, blas=False, private=True)
     try:
         if probe_setup.listener is None:
             raise UserError("verify needs the probe; install a C compiler, and then trimtab again")
+        pages = PageListener(probe_setup.listener)
         return _verify(
-            _Runner(command, files, ignore, probe_setup.variables, PageListener(probe_setup.listener)),
-            runs,
-            tolerance,
+            _Runner(command, files, ignore, probe_setup.variables, pages, starting), runs, tolerance
         )
     finally:
         probe_setup.close()

@@ -36,7 +36,9 @@ def test_two_runs_take_turns_and_nothing_stays_stopped_after_kill_9(spawn):
     until(lambda: [action.actuator for action in recorded(Action)] == ["slice"] * 2)
     for turn in ([False, True], [True, False]):  # so the last has just begun
         until(lambda turn=turn: list(map(stopped, jobs)) == turn)
-    ours = [process for run in runs for process in (run, *run.children()) if process not in jobs]
+    ours = [
+        process for run in runs for process in (run, *run.children(recursive=True)) if process not in jobs
+    ]
     for process in ours:  # all frozen first, so that none can tidy up
         process.suspend()
     assert stopped(jobs[0])

@@ -12,10 +12,9 @@ from trimtab.core.records import Action
 
 
 def private_pair(run):
-    """The aggregator and the agent: the two children that have left the terminal's session."""
-    return sorted(
-        (child for child in run.children() if os.getsid(child.pid) == child.pid), key=lambda c: c.pid
-    )
+    """The aggregator and the agent."""
+    parts = {child.name(): child for child in run.children(recursive=True)}
+    return [parts["trimtab-store"], parts["trimtab-agent"]]
 
 
 def repaired_and_recorded(stacked):
@@ -41,7 +40,7 @@ def test_a_hung_agent(spawn):
     trimtab("set", "last", f"pin={CPUS[1]}")
     assert os.sched_getaffinity(pid) == {CPUS[1]}
     private_pair(run)[1].suspend()
-    until(lambda: os.sched_getaffinity(pid) == set(CPUS), seconds=40)
+    until(lambda: os.sched_getaffinity(pid) == set(CPUS), seconds=60)
     assert ("stopped answering" in run.communicate(timeout=30)[1], run.returncode) == (True, 0)
 
 

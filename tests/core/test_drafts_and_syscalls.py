@@ -1,12 +1,10 @@
 import os
-import select
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from trimtab.core.atomic_write import atomic_write
-from trimtab.core.syscalls import memfd_create, pidfd_open
+from trimtab.core.syscalls import memfd_create
 
 
 def test_a_file_appears_whole_or_not_at_all():
@@ -25,13 +23,3 @@ def test_a_file_appears_whole_or_not_at_all():
 def test_a_file_in_memory(inherited):
     with os.fdopen(memfd_create("test", inherited=inherited), "rb") as file:
         assert os.get_inheritable(file.fileno()) == inherited
-
-
-def test_a_processs_descriptor_tells_of_its_end():
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
-        ended = pidfd_open(process.pid)
-        assert not select.select([ended], [], [], 0)[0]
-    assert select.select([ended], [], [], 0)[0]
-    os.close(ended)
-    with pytest.raises(ProcessLookupError):
-        pidfd_open(process.pid)

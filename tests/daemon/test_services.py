@@ -49,7 +49,7 @@ def test_run_hands_its_job_to_the_services_and_prometheus_sees_it(services, stac
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
     assert not re.search(r'[{,](job|instance|pid)="', text)
     assert re.search(r'trimtab_job_actions_total\{actuator="pin".*\} 1', text)
-    assert len(stacked.process.children()) == 2  # the job and the signal witness: no private pair
+    assert "trimtab-agent" not in [child.name() for child in stacked.process.children(recursive=True)]
     assert "Moved" in stacked.stop()
     assert trimtab_json("report", "last")["exit_code"] == 0
     assert "jobid" not in services.scrape()

@@ -100,7 +100,7 @@ def test_a_dead_agents_commands_lapse(teams, crowd):
     crowd()
     run = teams("--allow", "shrink")
     team_becomes(1)
-    for process in (run, *run.children()):
+    for process in (run, *run.children(recursive=True)):
         if process.name() != "teams":
             process.suspend()
     team_becomes(2)

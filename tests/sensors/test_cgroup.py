@@ -4,8 +4,9 @@ import math
 import pytest
 from support import reference, write_tree
 
+from trimtab.core.cgroups import locate, parse_pid_cgroup
 from trimtab.sensors.catalogue import SENSORS
-from trimtab.sensors.cgroup import Cgroup, locate, parse_pid_cgroup
+from trimtab.sensors.cgroup import Cgroup
 
 V2_MOUNT = "30 1 0:26 / /cg rw - cgroup2 cgroup2 rw\n"
 V2 = {
