@@ -24,17 +24,16 @@ import zmq
 from harness import CPUS, TRIMTAB, free_address, result, scrape, scratch, spread, started
 
 from trimtab.core import messages
-from trimtab.core.catalogue import SENSORS
 from trimtab.core.identity import identify
 from trimtab.core.keys import Secret, make_keys, read_secret
 from trimtab.core.records import Job, Task, Volume
 from trimtab.core.samples import Samples
-from trimtab.daemon.agent.batcher import SERVED_SCOPES
 from trimtab.daemon.reduction.stream import Stream
 from trimtab.daemon.transport import zeromq
 from trimtab.daemon.transport.link import Sender
 from trimtab.rules.loader import load_rules
 from trimtab.rules.shipped import SHIPPED
+from trimtab.sensors.catalogue import SENSORS
 
 TASKS, METRICS, FRAME_TICKS, FRAMES = 64, 50, 10, 12
 WARM_FRAMES = 4
@@ -89,7 +88,7 @@ class Agent:
     def count(self) -> None:
         readings = []
         for name, spec in SENSORS.items():
-            if spec.scope in SERVED_SCOPES and name != "counters":
+            if spec.row_scope.served and name != "counters":
                 rows = (
                     [spec.scope] if spec.scope in ("node", "job") else [f"{spec.scope}:{i}" for i in (0, 1)]
                 )

@@ -17,13 +17,13 @@ from ..daemon.config import agent_spec, aggregator_spec
 from ..daemon.supervisor.probe_setup import service_folder
 from ..daemon.transport import unix
 from ..probe import preload
-from ..sensors.batch import parse_place
 from ..sensors.cgroup import locate
 from ..sensors.counters import Counters
 from ..sensors.files import read_once
 from ..sensors.handles import has_schedstat
 from ..sensors.node import Node
 from ..sensors.sampler import Samplers
+from ..sensors.schedulers.scan import parse_place
 from ..sensors.tree import ProcessTree
 from .remote import LIST_SECONDS, ask
 
@@ -129,7 +129,9 @@ def _services() -> Iterator[Capability]:
             ok, why = False, str(error)
         yield Capability("service", "aggregator", ok, why)
     pids = psutil.pids()
-    if places := {p.scheduler for pid in pids if (p := parse_place(read_once(f"/proc/{pid}/cgroup") or b""))}:
+    if places := {
+        p.scheduler.name for pid in pids if (p := parse_place(read_once(f"/proc/{pid}/cgroup") or b""))
+    }:
         yield Capability("service", "batch jobs", True, f"the cgroups of {series(sorted(places))} are in use")
     else:
         yield Capability(

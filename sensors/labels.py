@@ -12,12 +12,12 @@ from pathlib import Path
 
 from ..core.text import decode
 from .files import read_once
+from .schedulers.catalogue import SCHEDULERS, VARIABLES, scheduler_of
 from .slow_reader import SlowReader as SlowReader
 
-RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
+RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID")
 STORED_VARIABLES = frozenset({
-    *RANK_VARIABLES, "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "PBS_JOBID",
-    "LSB_JOBID", "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
+    *RANK_VARIABLES, *VARIABLES, "OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND",
     "OMP_WAIT_POLICY", "GOMP_SPINCOUNT",
     "GOMP_CPU_AFFINITY", "KMP_AFFINITY", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS",
     "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "PJRT_NPROC",
@@ -64,9 +64,12 @@ def loaded_libraries(pid: int) -> tuple[set[str], set[str]]:
 
 
 def rank_of(environment: dict[str, str]) -> int | None:
-    for name in RANK_VARIABLES:
-        if name == "SLURM_PROCID" and "SLURM_STEP_ID" not in environment:
-            continue  # Slurm calls a batch script its task 0, and all that the script starts inherits that
+    """By the MPI launcher, or else by the scheduler."""
+    names: list[str] = [*RANK_VARIABLES]
+    for scheduler in SCHEDULERS.values():
+        if scheduler.has_ranks(environment.get(scheduler.step_variable)):
+            names.append(scheduler.rank_variable)
+    for name in names:
         if (value := environment.get(name, "")).isdecimal() and len(value) < 10:
             return int(value)
     return None
@@ -74,14 +77,9 @@ def rank_of(environment: dict[str, str]) -> int | None:
 
 def batch_labels(environment: dict[str, str]) -> dict[str, str | None]:
     """A Job's fields, as the environment has them."""
-    for scheduler, name in (("slurm", "SLURM_JOB_ID"), ("pbs", "PBS_JOBID"), ("lsf", "LSB_JOBID")):
-        if job := environment.get(name, "").partition(".")[0]:
-            return {
-                "scheduler": scheduler,
-                "batch_job_id": job,
-                "slurm_job_id": environment.get("SLURM_JOB_ID"),
-            }
-    return {}
+    if not (scheduler := scheduler_of(environment)):
+        return {}
+    return scheduler.job_fields(environment[scheduler.job_variable].partition(".")[0])
 
 
 def holds_gpu(pids: list[int], root: Path = Path("/")) -> bool:

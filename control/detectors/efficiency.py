@@ -1,15 +1,13 @@
 """What a scheduler's job used of its allocation, and what to ask for next time."""
 
 from collections.abc import Iterator, Sequence
-from math import ceil
 from typing import Any
 
 from ...core.records import Finding, Job, Usage
 from ...core.text import counted, series
+from ...sensors.schedulers.catalogue import SCHEDULERS
 from .base import RunTotals, finding
 
-MIB = 2**20
-MEMORY_MARGIN = 1.25
 MIN_SECONDS = 10.0
 
 
@@ -25,6 +23,7 @@ def describe_efficiency(job: Job, usages: Sequence[Usage], wall_seconds: float) 
     limits = [max(usage.memory_bytes or 0 for usage in own) for own in nodes.values()]
     cpu_seconds, allocated = sum(usage.cpu_seconds for usage in usages), sum(limits) if all(limits) else None
     widest = [max(own, key=lambda usage: usage.threads) for own in nodes.values()]
+    scheduler = SCHEDULERS.get(job.scheduler or "")
     return {
         "nodes": sorted(nodes),
         "cpus": cpus,
@@ -34,25 +33,8 @@ def describe_efficiency(job: Job, usages: Sequence[Usage], wall_seconds: float) 
         "peak_memory_bytes": sum(peaks),
         "allocated_memory_bytes": allocated,
         "memory_efficiency": allocated and round(sum(peaks) / allocated, 4),
-        "settings": _settings(widest, max(peaks)) if job.scheduler == "slurm" else [],
+        "settings": scheduler.advice(widest, max(peaks)) if scheduler else [],
     }
-
-
-def _settings(nodes: Sequence[Usage], peak_bytes: float) -> list[str]:
-    """For as many CPUs as the job kept busy, but no more than it had."""
-    if not (busy := [usage for usage in nodes if usage.threads]):
-        return []
-    tasks = sum(max(usage.ranks, 1) for usage in busy)
-    per_task = max(max(min(ceil(u.threads / max(u.ranks, 1)), u.cpus // max(u.ranks, 1)), 1) for u in busy)
-    team = min(max(per_task * max(usage.ranks, 1) // max(usage.processes, 1), 1) for usage in busy)
-    mib = max(ceil(MEMORY_MARGIN * peak_bytes / MIB / 100) * 100, 100)
-    memory = f"{mib}M" if mib < 4096 else f"{ceil(mib / 1024)}G"
-    return [
-        f"#SBATCH --nodes={len(busy)} --ntasks={tasks} --cpus-per-task={per_task} --mem={memory}",
-        f"export OMP_NUM_THREADS={team}"
-        + (" OMP_PLACES=cores OMP_PROC_BIND=close" if team == per_task > 1 else ""),
-        f"srun --cpus-per-task={per_task} --cpu-bind=cores ...",
-    ]
 
 
 def detect(run: RunTotals) -> Iterator[Finding]:

@@ -12,8 +12,8 @@ from ...core.identity import boot_id, identify
 from ...core.provenance import system_facts
 from ...core.records import Job
 from ...core.text import decode
-from ...sensors.batch import Member, Scanner, member_of
 from ...sensors.cgroup import Cgroup
+from ...sensors.schedulers.scan import Member, Scanner, member_of
 
 SCAN_SECONDS = 0.45
 # A job that has no process here may only be between steps.
@@ -22,17 +22,21 @@ EMPTY_SECONDS = 60.0
 
 def key_of(member: Member) -> str:
     """The same on every node, which makes the job one run."""
-    return member.place.scheduler[0] + re.sub(r"\D+", "x", member.job).strip("x")[:24]
+    return member.place.scheduler.id_prefix + re.sub(r"[^0-9a-z]+", "x", member.job).strip("x")[:24]
 
 
 @dataclass
 class Allocation:
+    """One job's share of this node."""
+
     first: Member
     cpus: set[int] = field(default_factory=set)
     busy_at: float = 0.0
 
 
 class Allocations:
+    """The live ones, by the ids of their runs."""
+
     def __init__(self, host: str, *, everyones: bool) -> None:
         self.live: dict[str, Allocation] = {}
         self._host, self._everyones, self._scanner, self._due = host, everyones, Scanner(), 0.0
@@ -54,10 +58,10 @@ class Allocations:
     def _admit(self, now: float, member: Member) -> str | None:
         key = key_of(member)
         if (allocation := self.live.get(key)) is None:
-            # The extern step holds root's `sleep`, which would be taken for the job's owner.
-            if (member.place.step == "extern" and member.uid == 0) or not (
-                self._everyones or member.uid == os.geteuid()
-            ):
+            # Slurm's extern step holds root's `sleep`, which would be taken for the job's owner.
+            if member.uid == 0 and member.place.scheduler.is_visitor(member.place):
+                return None
+            if not self._everyones and member.uid != os.geteuid():
                 return None
             allocation = self.live[key] = Allocation(member, busy_at=now)
         if member.uid != allocation.first.uid:
@@ -85,9 +89,8 @@ class Allocations:
             steer=steer,
             exact=True,
             provenance=system_facts(),
-            scheduler=scheduler,
-            batch_job_id=first.job,
-            slurm_job_id=first.job if scheduler == "slurm" else None,
+            tags=scheduler.tags(first.place.parts),
+            **scheduler.job_fields(first.job),
         )
 
     def has_ended(self, now: float, key: str, *, empty: bool) -> bool:
@@ -106,9 +109,8 @@ def _given(member: Member, *, first: bool) -> frozenset[int]:
     cpuset = cgroup.cpuset()
     own = cpuset if cgroup.is_the_jobs("cpuset") else None
     cgroup.close()
+    if own or member.place.scheduler.is_visitor(member.place):
+        return own or frozenset()
     with contextlib.suppress(OSError):
-        # What the extern step adopts, such as an ssh login, has not been bound.
-        return own or frozenset(
-            os.sched_getaffinity(member.process.id) if member.place.step != "extern" else ()
-        )
+        return frozenset(os.sched_getaffinity(member.process.id))
     return frozenset()

@@ -38,7 +38,6 @@ NO_DETAILS = "The agent's spool was overfull, so the names and totals of tasks a
 # Only an agent with neither a disk nor an aggregator comes to hold this much.
 MAX_MEMORY_BYTES = 64 * 2**20
 MAX_SERVED_ROWS = 16
-SERVED_SCOPES = ("node", "disk", "interface", "numa", "job")
 
 
 class Batcher:

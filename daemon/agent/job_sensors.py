@@ -9,19 +9,19 @@ from ...core.settings import SensorSettings
 from ...core.text import decode
 from ...probe.page import Page
 from ...sensors.base import JobSources
-from ...sensors.batch import Member
 from ...sensors.cgroup import Cgroup
 from ...sensors.handles import has_schedstat
 from ...sensors.probed import Probed
 from ...sensors.probes import Probes
+from ...sensors.process_info import ProcessInfo
 from ...sensors.sampler import Samplers
+from ...sensors.schedulers.scan import Member
 from ...sensors.tasks import Tasks
 from ...sensors.tree import ProcessTree
+from ...sensors.usage import Meter
 from ..outbox import Outbox
 from .host import Host
 from .regions import Regions
-from .roster import ProcessInfo
-from .usage import Meter
 
 # A scheduler's job that is found later than this was running while the agent was not.
 LATE_SECONDS = 3.0
@@ -54,7 +54,7 @@ class JobSensors:
         self.cgroup = Cgroup(job.root.id)
         self.probes = Probes()
         self.regions = Regions(job, outbox)
-        self.process_info = ProcessInfo(self.tree, outbox)
+        self.process_info = ProcessInfo(self.tree, job.started_clock, outbox.write)
         self.meter = Meter(job, self.tree, self.cgroup) if job.scheduler else None
         self.read_at = 0.0
         self.peak_resident_bytes = 0.0

@@ -13,18 +13,15 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from ...core.catalogue import METRICS, SENSORS
 from ...core.errors import RefusalKind, UserError
 from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
 from ...core.users import user_name
-from ..agent.batcher import MAX_SERVED_ROWS, SERVED_SCOPES
+from ...sensors.catalogue import METRICS, SENSORS
+from ..agent.batcher import MAX_SERVED_ROWS
 from ..reduction.stream import PLANNED_SCOPES
 from .live import Live, LiveJob, LiveNode
-
-_ROW_LABELS = {"disk": "device", "interface": "interface", "numa": "numa_node"}
-
 
 _JOB_FAMILIES = {
     "info": ("gauge", "A live job"),
@@ -126,7 +123,7 @@ def _add_nodes(page: _Page, nodes: Mapping[str, LiveNode], jobs: Collection[str]
     families = {
         name: [page.family("_".join(filter(None, (m.name, m.unit))), m.kind, m.help) for m in spec.metrics]
         for name, spec in SENSORS.items()
-        if spec.scope in SERVED_SCOPES
+        if spec.row_scope.served
     }
     for host, node in nodes.items():
         own, messages = _labels({"node": host}), list(node.counters.values())
@@ -145,7 +142,7 @@ def _add_nodes(page: _Page, nodes: Mapping[str, LiveNode], jobs: Collection[str]
                 or (job is not None and job not in jobs)
             ):
                 continue
-            part = _ROW_LABELS.get(SENSORS[sensor].scope)
+            part = SENSORS[sensor].row_scope.prometheus_label
             labels = own if job is None else f'jobid="{job}",{own}'
             for row, totals in zip(
                 rows[:MAX_SERVED_ROWS], struct.iter_unpack(f"<{len(metrics)}d", data), strict=False

@@ -4,16 +4,17 @@ from typing import Any
 
 from ...core.records import Job
 from ...core.text import counted
+from ...sensors.schedulers.catalogue import SCHEDULERS
 
 MIB = 2**20
-SCHEDULERS = {"slurm": "Slurm", "pbs": "PBS", "lsf": "LSF"}
 
 
 def efficiency_lines(job: Job, found: dict[str, Any] | None, *, sizing: bool) -> list[str]:
     """`sizing` adds the settings that fit it, which mislead while something else holds the job back."""
     if not found or found["cpu_efficiency"] is None:
         return []
-    name, peak = SCHEDULERS.get(job.scheduler or "", "Batch"), f"{found['peak_memory_bytes'] / MIB:,.0f} MiB"
+    name = SCHEDULERS[job.scheduler].title if job.scheduler in SCHEDULERS else "Batch"
+    peak = f"{found['peak_memory_bytes'] / MIB:,.0f} MiB"
     memory = f"{peak} at its peak; the allocation is unknown."
     if found["allocated_memory_bytes"]:
         memory = (

@@ -1,18 +1,19 @@
 """Names a job's tasks as they appear, and again when they exec."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 
-from ...core.cpulist import format_cpulist
-from ...core.identity import TaskId
-from ...core.records import Libraries, Task
-from ...core.text import decode
-from ...sensors.batch import Place
-from ...sensors.handles import Process, Thread
-from ...sensors.labels import holds_gpu, is_static, loaded_libraries, rank_of, read_environment
-from ...sensors.slow_reader import SlowReader
-from ...sensors.tree import ProcessTree
-from ..outbox import Outbox
+from ..core.cpulist import format_cpulist
+from ..core.identity import TaskId
+from ..core.records import Libraries, Task
+from ..core.text import decode
+from .handles import Process, Thread
+from .labels import holds_gpu, is_static, loaded_libraries, rank_of, read_environment
+from .schedulers.base import Place
+from .schedulers.catalogue import scheduler_of
+from .slow_reader import SlowReader
+from .tree import ProcessTree
 
 GPU_CHECK_SECONDS = 5.0
 # Reading a process's maps holds up its page faults, so it is done only at these ages, and for a few programs.
@@ -24,11 +25,15 @@ LIBRARY_READ_SECONDS = 0.5
 
 
 class ProcessInfo:
-    def __init__(self, tree: ProcessTree, outbox: Outbox) -> None:
+    """Makes the Task and Libraries records of a job, and gives them to `write`."""
+
+    def __init__(
+        self, tree: ProcessTree, started_clock: float, write: Callable[[Task | Libraries], None]
+    ) -> None:
         self.gpu = False
         self.static: str | None = None
         """The name of a statically linked program in the job."""
-        self._tree, self._outbox = tree, outbox
+        self._tree, self._started_clock, self._write = tree, started_clock, write
         self._reader = SlowReader()
         self._labelled: deque[tuple[Process, dict[str, str]]] = deque()
         self._programs: dict[Process, tuple[bytes, bytes]] = {}
@@ -43,12 +48,13 @@ class ProcessInfo:
         """Of processes in a scheduler's job."""
 
     def update(self, now: float) -> None:
+        age = now - self._started_clock
         processes = self._tree.processes.values()
         programs = {process: (process.stat.name, process.stat.stack_address) for process in processes}
         if programs != self._programs:
             for process, program in programs.items():
                 if program != self._programs.get(process) and not process.stat.exited:
-                    self._write(process)
+                    self._describe(process)
                     self._reader.submit(partial(self._read_labels, process))
             self._programs = programs
             living = {process.id for process in processes}
@@ -58,17 +64,15 @@ class ProcessInfo:
             for thread, name in names.items():
                 if name != self._names.get(thread):
                     cpus = format_cpulist(thread.mask)
-                    self._outbox.write(
-                        Task(thread.key, thread.process.pid, thread.tid, decode(name), None, cpus)
-                    )
+                    self._write(Task(thread.key, thread.process.pid, thread.tid, decode(name), None, cpus))
             self._names = names
         self.take_labels()
-        if self._libraries_due(self._outbox.at(now), len(names)):
+        if self._libraries_due(age, len(names)):
             by_name = {decode(process.stat.name): process.pid for process in processes}
             self._reader.submit(partial(self._read_libraries, list(by_name.items())[-MAX_PROGRAMS:]))
         if not self.gpu and now >= self._gpu_due:
             # Often at first, when programs open their devices.
-            self._gpu_due = now + min(self._outbox.at(now) / 4, GPU_CHECK_SECONDS) + 0.5
+            self._gpu_due = now + min(age / 4, GPU_CHECK_SECONDS) + 0.5
             self._reader.submit(partial(self._check_gpu, list(self._tree.processes)))
 
     def _libraries_due(self, age: float, threads: int) -> bool:
@@ -86,27 +90,29 @@ class ProcessInfo:
 
     def take_labels(self) -> None:
         while self._linked:
-            self._outbox.write(self._linked.popleft())
+            self._write(self._linked.popleft())
         while self._labelled:
             process, environment = self._labelled.popleft()
             process.environment, process.rank = environment, rank_of(environment)
-            self._write(process)
+            self._describe(process)
 
     def close(self) -> None:
         self._reader.close()
 
     def place(self, process: Process, place: Place) -> None:
         self.places[process.id] = place
-        self._write(process)
+        self._describe(process)
 
-    def _write(self, process: Process) -> None:
-        name, environment, place = decode(process.stat.name), process.environment, self.places.get(process.id)
-        step = place.step if place else environment.get("SLURM_STEP_ID")
-        if step in ("batch", "extern", "interactive") and rank_of(environment | {"SLURM_PROCID": ""}) is None:
-            process.rank = None  # Slurm calls the script its task 0
-        elif place and process.rank is None:
-            process.rank = place.task
-        self._outbox.write(Task(process.key, process.pid, None, name, process.rank, "", environment, step))
+    def _describe(self, process: Process) -> None:
+        name, environment = decode(process.stat.name), process.environment
+        if place := self.places.get(process.id):
+            step = place.step
+            if process.rank is None and place.scheduler.has_ranks(step):
+                process.rank = place.task
+        else:
+            scheduler = scheduler_of(environment)
+            step = environment.get(scheduler.step_variable) if scheduler else None
+        self._write(Task(process.key, process.pid, None, name, process.rank, "", environment, step))
 
     def _read_labels(self, process: Process) -> None:
         if (environment := read_environment(process.pid)) and process.id.alive():

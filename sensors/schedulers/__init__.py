@@ -1,0 +1,1 @@
+"""What starts jobs on a node: batch schedulers and container runtimes."""
