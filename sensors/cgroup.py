@@ -3,7 +3,7 @@
 from math import inf, isinf, nan
 from pathlib import Path
 
-from ..core.cgroups import Hierarchy, locate
+from ..core.cgroups import Hierarchy, locate, parse_pid_cgroup
 from ..core.cpulist import parse_cpulist
 from ..core.metric import GIB, describe
 from ..core.scopes import JOB
@@ -36,13 +36,19 @@ class Cgroup:
 
     def _follow(self) -> None:
         membership = read_once(f"{self._files.root}/proc/{self.pid}/cgroup")
-        if membership and membership != self._membership:
+        if membership and membership != self._membership and not self._is_exiting(membership):
             self._files.close()
             self._membership = membership
             self._where = locate(membership, read_once(f"{self._files.root}/proc/self/mountinfo") or b"")
             for name, (version, folders) in self._where.items():
                 own = (i for i, folder in enumerate(folders) if folder.rpartition("/")[2] == self.job)
                 self._where[name] = Hierarchy(version, folders[next(own, 0) :])
+
+    def _is_exiting(self, membership: bytes) -> bool:
+        """Under v1 a process that is exiting claims to be in the root cgroup, which counts the whole node."""
+        before, paths = parse_pid_cgroup(self._membership), parse_pid_cgroup(membership)
+        v1 = paths.keys() - {""}
+        return all(paths[name] == "/" for name in v1) and any(before.get(name, "/") != "/" for name in v1)
 
     def is_the_jobs(self, controller: str) -> bool:
         """Whether that controller counts the scheduler's job, and nothing else."""

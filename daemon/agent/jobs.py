@@ -17,7 +17,7 @@ from ...core.messages import Finish, Finished
 from ...core.records import AnyRecord, Ending, Job, Note
 from ...probe.page import Arrival, PageListener
 from ...rules.model import RuleBase
-from ...sensors.batch import Member
+from ...sensors.schedulers.scan import Member
 from ..transport.link import Uplink
 from ..transport.unix import Caller
 from .admission import admit

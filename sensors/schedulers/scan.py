@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ...core.cgroups import locate, parse_pid_cgroup
 from ...core.identity import PidStat, TaskId, read_task_stat
 from ...core.users import owner_of
 from ..births import Births
-from ..cgroup import locate, parse_pid_cgroup
 from ..files import read_once
 from .base import Place
 from .catalogue import SCHEDULERS

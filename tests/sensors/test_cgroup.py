@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 from support import reference, write_tree
@@ -71,3 +72,11 @@ def test_slurms_cgroups_parse():
         if case["kind"] == "file" and case["job_id"]:
             paths = parse_pid_cgroup(case["content"].encode()).values()
             assert any(f"/job_{case['job_id']}" in path for path in paths), case["source"]
+
+
+def test_a_process_that_is_exiting_does_not_lead_to_the_root_cgroup(tmp_path):
+    write_tree(tmp_path, V1)
+    cgroup, membership = Cgroup(7, tmp_path), tmp_path / "proc/7/cgroup"
+    before = cgroup.totals()["job"][:7]
+    membership.write_text(re.sub(r":/.*", ":/", membership.read_text()))
+    assert cgroup.totals()["job"][:7] == before
