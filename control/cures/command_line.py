@@ -24,7 +24,7 @@ def _front(argv: Sequence[str]) -> range:
     return range(len(argv) if wrapped else 0)
 
 
-def _launcher_options(argv: Sequence[str]) -> tuple[int, list[list[str]]] | None:
+def launcher_options(argv: Sequence[str]) -> tuple[int, list[list[str]]] | None:
     """The launcher's place, and each of its options with its values."""
     place = next((i for i in _front(argv) if LAUNCHERS.fullmatch(_base(argv[i]))), None)
     if place is None or ":" in argv:  # several programs, each with its own options
@@ -40,7 +40,7 @@ def _launcher_options(argv: Sequence[str]) -> tuple[int, list[list[str]]] | None
 
 def with_launcher_options(argv: Sequence[str], new: Sequence[str], replaced: str) -> list[str] | None:
     """`replaced` matches the options that give way. None if the launcher is not on the command line."""
-    if not (found := _launcher_options(argv)):
+    if not (found := launcher_options(argv)):
         return None
     place, options = found
     kept = [word for option in options if not re.fullmatch(replaced, option[0]) for word in option]

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...core import clock
+from ...core.answers import Agreement, Difference, Lines, compare, read_output
 from ...core.errors import UserError
 from ...core.inherited import given_environment
 from ...core.text import counted, decode
 from ...probe.page import PageListener
-from .answers import Agreement, Difference, Lines, compare, read_output
 from .probe_setup import ProbeSetup
 
 # A shrunk run has hung if it takes this long, plus twice the ordinary time for each thread.

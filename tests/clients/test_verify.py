@@ -3,7 +3,7 @@ import json
 import pytest
 from support import EXAMPLES, build, refusal, trimtab
 
-from trimtab.daemon.supervisor.answers import Agreement, Difference, compare
+from trimtab.core.answers import Agreement, Difference, compare
 
 PASSIVE = ["env", "OMP_NUM_THREADS=2", "OMP_WAIT_POLICY=passive"]
 

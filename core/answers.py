@@ -9,9 +9,9 @@ from typing import BinaryIO, NamedTuple
 
 MAX_TEXT_BYTES = 64 * 2**20
 _WORD = re.compile(rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?(?![\w.])|\w+|\S")
-_NUMBER = re.compile(rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?")
+NUMBER = re.compile(rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?")
 # A line on which something varies holds timings, which may also agree by chance.
-_TIMING = re.compile(rb"(?i)time|sec|elapsed|wall|took|speed|perf|flop|/s\b|/day|\d ?[mu]?s\b|%|\||\d:\d\d")
+TIMING = re.compile(rb"(?i)time|sec|elapsed|wall|took|speed|perf|flop|/s\b|/day|\d ?[mu]?s\b|%|\||\d:\d\d")
 
 Lines = list[bytes]
 
@@ -40,7 +40,7 @@ def read_output(file: BinaryIO, ignore: Sequence[re.Pattern[bytes]]) -> Lines:
 def _alike(one: bytes | None, other: bytes | None, tolerance: float) -> bool:
     if one == other or one is None or other is None:
         return one == other
-    if not all(_NUMBER.fullmatch(word) and not word.lstrip(b"+-").isdigit() for word in (one, other)):
+    if not all(NUMBER.fullmatch(word) and not word.lstrip(b"+-").isdigit() for word in (one, other)):
         return False
     return math.isclose(
         *(float(word.lower().replace(b"d", b"e")) for word in (one, other)), rel_tol=tolerance
@@ -52,23 +52,23 @@ def compare(first: Lines, second: Lines, tried: Lines, tolerance: float) -> Agre
     compared = ignored = rounded = 0
     for lines in zip_longest(first, second, tried):
         if None in lines:
-            return Difference(*(_shown(line) for line in lines[::2]))
+            return Difference(*(shown(line) for line in lines[::2]))
         words = list(zip_longest(*map(_WORD.findall, lines)))
         steady = [word for word in words if _alike(word[0], word[1], tolerance)]
-        if len(steady) < len(words) and _TIMING.search(lines[0]):
+        if len(steady) < len(words) and TIMING.search(lines[0]):
             steady = []
         if not all(_alike(expected, found, tolerance) for expected, _, found in steady):
-            return Difference(*(_shown(line) for line in lines[::2]))
+            return Difference(*(shown(line) for line in lines[::2]))
         # The words around a result that varies say nothing about it.
         compared += (
             len(steady)
             if len(steady) == len(words)
-            else sum(bool(_NUMBER.fullmatch(w[0] or b"")) for w in steady)
+            else sum(bool(NUMBER.fullmatch(w[0] or b"")) for w in steady)
         )
         ignored += len(words) - len(steady)
         rounded += sum(expected != found for expected, _, found in steady)
     return Agreement(compared, ignored, rounded)
 
 
-def _shown(line: bytes | None) -> str:
+def shown(line: bytes | None) -> str:
     return "no more lines" if line is None else f"'{line[:200].decode(errors='replace').strip()}'"
