@@ -18,7 +18,8 @@ MIN_ADVISED_SHARE = 0.1
 MIN_SAVED_SHARE = 0.05
 MIN_SAVED_SECONDS = 0.2
 
-CROWDING = ("teams_too_large", "spinning", "blas_too_large", "oversubscribed", "contended", "throttled")
+TOO_MANY_THREADS = ("teams_too_large", "spinning", "blas_too_large", "oversubscribed")
+CROWDING = (*TOO_MANY_THREADS, "contended", "throttled")
 STACKING = ("stacked", "stacked_across_numa")
 SYMPTOMS = ("cpu_wait", "kernel_time", "mpi_time", "unused_cpus")
 """Any cause explains these."""
@@ -122,6 +123,8 @@ def diagnose(run: RunTotals) -> Diagnosis:
     causes = unexplained(lasting) or lasting
     if any(finding.kind not in SYMPTOMS for finding in causes):
         causes = [finding for finding in causes if finding.kind not in SYMPTOMS]
+    if any(finding.kind == "throttled" for finding in causes):  # under a quota, any team is too large
+        causes = [finding for finding in causes if finding.kind not in TOO_MANY_THREADS]
     passing = [f for f in unexplained(findings) if f not in lasting and f.kind not in SYMPTOMS]
     cures = []
     for finding in findings:

@@ -15,6 +15,10 @@ SHIPPED = Path(__file__).with_name("pools.toml")
 MAX_BYTES = 2**20
 
 
+def matches(names: Iterable[str], patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
 class Pool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One entry of pools.toml, which describes the fields."""
 
@@ -23,15 +27,15 @@ class Pool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tasks: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     by_hand: str = ""
-    overrides: bool = False
+    ignored_with: tuple[str, ...] = ()
     common: bool = False
     workers: bool = False
 
     def in_libraries(self, names: Iterable[str]) -> bool:
-        return any(fnmatchcase(name, pattern) for name in names for pattern in self.libraries)
+        return matches(names, self.libraries)
 
     def in_tasks(self, names: Iterable[str]) -> bool:
-        return any(fnmatchcase(name, pattern) for name in names for pattern in self.tasks)
+        return matches(names, self.tasks)
 
 
 def _read(path: Path) -> dict[str, Pool]:

@@ -7,6 +7,7 @@ from ...core.cpulist import format_cpulist
 from ...core.records import Finding
 from ...core.text import series
 from ..detectors.base import RunTotals
+from ..pools import pools_in
 from .command_line import with_launcher_options, without_masks
 from .cure import Cure, environment_of, hurt, number, processes_of
 
@@ -58,13 +59,22 @@ def _for_ranks(
     finding: Finding, run: RunTotals, launcher: Launcher, argv: list[str], *, wrapped: bool
 ) -> Cure:
     ranks, team = round(number(finding, "workers")), round(number(finding, "team"))
-    if number(finding, "strangers") and not wrapped:
-        cause = f"{launcher.name} binds every job from the first core, so a second job gets the same one."
-        return rebound(argv, launcher, launcher.unbound, cause)
     options = launcher.to_core if team <= 1 else launcher.to_cores.format(team)
-    if ranks <= 1 or ranks * team > number(finding, "cores") or (options in " ".join(argv) and not wrapped):
+    cause = f"The mask came from {launcher.name}."
+    if number(finding, "strangers") and not wrapped:
         options = launcher.unbound
-    return rebound(argv, launcher, options, f"The mask came from {launcher.name}.")
+        cause = f"{launcher.name} binds every job from the first core, so a second job gets the same one."
+    elif ranks <= 1 or ranks * team > number(finding, "cores") or (options in " ".join(argv) and not wrapped):
+        options = launcher.unbound
+    cure = rebound(argv, launcher, options, cause)
+    threaded = any("OMP_NUM_THREADS" in pool.variables or pool.common for pool in pools_in(run.libraries))
+    if (
+        options == launcher.unbound
+        and threaded
+        and not any("OMP_NUM_THREADS" in p.environment for p in run.processes)
+    ):
+        cure.set["OMP_NUM_THREADS"] = str(team)  # unbound, each rank would start a thread for every CPU
+    return cure
 
 
 def _for_openmp(finding: Finding, environment: Mapping[str, str], bound: list[str]) -> Cure:
@@ -94,7 +104,9 @@ def for_mask(finding: Finding, run: RunTotals) -> Cure:
         name for name in OPENMP_BINDING if environment.get(name, "false").lower() not in ("false", "none")
     ]
     launcher = launcher_of(environment)
-    if launcher:
+    # A launcher that was told to bind nothing is not to blame, unless its ranks need binding.
+    unbound = launcher and launcher.unbound in " ".join(argv)
+    if launcher and not (unbound and (number(finding, "workers") <= 1 or not wrappers)):
         cure = _for_ranks(finding, run, launcher, argv, wrapped=bool(wrappers))
         if bound and not wrappers:
             cure.unset = bound

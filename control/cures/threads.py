@@ -8,7 +8,7 @@ from string import Template
 from ...core.records import Finding, Region, Task
 from ...core.text import counted, series
 from ..detectors.base import RunTotals
-from ..pools import Pool, known_pools, pools_in
+from ..pools import Pool, known_pools, matches, pools_in
 from .cure import Cure, environment_of, hurt, number, processes_of
 from .masks import for_mask, launcher_of, rebound
 
@@ -57,8 +57,10 @@ def _fewer_threads(finding: Finding, run: RunTotals, environment: Mapping[str, s
     if workers > 1:
         who = "ranks" if launcher_of(environment) and number(finding, "ranks") > 1 else "workers"
         cure.cause = f"Its {workers} {who} ran up to {team} threads each, in {whose}."
-    elif pools:
-        cure.cause = f"The threads are those of {whose}."
+    else:
+        cure.cause = f"It ran {team} threads, in {whose}."
+    if 0 < (quota := number(finding, "quota")) < len(run.job.cpus):
+        cure.cause += f" The quota is worth {quota:g} CPU{'' if quota == 1 else 's'}."
     if hurt(run, "threads", "blas"):
         return cure
     for pool in pools:
@@ -66,7 +68,7 @@ def _fewer_threads(finding: Finding, run: RunTotals, environment: Mapping[str, s
         ignored = all(value.isdecimal() and 0 < int(value) <= room for value in values)
         if not ignored:
             cure.set |= dict.fromkeys(pool.variables, str(room))
-        if (ignored or pool.overrides) and pool.by_hand:
+        if (ignored or matches(run.libraries, pool.ignored_with)) and pool.by_hand:
             cure.by_hand.append(Template(pool.by_hand).safe_substitute(n=room))
     # PyTorch, for one, takes its count from MKL's variable where that is set.
     if "OMP_NUM_THREADS" in cure.set and environment.get("MKL_NUM_THREADS", str(room)) != str(room):

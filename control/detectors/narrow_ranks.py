@@ -39,4 +39,5 @@ def detect(run: RunTotals) -> Iterator[Finding]:
             evidence={"workers": len(ranks)},
             tasks=[task.key for task in ranks],
             explains=("serial",),
+            unless=("stacked", "stacked_across_numa", "contended"),
         )
