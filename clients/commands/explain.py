@@ -46,6 +46,8 @@ def explain(job: str, rule: str | None, at: float | None, as_json: bool) -> None
       trimtab explain last
       trimtab explain last --rule spinning --at 12
     """
+    import msgspec
+
     from ...reports.run.explanation import explain, explanation_lines
     from ..runs import open_run
 
@@ -55,6 +57,6 @@ def explain(job: str, rule: str | None, at: float | None, as_json: bool) -> None
     ):
         found = explain(run, rule, at, advance)
     if as_json:
-        show_json(found)
+        show_json(msgspec.to_builtins(found))
     else:
         show(*explanation_lines(found, detailed=rule is not None))

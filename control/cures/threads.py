@@ -131,9 +131,12 @@ def for_crowding(finding: Finding, run: RunTotals) -> Cure:
             return for_mask(finding, run)
         if number(finding, "foreign") >= FOREIGN_CPUS:
             # Its own threads fit, so they need only stop spinning, which leaves the arithmetic alone.
+            cure = Cure(by_hand=[OWN_CPUS])
+            if finding.kind != "contended":
+                cure.cause = "Its own threads fit its CPUs, so those other programs are the cause."
             if number(finding, "in_openmp") and _may_stop_spin(run):
-                return Cure(set={"OMP_WAIT_POLICY": "passive"}, by_hand=[OWN_CPUS])
-            return Cure(by_hand=[OWN_CPUS])
+                cure.set["OMP_WAIT_POLICY"] = "passive"
+            return cure
     if team > room:
         cure = _fewer_threads(finding, run, environment)
         if workers > given:

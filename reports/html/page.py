@@ -29,7 +29,7 @@ _STYLE: dict[Any, Any] = {
 
 class Part(NamedTuple):
     kind: str
-    """'heading', 'picture', 'table', or the class of a paragraph."""
+    """'heading', 'picture', 'table', 'fold', 'end of fold', or the class of a paragraph."""
     text: str
     data: Any = None
 

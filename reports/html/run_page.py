@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from ...control.detectors.base import RunTotals
-from ...core.records import Action, File, Finding, Grouping, Mark, Phase, Region, Task
+from ...control.findings import diagnose
+from ...core.records import Action, File, Grouping, Mark, Phase, Region, Task
 from ...store.reader import Run
 from ..run.files import file_rows
 from ..run.names import region_name, task_names
@@ -74,10 +75,10 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
     digest = Digest(run, wall, advance)
     events = sorted([*run.records(Action), *run.records(Mark)], key=lambda event: event.at)
     phases = [phase for phase in run.records(Phase) if "/" not in phase.key]
+    kinds = {finding.kind for finding in diagnose(totals).findings}
+    timed = [finding for finding in totals.findings if finding.kind in kinds]
     yield Part("heading", "Timeline")
-    yield picture(
-        run_plots.timeline(digest, totals.cpus, phases, run.records(Finding), events), "The run's timeline"
-    )
+    yield picture(run_plots.timeline(digest, totals.cpus, phases, timed, events), "The run's timeline")
     yield Part("quiet", phase_lines(run, wall)[0])
     if events:
         rows = (
@@ -99,15 +100,6 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
             picture(maps[0], "Heat maps of the tasks"),
             Part("quiet", maps[1]),
         )
-    if groupings := run.records(Grouping):
-        yield Part("heading", "Classes")
-    for grouping in groupings:
-        head, *members = grouping_lines([grouping.renamed(lambda key: names.get(key, key))])
-        yield Part("", head)
-        if figure := run_plots.projection(digest, grouping, names):
-            yield picture(figure, f"The classes of each {grouping.key}, in projection")
-        yield from (Part("quiet", line) for line in members)
-
     if regions := run.records(Region):
         by_name = {region_name(region): region for region in regions}
         rows = (
@@ -120,7 +112,15 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
         yield Part("heading", "Files, costliest first")
         headers = [">Read", ">Written", ">Calls", ">System s", ">Stdio s", ">MPI-IO s", "Pattern", "File"]
         yield table(headers, ([cell or "" for cell in row] for row in file_rows(files, MAX_REGIONS)))
+    yield Part("fold", "Classes of tasks, and compression")
+    for grouping in run.records(Grouping):
+        head, *members = grouping_lines([grouping.renamed(lambda key: names.get(key, key))])
+        yield Part("", head)
+        if figure := run_plots.projection(digest, grouping, names):
+            yield picture(figure, f"The classes of each {grouping.key}, in projection")
+        yield from (Part("quiet", line) for line in members)
     yield Part("quiet", sizes_line(run_sizes(run), run.job.tolerances))
+    yield Part("end of fold", "")
 
 
 def write_run_page(run: Run, path: Path, advance: Callable[[float], None]) -> None:

@@ -45,9 +45,15 @@ def timeline(
     """`events` are numbered in order, as in the table beside it."""
     unit, unit_name = _time_unit(digest.seconds)
     signal = next((metric for metric in _PROGRESS if metric in digest.series), None)
-    heights = [0.3 * (2 + min(len(findings), 8)), 1.7, *[1.0] * bool(signal), 0.9]
-    figure = Figure((WIDTH_INCHES, sum(heights) + 0.9))
-    strip, *panels = figure.subplots(len(heights), sharex=True, height_ratios=heights)
+    heights = [0.25 * (2 + min(len(findings), 8)), *([1.6, 0.9, 0.9] if signal else [1.6, 0.9])]
+    # The margins are fixed, in inches: a constrained layout gives up the panels to fit any stray artist.
+    gap, top, bottom = 0.35, 0.35, 0.5
+    height = sum(heights) + gap * (len(heights) - 1) + top + bottom
+    figure = Figure((WIDTH_INCHES, height))
+    figure.set_layout_engine("none")
+    margins = {"left": 0.15, "right": 0.98, "top": 1 - top / height, "bottom": bottom / height}
+    grid = margins | {"hspace": gap * len(heights) / sum(heights)}
+    strip, *panels = figure.subplots(len(heights), sharex=True, height_ratios=heights, gridspec_kw=grid)
     edges = np.linspace(0, digest.seconds / unit, digest.steps + 1)
 
     def plot(axes: Axes, metric: str, scale: float = 1, **style: object) -> None:
@@ -104,7 +110,8 @@ def _strip(
             axes.annotate(str(number), (event.at / unit, 0), (5, -3), textcoords="offset points")
             written = event.at
     axes.set_yticks(
-        range(2 + len(findings)), ["actions, notes", "phase", *(label(f.kind, 20) for f in findings)]
+        range(2 + len(findings)),
+        ["actions, notes", "phase", *(label(f.kind.replace("_", " "), 20) for f in findings)],
     )
     axes.set_ylim(1.6 + len(findings), -0.6)
     axes.tick_params(length=0)
@@ -151,7 +158,7 @@ def heat_maps(digest: Digest, tasks: Sequence[Task], names: Mapping[str, str]) -
     titles, ticks = [name for *_, name in rows], range(0, len(kept), -(-len(kept) // MAX_NAMED_ROWS))
     left.set_yticks(ticks, [label(titles[kept[i]]) for i in ticks], fontsize=8)
     some = f"The busiest {len(kept):,} of {len(rows):,}" if len(kept) < len(rows) else "The"
-    return figure, f"{some} {noun}, in order of rank. Each is blank before it began and after it ended."
+    return figure, f"{some} {noun}, in order. Each is blank before it began and after it ended."
 
 
 def projection(digest: Digest, grouping: Grouping, names: Mapping[str, str]) -> Figure | None:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from ...control.detectors.base import RunTotals
-from ...control.findings import diagnose
+from ...control.findings import Diagnosis, diagnose
 from ...core.errors import UserError, suggest
 from ...core.phases import phase_label
 from ...core.records import Action, Decision, Task
@@ -19,6 +21,18 @@ from .names import task_names
 from .summary import action_line
 
 MAX_TOLD_ACTIONS = 20
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    """All that `explain --json` gives."""
+
+    id: str
+    state: str
+    answer: str
+    """In a sentence or two."""
+    actions: list[dict[str, Any]]
+    findings: list[dict[str, Any]]
+    not_fired: list[dict[str, Any]]
 
 
 def _reason(decision: Decision, base: RuleBase, names: Mapping[str, str]) -> dict[str, Any]:
@@ -65,7 +79,23 @@ def _why_no_action(run: Run, output: Output) -> str:
     return f"`{output.actuator}` had nothing safe to change, was resting, or had been set by a person"
 
 
-def explain(run: Run, only: str | None, at: float | None, advance: Callable[[float], None]) -> dict[str, Any]:
+def _answer(run: RunTotals, diagnosis: Diagnosis, no_action: Mapping[str, str | None]) -> str:
+    """`no_action` says, for each kind of finding that has an actuator, why that did not act."""
+    verb, shown = "has changed" if run.running else "changed", diagnosis.shown
+    if acted := [action for action in run.actions if action.by == "rules"]:
+        why = next((f.text for f in diagnosis.findings if f.kind == acted[0].finding), "")
+        times = "once" if len(acted) == 1 else f"{len(acted)} times"
+        return f"Trimtab acted {times}, {'first ' if len(acted) > 1 else ''}at {acted[0].at:.1f} s" + (
+            f", because of this: {why}" if why else "."
+        )
+    nothing = "The rules changed nothing" if run.actions else f"Trimtab {verb} nothing"
+    if not shown:
+        return f"{nothing}, because no rule found trouble that lasted."
+    because = next(filter(None, (no_action.get(f.kind) for f in shown)), "it has no repair for what it found")
+    return f"{nothing}, because {because}. It found this: {shown[0].text}"
+
+
+def explain(run: Run, only: str | None, at: float | None, advance: Callable[[float], None]) -> Explanation:
     """With `only`, for one output. With `at`, what did not fire is told as of that time."""
     bases, names = own_rules(run), task_names(run.records(Task))
     outputs = {name: output for _, base in bases for name, output in base.outputs.items()}
@@ -87,8 +117,8 @@ def explain(run: Run, only: str | None, at: float | None, advance: Callable[[flo
         for action in run.records(Action)
     ]  # fmt: skip
     acted = {action["decision"]["output"] for action in actions if action["decision"]}
-    found = diagnose(totals).findings
-    texts = {finding.kind: finding.text for finding in found}
+    diagnosis = diagnose(totals)
+    texts = {finding.kind: finding.text for finding in diagnosis.findings}
     onsets = {d.output: d for d in reversed(decisions.values()) if d.onset and d.output not in acted}
     findings = [
         {"kind": name, "text": texts.get(name, f"'{name}' came on."), "decision": reason(decision),
@@ -97,42 +127,51 @@ def explain(run: Run, only: str | None, at: float | None, advance: Callable[[flo
     ]  # fmt: skip
     findings += [
         {"kind": finding.kind, "text": finding.text, "decision": None, "no_action": None}
-        for finding in found if finding.kind not in outputs
+        for finding in diagnosis.findings if finding.kind not in outputs
     ]  # fmt: skip
 
     silent = []
-    for judge, name, closest in _closest(run, bases, at, advance):
-        output = judge.base.outputs[name]
+    for evaluator, name, closest in _closest(run, bases, at, advance):
+        output = evaluator.base.outputs[name]
         fired = closest.fired or (at is None and (name in acted or name in onsets))
         if not fired and (name == only or (only is None and (output.finding or output.actuator))):
             silent.append({
                 "output": name, "at": closest.at, "task": names.get(closest.task, closest.task),
                 "value": closest.value, "rule": closest.rule and closest.rule.text,
-                "strength": round(closest.strength, 4), "held_back": _held_back(closest, output, judge.base),
+                "strength": round(closest.strength, 4),
+                "held_back": _held_back(closest, output, evaluator.base),
                 "blockers": [b._asdict() | {"clause": str(b.clause)} for b in closest.blockers],
             })  # fmt: skip
-    return {
-        "id": run.job.key,
-        "state": run.state,
-        "actions": [a for a in actions if only is None or (a["decision"] or {}).get("output") == only],
-        "findings": [finding for finding in findings if only in (None, finding["kind"])],
-        "not_fired": silent,
-    }
+    actions = [a for a in actions if only is None or (a["decision"] or {}).get("output") == only]
+    findings = [finding for finding in findings if only in (None, finding["kind"])]
+    if only is None:
+        answer = _answer(totals, diagnosis, {finding["kind"]: finding["no_action"] for finding in findings})
+    elif silent:
+        answer = f"'{only}' did not fire, because {silent[0]['held_back']}."
+    elif fired := [entry["decision"] for entry in (*actions, *findings) if entry["decision"]]:
+        answer = f"'{only}' fired at {fired[0]['at']:.1f} s. {texts.get(only, '')}".strip()
+    else:
+        answer = "There is nothing to explain: it fired with no finding or action, or was never evaluated."
+    return Explanation(
+        id=run.job.key, state=run.state, answer=answer, actions=actions, findings=findings, not_fired=silent
+    )
 
 
 def _closest(
     run: Run, bases: list[tuple[float, RuleBase]], at: float | None, advance: Callable[[float], None]
 ) -> Iterator[tuple[Evaluator, str, Closest]]:
-    """Under the last rules that judged each output."""
-    holdbacks: dict[Evaluator, NearMisses] = {}
+    """Under the last rules that evaluated each output."""
+    misses: dict[Evaluator, NearMisses] = {}
 
-    def watch(now: float, judge: Evaluator, verdict: Evaluation[Any]) -> None:
+    def watch(now: float, evaluator: Evaluator, evaluation: Evaluation[Any]) -> None:
         advance(now)
-        if at is None or now - (verdict.view.end - verdict.view.start) - 0.001 <= at <= now:
-            (holdbacks.get(judge) or holdbacks.setdefault(judge, NearMisses(judge))).note(now, verdict)
+        if at is None or now - (evaluation.view.end - evaluation.view.start) - 0.001 <= at <= now:
+            (misses.get(evaluator) or misses.setdefault(evaluator, NearMisses(evaluator))).note(
+                now, evaluation
+            )
 
     replay(run, bases, watch)
-    found = {name: (judge, name, c) for judge, h in holdbacks.items() for name, c in h.closest().items()}
+    found = {name: (evaluator, name, c) for evaluator, h in misses.items() for name, c in h.closest().items()}
     return iter(found.values())
 
 
@@ -154,9 +193,9 @@ def _reason_lines(reason: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def explanation_lines(found: Mapping[str, Any], *, detailed: bool) -> list[str]:
-    lines = []
-    for action in found["actions"][:MAX_TOLD_ACTIONS]:
+def explanation_lines(found: Explanation, *, detailed: bool) -> list[str]:
+    lines = [found.answer, ""]
+    for action in found.actions[:MAX_TOLD_ACTIONS]:
         because = "A person set it." if action["by"] == "user" else "A search found it the fastest."
         if action["remembered"]:
             because = "It was remembered from the last time in this phase."
@@ -165,19 +204,17 @@ def explanation_lines(found: Mapping[str, Any], *, detailed: bool) -> list[str]:
             *(_reason_lines(action["decision"]) if action["decision"] else [f"  {because}"]),
             "",
         ]
-    if (more := len(found["actions"]) - MAX_TOLD_ACTIONS) > 0:
+    if (more := len(found.actions) - MAX_TOLD_ACTIONS) > 0:
         lines += [f"And {more} more; --json has them all.", ""]
-    if not found["actions"] and not detailed:
-        lines += ["Nothing has been changed." if found["state"] == "running" else "Nothing was changed.", ""]
-    for finding in found["findings"]:
+    for finding in found.findings:
         lines += [finding["text"], *(_reason_lines(finding["decision"]) if finding["decision"] else [])]
-        lines += [f"  No action followed: {finding['no_action']}."] * bool(finding["no_action"]) + [""]
-    if found["not_fired"]:
+        if finding["no_action"]:
+            lines.append(f"  No action followed: {finding['no_action']}.")
+        lines.append("")
+    if found.not_fired:
         lines.append("What held back the rules that did not fire, when each came closest:")
-    for entry in found["not_fired"]:
+    for entry in found.not_fired:
         lines.append(f"  {entry['output']}, at {entry['at']:.1f} s: {entry['held_back']}.")
         if detailed and entry["rule"]:
             lines.append(f"  Strength {entry['strength']:.2f}, for {entry['task']}: {entry['rule']}")
-    if not found["not_fired"] and not (found["actions"] or found["findings"]):
-        lines.append("There is nothing to explain: it fired with no finding or action, or was never judged.")
     return lines[:-1] if lines and not lines[-1] else lines
