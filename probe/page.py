@@ -7,12 +7,12 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 SLOTS, VARIABLES, NAME_BYTES, BLAS_TIDS = 1024, 64, 256, 256
 FILES, PATH_BYTES, WINDOW, PAST_WINDOWS = 128, 1024, 64, 8
 ROUTE_STEPS, FORECASTS, FORECAST_STEPS = 32768, 4, 16384
@@ -36,6 +36,41 @@ class State(IntEnum):
     DECLINED = 2
 
 
+class Spin(IntEnum):
+    """The values of the command `stop_spin`."""
+
+    BY_REFLEX = 0
+    STOP = 1
+    KEEP = 2
+    """Also forbids a reflex. It needs no lease, so it holds while the agent is starved."""
+
+
+class Waiter(IntFlag):
+    """Whose threads spin while they wait."""
+
+    OPENMP = 1
+    OPENBLAS = 2
+    MPI = 4
+
+
+class Refusal(IntEnum):
+    """Why the probe leaves a spin on."""
+
+    COUNT_UNKNOWN = 1
+    TIMEOUT_UNKNOWN = 2
+    ENDLESS_BLOCKTIME = 3
+    HURTS_MKL = 4
+    NO_THREAD_TO_SPARE = 5
+
+
+class Library(IntFlag):
+    """A BLAS library whose threads can be limited."""
+
+    OPENBLAS = 1
+    MKL = 2
+    BLIS = 4
+
+
 class Header(NamedTuple):
     version: int
     regions: int
@@ -47,26 +82,51 @@ class Header(NamedTuple):
     mpi_collectives: int
     mpi_steps: int
     mpi_since: int
+    mpi_slot: int
+    mpi_caller: int
+    nested_regions: int
     reports: int
     progress: float
     team: int
     slots_used: int
     variables_used: int
     overflowed: int
-    spin_state: int
-    spin_threads: int
-    stack_bytes: int
-    blas_state: int
+    spinners: int
+    stopped: int
+    spin_refusal: int
+    reflex_began: int
+    reflex_until: int
+    limited: int
+    blas_declined: int
     blas_asked: int
+    blas_calls: int
     file_calls: int
     file_bytes: int
     file_stall_ns: int
     files_used: int
     route_steps: int
+    files_opened: int
+
+    @property
+    def spin_state(self) -> State:
+        declined = self.spin_refusal and not self.spinners
+        return State.ON if self.stopped else State.DECLINED if declined else State.OFF
+
+    @property
+    def blas_state(self) -> State:
+        return State.ON if self.limited else State.DECLINED if self.blas_declined else State.OFF
+
+    @property
+    def spin_threads(self) -> int:
+        return 0
+
+    @property
+    def stack_bytes(self) -> int:
+        return 0
 
 
-_HEADER = struct.Struct("11Qd14Q")
-COMMANDS = ("lease", "stop_spin", "blas_threads", "vetted")
+_HEADER = struct.Struct("14Qd19Q")
+COMMANDS = ("lease", "stop_spin", "blas_threads", "agent", "vetted")
 SLOT = np.dtype([
     ("kind", "u8"), ("offset", "u8"), ("team", "u8"), ("count", "u8"), ("total_ns", "u8"), ("squares", "f8"),
     ("min_ns", "u8"), ("max_ns", "u8"), ("bytes", "u8"), ("shrunk", "u8"), ("threads", "u8"),

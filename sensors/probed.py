@@ -8,12 +8,20 @@ import numpy as np
 
 from ..core.identity import TaskId, read_task_stat
 from ..core.text import decode
-from ..probe.page import Kind, Page
+from ..probe.page import Kind, Page, Refusal, Waiter
 from .accesses import Accesses
 
 MAX_TEAM = 65536
 # A process counts as using OpenMP for this long after it last opened a region or passed a barrier.
 ACTIVE_SECONDS = 1.0
+_REFUSALS: dict[int, str] = {
+    Refusal.COUNT_UNKNOWN: "it could not tell for certain where this libgomp keeps its spin count",
+    Refusal.TIMEOUT_UNKNOWN: "it could not tell for certain where this OpenBLAS keeps its timeout",
+    Refusal.ENDLESS_BLOCKTIME: "this OpenMP runtime cannot end a spin that OMP_WAIT_POLICY=active or"
+    " KMP_BLOCKTIME=infinite asked for",
+    Refusal.HURTS_MKL: "MKL runs slower without it",
+    Refusal.NO_THREAD_TO_SPARE: "stopping OpenBLAS's takes a thread, and pids.max or ulimit -u leaves few",
+}
 
 
 class Site(NamedTuple):
@@ -61,7 +69,8 @@ class Probed:
         self.knobs: dict[int, Knob] = {}
         self.sensors: dict[int, str] = {}
         self._slots_read = self._variables_read = self._steps = 0
-        self._active_at = -math.inf
+        self._active_at = self._called_blas_at = -math.inf
+        self._blas_calls = 0
         self.mpi_seconds = 0.0
         """With the call in progress."""
 
@@ -72,6 +81,8 @@ class Probed:
         self.mpi_seconds = max(self.mpi_seconds, (header.mpi_ns + under_way) / 1e9)
         if (steps := header.regions + header.barriers) != self._steps:
             self._steps, self._active_at = steps, now
+        if header.blas_calls != self._blas_calls:
+            self._blas_calls, self._called_blas_at = header.blas_calls, now
         self.accesses.find_files(header.files_used)
         if header.slots_used != self._slots_read:
             self._slots_read = header.slots_used
@@ -82,6 +93,31 @@ class Probed:
     def team(self, now: float) -> int:
         """The size of team that it asks for, or 0 if it is not using OpenMP now."""
         return min(self.header.team, MAX_TEAM) if now - self._active_at <= ACTIVE_SECONDS else 0
+
+    @property
+    def spinners(self) -> Waiter:
+        """Those whose spin can be stopped."""
+        return Waiter(self.header.spinners & ~Waiter(0))
+
+    @property
+    def stopped(self) -> Waiter:
+        """Those whose spin is stopped, read afresh."""
+        return Waiter(self.page.header().stopped & ~Waiter(0))
+
+    @property
+    def spin_refusal(self) -> str | None:
+        """Why a spin of this process cannot be stopped."""
+        return _REFUSALS.get(self.header.spin_refusal)
+
+    def reflex(self, now: float) -> float | None:
+        """When the probe stopped the spin by itself, if it still does."""
+        header = self.header
+        held = header.stopped and header.reflex_began / 1e9 <= now < header.reflex_until / 1e9
+        return header.reflex_began / 1e9 if held else None
+
+    def calling_pool(self, now: float) -> int:
+        """The threads that its MKL or BLIS asks for, or 0 if it is not calling one now."""
+        return min(self.header.blas_asked, MAX_TEAM) if now - self._called_blas_at <= ACTIVE_SECONDS else 0
 
     def blas_tids(self) -> set[int]:
         return set(self.page.blas_tids.tolist()) - {0} if self.page.blas_tids[0] else set()

@@ -133,7 +133,9 @@ def _supervise(
     if limit := tight_limit():
         say(f"trimtab: {limit}, so the job runs unwatched, with all of that to itself.")
         replace_process(argv, variables)
-    probe_setup = ProbeSetup(wanted=not no_probe, blas=not (checked["exact"] or checked["observe"]))
+    probe_setup = ProbeSetup(
+        wanted=not no_probe, command=argv, blas=not (checked["exact"] or checked["observe"])
+    )
     with contextlib.closing(probe_setup):
         # An experiment's run waits until trimtab has started, which would otherwise slow the settings that
         # use every CPU.

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -34,8 +35,16 @@ def _step() -> str | None:
 
 
 class ProbeSetup:
-    def __init__(self, *, wanted: bool, blas: bool, private: bool = False) -> None:
-        """Pages go to the service if one is up, and otherwise, or if `private`, to a private agent."""
+    """The socket for a job's pages, and the variables that load its probe."""
+
+    def __init__(
+        self, *, wanted: bool, blas: bool, private: bool = False, command: Sequence[str] = (),
+        reflex_wait: float | None = None,
+    ) -> None:  # fmt: skip
+        """Pages go to the service if one is up, and otherwise, or if `private`, to a private agent.
+
+        The probe stays out of a `command` that would complain of it.
+        """
         library = preload.library()
         self.state: Literal["on", "off", "missing"] = "missing" if wanted and not library else "off"
         self.variables: dict[str, str] = {}
@@ -56,8 +65,11 @@ class ProbeSetup:
                 # Not a PID: containers that share this folder each have a process with the same one.
                 address = self._own = runtime / f"probe-{os.urandom(4).hex()}.sock"
                 self.listener = preload.listen(address)
-            if wanted and library:
-                self.variables, self.state = preload.variables(library, address, runtime, blas=blas), "on"
+            if wanted and library and (not command or preload.serves(library, command)):
+                self.variables = preload.variables(
+                    library, address, runtime, blas=blas, reflex_wait=reflex_wait
+                )
+                self.state = "on"
 
     def _elect(self, runtime: Path, step: str) -> Path:
         address = runtime / f"probe.{step}.sock"

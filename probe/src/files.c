@@ -4,10 +4,8 @@
  * in the page by being used. So the thousands of short processes of a build never make a page at all. */
 #include "files.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #define CANDIDATES 1024
 /* A descriptor may have been closed or moved unseen, so it is looked at again after this many calls. */
@@ -37,25 +35,31 @@ static struct tally others[LAYERS][DIRECTIONS];
 static uint64_t path_keys[FILES];
 static struct descriptor *last_users[FILES];
 static unsigned used;
+static uint64_t files_opened;
 static pid_t process;
 PER_THREAD char this_thread;
+PER_THREAD struct span signal_stack;
 
 static void after_fork(void) {
     memset(others, 0, sizeof others);
     used = 0;
-    process = epoch ? getpid() : 0;
+    files_opened = 0;
+    process = epoch ? (pid_t)syscall(SYS_getpid) : 0;
     epoch += epoch > 0;
 }
 
 __attribute__((constructor)) static void begin_watching(void) {
-    if (secure_getenv("TRIMTAB_PROBE") && !pthread_atfork(NULL, NULL, after_fork)) {
-        process = getpid();
+    if (settings()->active && !sandboxed) {
+        at_fork(NULL, NULL, after_fork);
+        process = (pid_t)syscall(SYS_getpid);
         epoch = 1;
     }
 }
 
 /* A child of vfork shares this memory, but the page is not its to make. */
-static struct page *own_page(void) { return LOAD(attached) || getpid() == process ? get_page() : NULL; }
+static struct page *own_page(void) {
+    return LOAD(attached) || syscall(SYS_getpid) == process ? get_page() : NULL;
+}
 
 static int64_t position_of(int number) {
     int saved = errno;
@@ -67,11 +71,17 @@ static int64_t position_of(int number) {
 static uint64_t identify(int number) {
     static bool cleared;
     if (!cleared && !(cleared = !confined()))
-        return epoch = 0;
+        return 0;
     /* fstat would have NFS write the file out, and Lustre ask its servers. A birth tells reused inodes apart. */
     struct statx about;
-    if (statx(number, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO | STATX_BTIME, &about) ||
-        !S_ISREG(about.stx_mode))
+    int flags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
+    if (syscall(SYS_statx, number, "", flags, STATX_TYPE | STATX_INO | STATX_BTIME, &about)) {
+        struct stat plain; /* before Linux 4.11 */
+        if (errno != ENOSYS || syscall(SYS_fstat, number, &plain))
+            return 0;
+        about = (struct statx){.stx_mode = plain.st_mode, .stx_ino = plain.st_ino, .stx_dev_minor = plain.st_dev};
+    }
+    if (!S_ISREG(about.stx_mode))
         return 0;
     uint64_t parts[] = {about.stx_dev_major, about.stx_dev_minor, about.stx_ino, about.stx_btime.tv_nsec, epoch};
     uint64_t hash = 0;
@@ -134,15 +144,9 @@ static void add_tally(struct tally *sum, const struct tally *tally, uint64_t sig
 }
 
 static void promote(struct candidate *candidate, int number) {
-    char link[] = "/proc/thread-self/fd/0000000000", digits[10], path[PATH_BYTES], *end = strrchr(link, '/') + 1;
-    int count = 0;
-    do
-        digits[count++] = (char)('0' + number % 10);
-    while (number /= 10);
-    while (count)
-        *end++ = digits[--count];
-    *end = 0;
-    ssize_t length = readlink(link, path, sizeof path - 1);
+    char link[] = "/proc/thread-self/fd/0000000000", path[PATH_BYTES];
+    append_number(strrchr(link, '/') + 1, (uint64_t)number);
+    ssize_t length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1);
     path[length > 0 ? length : 0] = 0;
     bool stored = *path == '/' && strncmp(path, "/proc/", 6) && strncmp(path, "/sys/", 5) && strncmp(path, "/memfd:", 7);
     struct file *file = stored ? file_at(path) : NULL;
@@ -166,8 +170,10 @@ __attribute__((noinline)) static void count_other(struct descriptor *descriptor,
                                                   enum direction direction, struct tally call, bool spilled) {
     int saved = errno;
     struct candidate *candidate = candidate_of(descriptor->identity);
-    if (candidate->identity != descriptor->identity)
+    if (candidate->identity != descriptor->identity) {
         *candidate = (struct candidate){.identity = descriptor->identity};
+        ADD(files_opened, 1);
+    }
     add_tally(&others[layer][direction], &call, 1);
     add_tally(&candidate->tallies[layer][direction], &call, 1);
     candidate->spills[direction] += spilled;
@@ -179,8 +185,10 @@ __attribute__((noinline)) static void count_other(struct descriptor *descriptor,
     if (candidate->ignored)
         descriptor->identity = 0;
     struct page *page = others[SYSTEM][direction].calls == OTHER_CALLS_FOR_A_PAGE ? own_page() : LOAD(attached);
-    if (page)
+    if (page) {
         memcpy(page->other_files, others, sizeof others);
+        page->files_opened = files_opened;
+    }
     errno = saved;
 }
 

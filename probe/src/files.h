@@ -3,24 +3,9 @@
  * They may run in a signal handler, so there is no lock and no malloc. Threads that share a descriptor race on
  * what is known about it. That can blur a pattern or waste a hint, and nothing else. */
 #pragma once
-#include "probe.h"
+#include "binding.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <unistd.h>
-
-/* Elsewhere these functions have several versions, or FILE is opaque, so they are not wrapped. */
-#if defined __GLIBC__ && (defined __x86_64__ || defined __aarch64__)
-#define WRAPS_FILES
-#endif
-
-/* Defines the C library's function NAME. The real one is looked up at once, as a signal handler could not. */
-#define WRAP(RESULT, NAME, PARAMETERS)                                                                     \
-    static RESULT(*next_##NAME) PARAMETERS;                                                                \
-    __attribute__((constructor)) static void find_##NAME(void) { next_##NAME = following_function(#NAME); } \
-    EXPORT RESULT wrap_##NAME PARAMETERS __asm__(#NAME);                                                   \
-    RESULT wrap_##NAME PARAMETERS
-#define NEXT(NAME) (next_##NAME ? next_##NAME : (find_##NAME(), next_##NAME))
 
 #define INLINE static inline __attribute__((always_inline))
 #define DESCRIPTORS 4096
@@ -62,6 +47,7 @@ struct call {
 extern struct descriptor descriptors[DESCRIPTORS];
 extern unsigned epoch; /* raised by fork, and 0 while files are left alone */
 extern PER_THREAD char this_thread;
+extern PER_THREAD struct span { uintptr_t start, bytes; } signal_stack;
 void check_descriptor(struct descriptor *, int number);
 void count_call(struct call, enum layer, enum direction, int64_t offset, int64_t bytes, bool spilled);
 void count_untimed(struct descriptor *, enum direction, int64_t offset, int64_t bytes);
@@ -77,9 +63,6 @@ struct motion {
 };
 void follow_hints(struct page *, struct file *, struct descriptor *, enum direction, struct motion);
 void restore_readahead(struct descriptor *);
-
-/* sandbox.c */
-bool confined(void);
 #pragma GCC visibility pop
 
 static inline bool hinted(const struct file *file) {
@@ -110,10 +93,15 @@ static inline struct descriptor *known_descriptor(int number) {
     return descriptor->number == number && descriptor->epoch ? descriptor : NULL;
 }
 
+/* A signal stack may have no room for more than the call itself, so calls from there are not counted. */
+INLINE bool on_signal_stack(void) {
+    return (uintptr_t)__builtin_frame_address(0) - signal_stack.start < signal_stack.bytes;
+}
+
 /* A call that is `buffered` is expected not to reach the kernel. */
 INLINE struct call begin_call(int number, bool buffered) {
     struct descriptor *descriptor = &descriptors[(unsigned)number % DESCRIPTORS];
-    if (number < 0 || !epoch)
+    if (number < 0 || !epoch || on_signal_stack())
         return (struct call){0};
     if (descriptor->number != number || descriptor->epoch != epoch || --descriptor->until_check <= 0)
         check_descriptor(descriptor, number);

@@ -3,8 +3,6 @@
  * They are given from inside the program's own calls, so they need no thread and no right to open the file. */
 #include "files.h"
 
-#include <sys/syscall.h>
-
 /* Prefetching cached data only costs. So it goes on for this many pieces after reads last stalled together. */
 #define CREDIT 1024
 #define HOT 3
@@ -22,7 +20,7 @@
 #define DROP_TRIES 4
 
 static void advise(const struct descriptor *descriptor, uint64_t offset, uint64_t bytes, int advice) {
-#ifdef WRAPS_FILES
+#ifdef WRAPS_LIBC
     int saved = errno;
     syscall(SYS_fadvise64, descriptor->number, offset, bytes, advice);
     errno = saved;
@@ -104,7 +102,7 @@ void follow_hints(struct page *page, struct file *file, struct descriptor *descr
                   struct motion motion) {
     if (descriptor->flags == UNKNOWN) {
         int saved = errno;
-        descriptor->flags = fcntl(descriptor->number, F_GETFL);
+        descriptor->flags = (int)syscall(SYS_fcntl, descriptor->number, F_GETFL);
         errno = saved;
     }
     if (descriptor->flags & O_DIRECT) /* it does not use the cache */

@@ -42,7 +42,8 @@ static void note_open(word handle, const char *name) {
     errno = saved;
 }
 
-static void count(const struct site *site, word handle, enum direction direction, uint64_t began, int items, word type) {
+static void count(const struct site *site, word handle, enum direction direction, uint64_t began, int64_t items,
+                  word type) {
     int size = 0, place = place_of(handle);
     if (place < 0 || !opened[place].file || opened[place].epoch != epoch)
         return;
@@ -56,49 +57,56 @@ static void count(const struct site *site, word handle, enum direction direction
 #define FIND(NAME)                                                                        \
     struct site spare;                                                                    \
     const struct site *site = site_at(__builtin_return_address(0), #NAME, learn, &spare); \
-    __typeof__(NAME) *real = site->real;                                                  \
+    __typeof__(wrap_##NAME) *real = site->real;                                           \
     if (!real)                                                                            \
         return -1
 
-EXPORT int MPI_File_open(word group, const char *name, word mode, word info, word *handle) {
+int wrap_MPI_File_open(word group, const char *name, word mode, word info, word *handle) {
     FIND(MPI_File_open);
     int error = real(group, name, mode, info, handle);
     if (!error && site->type_size && epoch)
         note_open(*handle, name);
     return error;
 }
+BIND(MPI_File_open, UNVERSIONED)
 
-EXPORT int MPI_File_close(word *handle) {
+int wrap_MPI_File_close(word *handle) {
     FIND(MPI_File_close);
     int place = site->type_size && handle ? place_of(*handle) : -1;
     if (place >= 0)
         STORE(opened[place].handle, 0);
     return real(handle);
 }
+BIND(MPI_File_close, UNVERSIONED)
 
-#define TRANSFER(NAME, DIRECTION, PARAMETERS, ARGUMENTS)                  \
-    EXPORT int NAME PARAMETERS {                                          \
-        FIND(NAME);                                                       \
-        uint64_t began = now_ns();                                        \
-        int error = real ARGUMENTS;                                       \
-        if (!error && site->type_size)                                    \
-            count(site, handle, DIRECTION, began, (int)items, type);      \
-        return error;                                                     \
-    }
-#define ONWARD(NAME, DIRECTION)                                                                     \
+#define WRAPPER(NAME, COUNT, DIRECTION, PARAMETERS, ARGUMENTS)         \
+    int wrap_##NAME PARAMETERS {                                       \
+        FIND(NAME);                                                    \
+        uint64_t began = epoch ? now_ns() : 0;                         \
+        int error = real ARGUMENTS;                                    \
+        if (!error && site->type_size)                                 \
+            count(site, handle, DIRECTION, began, (COUNT)items, type); \
+        return error;                                                  \
+    }                                                                  \
+    BIND(NAME, UNVERSIONED)
+/* MPI 4 adds a form of each, with counts of 64 bits. */
+#define TRANSFER(NAME, DIRECTION, PARAMETERS, ARGUMENTS) \
+    WRAPPER(NAME, int, DIRECTION, PARAMETERS, ARGUMENTS) \
+    WRAPPER(NAME##_c, int64_t, DIRECTION, PARAMETERS, ARGUMENTS)
+#define ONWARD(NAME, DIRECTION)                                                                        \
     TRANSFER(MPI_File_##NAME, DIRECTION, (word handle, word data, word items, word type, word status), \
              (handle, data, items, type, status))
-#define PLACED(NAME, DIRECTION)                                                                                  \
+#define PLACED(NAME, DIRECTION)                                                                                     \
     TRANSFER(MPI_File_##NAME, DIRECTION, (word handle, word offset, word data, word items, word type, word status), \
              (handle, offset, data, items, type, status))
-#define CALLS(VERB, DIRECTION)         \
-    ONWARD(VERB, DIRECTION)            \
-    ONWARD(VERB##_all, DIRECTION)      \
-    ONWARD(VERB##_shared, DIRECTION)   \
-    ONWARD(VERB##_ordered, DIRECTION)  \
-    ONWARD(i##VERB, DIRECTION)         \
-    PLACED(VERB##_at, DIRECTION)       \
-    PLACED(VERB##_at_all, DIRECTION)   \
+#define CALLS(VERB, DIRECTION)        \
+    ONWARD(VERB, DIRECTION)           \
+    ONWARD(VERB##_all, DIRECTION)     \
+    ONWARD(VERB##_shared, DIRECTION)  \
+    ONWARD(VERB##_ordered, DIRECTION) \
+    ONWARD(i##VERB, DIRECTION)        \
+    PLACED(VERB##_at, DIRECTION)      \
+    PLACED(VERB##_at_all, DIRECTION)  \
     PLACED(i##VERB##_at, DIRECTION)
 CALLS(read, READ)
 CALLS(write, WRITE)

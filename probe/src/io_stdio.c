@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#ifdef WRAPS_FILES
+#ifdef WRAPS_LIBC
 #undef fread_unlocked
 #undef fwrite_unlocked
 #define LINE_BYTES 256 /* a guess, for a call whose size is known only afterwards */
@@ -45,19 +45,19 @@ INLINE void end_stream(struct stream_call begun, const FILE *stream, enum direct
         count_call(begun.call, STDIO, direction, UNKNOWN, bytes, spilled);
 }
 
-#define TRANSFER(RESULT, NAME, DIRECTION, PARAMETERS, ARGUMENTS, STREAM, ASKED, DONE) \
-    WRAP(RESULT, NAME, PARAMETERS) {                                                  \
-        struct stream_call begun = begin_stream(STREAM, DIRECTION, ASKED);            \
-        RESULT result = NEXT(NAME) ARGUMENTS;                                         \
-        if (begun.call.descriptor)                                                    \
-            end_stream(begun, STREAM, DIRECTION, (int64_t)(DONE));                    \
-        return result;                                                                \
+#define TRANSFER(VERSION, RESULT, NAME, DIRECTION, PARAMETERS, ARGUMENTS, STREAM, ASKED, DONE) \
+    WRAP(VERSION, RESULT, NAME, PARAMETERS) {                                                  \
+        struct stream_call begun = begin_stream(STREAM, DIRECTION, ASKED);                     \
+        RESULT result = NEXT(NAME) ARGUMENTS;                                                  \
+        if (begun.call.descriptor)                                                             \
+            end_stream(begun, STREAM, DIRECTION, (int64_t)(DONE));                             \
+        return result;                                                                         \
     }
-#define ITEMS(NAME, DIRECTION)                                                               \
-    TRANSFER(size_t, NAME, DIRECTION, (void *data, size_t size, size_t items, FILE *stream), \
+#define ITEMS(NAME, DIRECTION)                                                                       \
+    TRANSFER(ALWAYS, size_t, NAME, DIRECTION, (void *data, size_t size, size_t items, FILE *stream), \
              (data, size, items, stream), stream, size * items, size * result)
-#define CHECKED_ITEMS(NAME)                                                                          \
-    TRANSFER(size_t, NAME, READ, (void *data, size_t room, size_t size, size_t items, FILE *stream), \
+#define CHECKED_ITEMS(NAME)                                                                                      \
+    TRANSFER(GLIBC(2.7), size_t, NAME, READ, (void *data, size_t room, size_t size, size_t items, FILE *stream), \
              (data, room, size, items, stream), stream, size * items, size * result)
 ITEMS(fread, READ)
 ITEMS(fread_unlocked, READ)
@@ -73,38 +73,39 @@ static inline int64_t travelled(struct stream_call begun, const FILE *stream, en
         return cursor_of(stream, direction) - stream->_IO_buf_base;
     return bytes > 0 ? bytes : bytes + (stream->_IO_buf_end - stream->_IO_buf_base);
 }
-TRANSFER(char *, fgets, READ, (char *line, int size, FILE *stream), (line, size, stream), stream, LINE_BYTES,
+TRANSFER(ALWAYS, char *, fgets, READ, (char *line, int size, FILE *stream), (line, size, stream), stream, LINE_BYTES,
          result ? travelled(begun, stream, READ) : 0)
-TRANSFER(char *, __fgets_chk, READ, (char *line, size_t room, int size, FILE *stream), (line, room, size, stream),
+TRANSFER(GLIBC(2.4), char *, __fgets_chk, READ, (char *line, size_t room, int size, FILE *stream), (line, room, size, stream),
          stream, LINE_BYTES, result ? travelled(begun, stream, READ) : 0)
-TRANSFER(int, fputs, WRITE, (const char *text, FILE *stream), (text, stream), stream, LINE_BYTES,
+TRANSFER(ALWAYS, int, fputs, WRITE, (const char *text, FILE *stream), (text, stream), stream, LINE_BYTES,
          result < 0 ? 0 : strlen(text))
-TRANSFER(int, puts, WRITE, (const char *text), (text), stdout, LINE_BYTES, result)
-TRANSFER(ssize_t, getline, READ, (char **line, size_t *room, FILE *stream), (line, room, stream), stream,
+TRANSFER(ALWAYS, int, puts, WRITE, (const char *text), (text), stdout, LINE_BYTES, result)
+TRANSFER(ALWAYS, ssize_t, getline, READ, (char **line, size_t *room, FILE *stream), (line, room, stream), stream,
          LINE_BYTES, result)
-#define DELIMITED(NAME)                                                                                       \
-    TRANSFER(ssize_t, NAME, READ, (char **line, size_t *room, int end, FILE *stream), (line, room, end, stream), \
+#define DELIMITED(NAME)                                                                                                  \
+    TRANSFER(ALWAYS, ssize_t, NAME, READ, (char **line, size_t *room, int end, FILE *stream), (line, room, end, stream), \
              stream, LINE_BYTES, result)
 DELIMITED(getdelim)
 DELIMITED(__getdelim)
 
-TRANSFER(int, vfprintf, WRITE, (FILE *stream, const char *format, va_list rest), (stream, format, rest), stream,
+TRANSFER(ALWAYS, int, vfprintf, WRITE, (FILE *stream, const char *format, va_list rest), (stream, format, rest), stream,
          LINE_BYTES, result)
-TRANSFER(int, __vfprintf_chk, WRITE, (FILE *stream, int level, const char *format, va_list rest),
+TRANSFER(GLIBC(2.3.4), int, __vfprintf_chk, WRITE, (FILE *stream, int level, const char *format, va_list rest),
          (stream, level, format, rest), stream, LINE_BYTES, result)
-#define FORMATTED(NAME, PARAMETERS, CALL)                  \
-    EXPORT int wrap_##NAME PARAMETERS __asm__(#NAME);      \
-    int wrap_##NAME PARAMETERS {                           \
-        va_list rest;                                      \
-        va_start(rest, format);                            \
-        int result = CALL;                                 \
-        va_end(rest);                                      \
-        return result;                                     \
+#define FORMATTED(VERSION, NAME, PARAMETERS, CALL) \
+    int wrap_##NAME PARAMETERS;                    \
+    BIND(NAME, VERSION)                            \
+    int wrap_##NAME PARAMETERS {                   \
+        va_list rest;                              \
+        va_start(rest, format);                    \
+        int result = CALL;                         \
+        va_end(rest);                              \
+        return result;                             \
     }
-FORMATTED(printf, (const char *format, ...), wrap_vfprintf(stdout, format, rest))
-FORMATTED(fprintf, (FILE *stream, const char *format, ...), wrap_vfprintf(stream, format, rest))
-FORMATTED(__printf_chk, (int level, const char *format, ...), wrap___vfprintf_chk(stdout, level, format, rest))
-FORMATTED(__fprintf_chk, (FILE *stream, int level, const char *format, ...),
+FORMATTED(ALWAYS, printf, (const char *format, ...), wrap_vfprintf(stdout, format, rest))
+FORMATTED(ALWAYS, fprintf, (FILE *stream, const char *format, ...), wrap_vfprintf(stream, format, rest))
+FORMATTED(GLIBC(2.3.4), __printf_chk, (int level, const char *format, ...), wrap___vfprintf_chk(stdout, level, format, rest))
+FORMATTED(GLIBC(2.3.4), __fprintf_chk, (FILE *stream, int level, const char *format, ...),
           wrap___vfprintf_chk(stream, level, format, rest))
 
 static void note_seek(struct call call, FILE *stream, off_t offset, int whence) {
@@ -115,26 +116,26 @@ static void note_seek(struct call call, FILE *stream, off_t offset, int whence) 
     errno = saved;
 }
 
-#define SEEK(NAME)                                                 \
-    WRAP(int, NAME, (FILE *stream, off_t offset, int whence)) {    \
-        struct call call = begin_call(number_of(stream), false);   \
-        int error = NEXT(NAME)(stream, offset, whence);            \
-        if (call.descriptor && !error)                             \
-            note_seek(call, stream, offset, whence);               \
-        return error;                                              \
+#define SEEK(NAME)                                                      \
+    WRAP(ALWAYS, int, NAME, (FILE *stream, off_t offset, int whence)) { \
+        struct call call = begin_call(number_of(stream), false);        \
+        int error = NEXT(NAME)(stream, offset, whence);                 \
+        if (call.descriptor && !error)                                  \
+            note_seek(call, stream, offset, whence);                    \
+        return error;                                                   \
     }
 SEEK(fseek)
 SEEK(fseeko)
 SEEK(fseeko64)
 
-WRAP(void, rewind, (FILE *stream)) {
+WRAP(ALWAYS, void, rewind, (FILE *stream)) {
     struct call call = begin_call(number_of(stream), false);
     NEXT(rewind)(stream);
     if (call.descriptor)
         note_seek(call, stream, 0, SEEK_SET);
 }
 
-WRAP(int, fflush, (FILE *stream)) {
+WRAP(ALWAYS, int, fflush, (FILE *stream)) {
     bool pending = number_of(stream) >= 0 && stream->_IO_write_ptr > stream->_IO_write_base;
     struct call call = begin_call(pending ? stream->_fileno : -1, false);
     int result = NEXT(fflush)(stream);
@@ -144,7 +145,7 @@ WRAP(int, fflush, (FILE *stream)) {
 }
 
 #define CLOSE(RESULT, NAME, PARAMETERS, ARGUMENTS) \
-    WRAP(RESULT, NAME, PARAMETERS) {               \
+    WRAP(ALWAYS, RESULT, NAME, PARAMETERS) {       \
         forget_descriptor(number_of(stream));      \
         return NEXT(NAME) ARGUMENTS;               \
     }

@@ -1,9 +1,8 @@
 /* Counts, times and shrinks parallel regions, for code from GCC (GOMP_*) and from LLVM (__kmpc_*). */
-#include "probe.h"
+#include "binding.h"
 
 #include <limits.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static const char *const FAMILY[] = {"omp_", "GOMP_", "__kmpc_", NULL};
@@ -12,10 +11,11 @@ static PER_THREAD unsigned leading; /* whether this thread opened an outermost r
 static PER_THREAD bool has_led;
 static unsigned leaders;            /* how many threads ever have */
 static PER_THREAD unsigned pushed;  /* LLVM's num_threads clause, for the next region */
+static bool beside_mkl;
 
 __attribute__((constructor)) static void read_seed(void) {
-    const char *seed = secure_getenv("TRIMTAB_SHRINK_AT_RANDOM");
-    dice = seed ? strtoull(seed, NULL, 10) : 0;
+    const char *seed = variable_in(environ, "TRIMTAB_SHRINK_AT_RANDOM");
+    dice = seed ? parse_number(&seed) : 0;
 }
 
 static void learn_runtime(struct site *site) {
@@ -25,14 +25,16 @@ static void learn_runtime(struct site *site) {
     site->runtime = (struct runtime){
         .max_threads = object_function(&runtime, "omp_get_max_threads"),
         .level = object_function(&runtime, "omp_get_level"),
-        .processors = object_function(&runtime, "omp_get_num_procs"),
-        .parallel = object_function(&runtime, "GOMP_parallel"),
-        .set_dynamic = object_function(&runtime, "omp_set_dynamic"),
+        .active_level = object_function(&runtime, "omp_get_active_level"),
+        .max_active_levels = object_function(&runtime, "omp_get_max_active_levels"),
+        .get_nested = object_function(&runtime, "omp_get_nested"),
         .get_blocktime = object_function(&runtime, "kmp_get_blocktime"),
         .thread_number = object_function(&runtime, "__kmpc_global_thread_num"),
         .set_blocktime = object_function(&runtime, "kmp_set_blocktime"),
         .push_threads = object_function(&runtime, "__kmpc_push_num_threads"),
     };
+    if (site->runtime.max_threads && site->runtime.level && !site->runtime.set_blocktime && get_page())
+        site->spinner = spinner_for(OPENMP_TEAM, site->real, learn_gomp);
 }
 
 static void learn_region(struct site *site) {
@@ -45,12 +47,15 @@ static void learn_region(struct site *site) {
         site->slot = slot_for(page, OPENMP, path, (uintptr_t)site->address - caller.base);
     else if (page) /* made at run time, or from a file that has gone */
         site->slot = slot_for(page, OPENMP, "", (uintptr_t)site->address);
+    site->asker = page ? asker_at(site->address) : NULL;
+    if (page && mkl_loaded())
+        STORE(beside_mkl, true);
 }
 
 static void learn_call(struct site *site) {
     struct object caller;
     /* If the call was the last thing in a region, the address is in the runtime that ran the region. */
-    if (object_at(site->address, &caller) && !object_function(&caller, "trimtab_probe_progress"))
+    if (object_at(site->address, &caller))
         site->real = object_function(&caller, site->name);
     if (!site->real)
         site->real = next_function(site->name, site->address, FAMILY);
@@ -76,6 +81,32 @@ static unsigned team_limit(struct page *page, struct slot *slot, unsigned team, 
     return limit > 1 && obey(page, &page->vetted, now) < LOAD(openmp_slots) ? 0 : limit;
 }
 
+/* LLVM's and Intel's runtimes take the length of their spin for each region. */
+static void follow_blocktime(struct region *region, uint64_t now) {
+    const struct runtime *runtime = &region->site->runtime;
+    int blocktime = runtime->get_blocktime();
+    /* An endless one overrides each region's own, and setting it back prints a warning. */
+    enum refusal refusal = blocktime == INT_MAX ? ENDLESS_BLOCKTIME : LOAD(beside_mkl) ? HURTS_MKL : NO_REFUSAL;
+    bool spins = blocktime > 0 && !refusal;
+    if (refusal)
+        refuse_spin(region->page, refusal);
+    if (spins)
+        check_own_waits(region->page, now);
+    bool stop = spins && spin_unwanted(region->page, now);
+    publish_spin(region->page, OPENMP_TEAM, spins, stop);
+    if (stop) {
+        region->blocktime = blocktime;
+        runtime->set_blocktime(0);
+    }
+}
+
+static bool nests_a_team(const struct runtime *runtime, unsigned asked) {
+    int level = runtime->active_level && runtime->max_active_levels ? runtime->active_level() : 0;
+    /* Before GCC 11 nesting has a switch of its own. LLVM's runtime warns of that call. */
+    return level && level < runtime->max_active_levels() && (asked ? asked : (unsigned)runtime->max_threads()) > 1 &&
+           (runtime->set_blocktime || !runtime->get_nested || runtime->get_nested());
+}
+
 static inline void enter(struct region *region, const char *name, const void *body, unsigned asked) {
     const struct site *site = region->site = site_at(body, name, learn_region, &region->spare);
     const struct runtime *runtime = &site->runtime;
@@ -85,8 +116,11 @@ static inline void enter(struct region *region, const char *name, const void *bo
     if (!page)
         return;
     uint64_t now = region->began = now_ns();
-    if (!(region->outermost = !runtime->level()))
+    if (!(region->outermost = !runtime->level())) {
+        if (nests_a_team(runtime, asked))
+            ADD(page->nested_regions, 1);
         return;
+    }
     leading++;
     if (!has_led) {
         has_led = true;
@@ -104,18 +138,18 @@ static inline void enter(struct region *region, const char *name, const void *bo
         if (site->slot)
             ADD(site->slot->shrunk, 1);
     }
-    uint32_t stop = LOAD(page->stop_spin) ? obey(page, &page->stop_spin, now) : 0;
-    follow_spin(page, runtime, stop);
-    if (stop && runtime->get_blocktime && runtime->set_blocktime) {
-        region->blocktime = runtime->get_blocktime();
-        runtime->set_blocktime(0);
-    }
+    if (site->asker)
+        note_blas_call(page, site->asker, team);
+    if (site->spinner)
+        follow_spin(page, site->spinner, now);
+    else if (runtime->get_blocktime && runtime->set_blocktime)
+        follow_blocktime(region, now);
 }
 
 static inline void leave(struct region *region) {
     if (!region->page)
         return;
-    uint64_t ns = now_ns() - region->began;
+    uint64_t ns = LOAD(sandboxed) ? 0 : now_ns() - region->began;
     if (region->blocktime >= 0)
         region->site->runtime.set_blocktime(region->blocktime);
     leading -= region->outermost;
@@ -134,89 +168,99 @@ static inline void leave(struct region *region) {
     }
 }
 
+/* LLVM's and Intel's runtimes call their one version VERSION. MKL asks for none. */
+#define BIND_LLVM(NAME) BIND(NAME, "VERSION") BIND(NAME, UNVERSIONED)
+#define BIND_OPENMP(NAME, GCC_VERSION) BIND(NAME, GCC_VERSION) BIND_LLVM(NAME)
 #define UNPACK(...) __VA_ARGS__
-#define GOMP_REGION(NAME, PARAMETERS, ARGUMENTS)                                                     \
-    EXPORT void NAME(void (*body)(void *), void *data, unsigned threads, UNPACK PARAMETERS) {        \
-        struct region region;                                                                        \
-        enter(&region, #NAME, body, threads);                                                        \
-        __typeof__(NAME) *real = region.site->real;                                                  \
-        if (real)                                                                                    \
-            real(body, data, region.limit ? region.limit : threads, UNPACK ARGUMENTS);               \
-        else /* found by dlsym, with no runtime loaded */                                            \
-            body(data);                                                                              \
-        leave(&region);                                                                              \
-    }
-#define GOMP_LOOP(SCHEDULE)                                                                          \
-    GOMP_REGION(GOMP_parallel_loop_##SCHEDULE, (long from, long to, long by, long chunk, unsigned flags), \
+#define GOMP_REGION(VERSION, NAME, PARAMETERS, ARGUMENTS)                                     \
+    void wrap_##NAME(void (*body)(void *), void *data, unsigned threads, UNPACK PARAMETERS) { \
+        struct region region;                                                                 \
+        enter(&region, #NAME, body, threads);                                                 \
+        __typeof__(wrap_##NAME) *real = region.site->real;                                    \
+        if (real)                                                                             \
+            real(body, data, region.limit ? region.limit : threads, UNPACK ARGUMENTS);        \
+        else /* a weak reference, with no runtime loaded */                                   \
+            body(data);                                                                       \
+        leave(&region);                                                                       \
+    }                                                                                         \
+    BIND_OPENMP(NAME, VERSION)
+#define GOMP_LOOP(VERSION, SCHEDULE)                                                                               \
+    GOMP_REGION(VERSION, GOMP_parallel_loop_##SCHEDULE, (long from, long to, long by, long chunk, unsigned flags), \
                 (from, to, by, chunk, flags))
-#define GOMP_RUNTIME_LOOP(SCHEDULE)                                                                  \
-    GOMP_REGION(GOMP_parallel_loop_##SCHEDULE, (long from, long to, long by, unsigned flags), (from, to, by, flags))
+#define GOMP_RUNTIME_LOOP(VERSION, SCHEDULE)                                                           \
+    GOMP_REGION(VERSION, GOMP_parallel_loop_##SCHEDULE, (long from, long to, long by, unsigned flags), \
+                (from, to, by, flags))
 
-GOMP_REGION(GOMP_parallel, (unsigned flags), (flags))
-GOMP_REGION(GOMP_parallel_sections, (unsigned count, unsigned flags), (count, flags))
-GOMP_LOOP(static)
-GOMP_LOOP(dynamic)
-GOMP_LOOP(guided)
-GOMP_LOOP(nonmonotonic_dynamic)
-GOMP_LOOP(nonmonotonic_guided)
-GOMP_RUNTIME_LOOP(runtime)
-GOMP_RUNTIME_LOOP(nonmonotonic_runtime)
-GOMP_RUNTIME_LOOP(maybe_nonmonotonic_runtime)
+GOMP_REGION("GOMP_4.0", GOMP_parallel, (unsigned flags), (flags))
+GOMP_REGION("GOMP_4.0", GOMP_parallel_sections, (unsigned count, unsigned flags), (count, flags))
+GOMP_LOOP("GOMP_4.0", static)
+GOMP_LOOP("GOMP_4.0", dynamic)
+GOMP_LOOP("GOMP_4.0", guided)
+GOMP_LOOP("GOMP_4.5", nonmonotonic_dynamic)
+GOMP_LOOP("GOMP_4.5", nonmonotonic_guided)
+GOMP_RUNTIME_LOOP("GOMP_4.0", runtime)
+GOMP_RUNTIME_LOOP("GOMP_5.0", nonmonotonic_runtime)
+GOMP_RUNTIME_LOOP("GOMP_5.0", maybe_nonmonotonic_runtime)
 
-EXPORT unsigned GOMP_parallel_reductions(void (*body)(void *), void *data, unsigned threads, unsigned flags) {
+unsigned wrap_GOMP_parallel_reductions(void (*body)(void *), void *data, unsigned threads, unsigned flags) {
     struct region region;
-    enter(&region, __func__, body, threads);
-    __typeof__(GOMP_parallel_reductions) *real = region.site->real;
+    enter(&region, "GOMP_parallel_reductions", body, threads);
+    __typeof__(wrap_GOMP_parallel_reductions) *real = region.site->real;
     unsigned team = real(body, data, region.limit ? region.limit : threads, flags);
     leave(&region);
     return team;
 }
+BIND_OPENMP(GOMP_parallel_reductions, "GOMP_5.0")
 
 /* Some programs are one long region. Their barriers give the progress, and the chance to take a command. */
 static inline void barrier(const char *name, const void *caller) {
     struct site spare;
     const struct site *site = site_at(caller, name, learn_call, &spare);
     struct page *page = leading ? get_page() : NULL;
-    if (page) {
+    if (page)
         ADD(page->barriers, 1);
-        follow_spin(page, &site->runtime, LOAD(page->stop_spin) ? obey(page, &page->stop_spin, now_ns()) : 0);
-    }
+    if (page && site->spinner && page->team > 1)
+        follow_spin(page, site->spinner, now_ns());
     if (site->real)
         ((void (*)(void))site->real)();
 }
-EXPORT void GOMP_barrier(void) { barrier(__func__, __builtin_return_address(0)); }
-EXPORT void GOMP_loop_end(void) { barrier(__func__, __builtin_return_address(0)); }
+void wrap_GOMP_barrier(void) { barrier("GOMP_barrier", __builtin_return_address(0)); }
+void wrap_GOMP_loop_end(void) { barrier("GOMP_loop_end", __builtin_return_address(0)); }
+BIND_OPENMP(GOMP_barrier, "GOMP_1.0")
+BIND_OPENMP(GOMP_loop_end, "GOMP_1.0")
 
-EXPORT void __kmpc_push_num_threads(void *place, int thread, int threads) {
+void wrap___kmpc_push_num_threads(void *place, int thread, int threads) {
     struct site spare;
-    const struct site *site = site_at(__builtin_return_address(0), __func__, learn_call, &spare);
+    const struct site *site = site_at(__builtin_return_address(0), "__kmpc_push_num_threads", learn_call, &spare);
     pushed = (unsigned)threads;
-    ((__typeof__(__kmpc_push_num_threads) *)site->real)(place, thread, threads);
+    ((__typeof__(wrap___kmpc_push_num_threads) *)site->real)(place, thread, threads);
 }
+BIND_LLVM(__kmpc_push_num_threads)
 
 /* C cannot forward a variable list. The runtime reads only `count` arguments, so passing more does no harm. */
 #define A8(i) a[i], a[i + 1], a[i + 2], a[i + 3], a[i + 4], a[i + 5], a[i + 6], a[i + 7]
 #define A64(i) A8(i), A8(i + 8), A8(i + 16), A8(i + 24), A8(i + 32), A8(i + 40), A8(i + 48), A8(i + 56)
 #define A256(i) A64(i), A64(i + 64), A64(i + 128), A64(i + 192)
-#define FORWARD(MOST, ...)                                                                           \
+#define FORWARD(MOST, ...)                                                                                    \
     static __attribute__((noinline)) void forward_##MOST(void (*real)(void *, int, void *, ...), void *place, \
-                                                         int count, void *body, va_list shared) {    \
-        void *a[MOST] = {0};                                                                         \
-        for (int i = 0; i < count; i++)                                                              \
-            a[i] = va_arg(shared, void *);                                                           \
-        real(place, count, body, __VA_ARGS__);                                                       \
+                                                         int count, void *body, va_list shared) {             \
+        void *a[MOST] = {0};                                                                                  \
+        for (int i = 0; i < count; i++)                                                                       \
+            a[i] = va_arg(shared, void *);                                                                    \
+        real(place, count, body, __VA_ARGS__);                                                                \
     }
 FORWARD(8, A8(0))
 FORWARD(64, A64(0))
 FORWARD(1024, A256(0), A256(256), A256(512), A256(768))
 
-EXPORT void __kmpc_fork_call(void *place, int count, void *body, ...) {
+void wrap___kmpc_fork_call(void *place, int count, void *body, ...) {
     if (count > 1024) {
-        fputs("trimtab: a region shares over 1024 variables; run it with --no-probe\n", stderr);
+        static const char text[] = "trimtab: a region shares over 1024 variables; run it with --no-probe\n";
+        syscall(SYS_write, STDERR_FILENO, text, sizeof text - 1);
         abort();
     }
     struct region region;
-    enter(&region, __func__, body, pushed);
+    enter(&region, "__kmpc_fork_call", body, pushed);
     pushed = 0;
     const struct runtime *runtime = &region.site->runtime;
     /* `pushed` may be left from a region that ran serially, so the default size must allow it too. */
@@ -228,3 +272,4 @@ EXPORT void __kmpc_fork_call(void *place, int count, void *body, ...) {
     va_end(shared);
     leave(&region);
 }
+BIND_LLVM(__kmpc_fork_call)

@@ -1,30 +1,29 @@
 /* Making the page, handing it to the agent, and writing in it. */
 #include "probe.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <unistd.h>
+
+/* What pthread_atfork calls. musl lacks it, and there the probe stays out. */
+extern int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
 
 unsigned openmp_slots;
 struct page *attached;
 static int tried;
 static uint64_t slot_keys[SLOTS], variable_keys[VARIABLES];
-static uint64_t owner;
 static struct sockaddr_un agent = {.sun_family = AF_UNIX};
 
 static void after_fork(void) {
     /* The region that forked still points into the page, so blank memory takes its place. */
-    if (attached) {
-        mmap(attached, sizeof *attached, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    if (attached && !sandboxed) {
+        syscall(SYS_mmap, attached, sizeof *attached, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+                -1L, 0L);
         memset(slot_keys, 0, sizeof slot_keys);
         memset(variable_keys, 0, sizeof variable_keys);
     }
@@ -33,16 +32,36 @@ static void after_fork(void) {
     generation++;
 }
 
-/* TRIMTAB_PROBE is "OWNER:SOCKET", with the PID of the `trimtab run` that the job belongs to. */
-__attribute__((constructor)) static void read_address(void) {
+void at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+    if (__register_atfork)
+        __register_atfork(before, in_parent, in_child, NULL);
+}
+
+static uint64_t number_in(const char *name) {
+    const char *text = variable_in(environ, name);
+    return text ? parse_number(&text) : 0;
+}
+
+/* Read on first need, since other libraries' constructors run before the probe's. TRIMTAB_PROBE is "OWNER:SOCKET". */
+const struct settings *settings(void) {
+    static struct settings given;
+    static int begun;
+    if (LOAD(begun) || !SWAP_IF(begun, 0, 1))
+        return &given;
     int saved = errno;
-    char *rest, *text = secure_getenv("TRIMTAB_PROBE");
-    if (text && (owner = strtoull(text, &rest, 10)) && *rest == ':' && strlen(rest) <= sizeof agent.sun_path) {
-        strcpy(agent.sun_path, rest + 1);
-        pthread_atfork(NULL, NULL, after_fork);
-        generation++; /* another library's constructor may have come first */
+    const char *text = __register_atfork && !getauxval(AT_SECURE) ? variable_in(environ, "TRIMTAB_PROBE") : NULL;
+    uint64_t owner = text ? parse_number(&text) : 0;
+    if (text && *text == ':' && strlen(text) <= sizeof agent.sun_path) {
+        strcpy(agent.sun_path, text + 1);
+        given.reflex_percent = number_in("TRIMTAB_REFLEX");
+        given.seccomp_level = number_in("TRIMTAB_SECCOMP");
+        given.limits_pools = number_in("TRIMTAB_LIMITS_POOLS");
+        at_fork(NULL, NULL, after_fork);
+        given.owner = owner;
+        STORE(given.active, true);
     }
     errno = saved;
+    return &given;
 }
 
 static bool send_descriptor(int line, int descriptor) {
@@ -51,10 +70,11 @@ static bool send_descriptor(int line, int descriptor) {
         char bytes[CMSG_SPACE(sizeof descriptor)];
     } control = {.header = {.cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
     memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
+    uint64_t owner = settings()->owner;
     struct iovec body = {&owner, sizeof owner};
     struct msghdr message = {
         .msg_iov = &body, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
-    return sendmsg(line, &message, MSG_NOSIGNAL) > 0;
+    return syscall(SYS_sendmsg, line, &message, MSG_NOSIGNAL) > 0;
 }
 
 /* It never waits: the socket holds the page until the agent is ready. The seals let the agent map it
@@ -62,39 +82,41 @@ static bool send_descriptor(int line, int descriptor) {
 static struct page *attach(void) {
     struct page *page = MAP_FAILED;
     struct rlimit size; /* growing a file past this limit would raise SIGXFSZ */
-    if (getrlimit(RLIMIT_FSIZE, &size) || size.rlim_cur < sizeof *page)
+    if (confined() || syscall(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &size) || size.rlim_cur < sizeof *page)
         return NULL;
-    int memory = -1, line = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (line >= 0 && !connect(line, (struct sockaddr *)&agent, sizeof agent) &&
-        (memory = memfd_create("trimtab-probe", MFD_CLOEXEC | MFD_ALLOW_SEALING)) >= 0 &&
-        !ftruncate(memory, sizeof *page) && !fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-        page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    int line = (int)syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (line < 0)
+        return NULL;
+    bool connected = !syscall(SYS_connect, line, &agent, sizeof agent);
+    int memory = connected ? (int)syscall(SYS_memfd_create, "trimtab-probe", MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
+    if (memory >= 0 && !syscall(SYS_ftruncate, memory, sizeof *page) &&
+        !syscall(SYS_fcntl, memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+        page = (void *)syscall(SYS_mmap, NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0L);
     if (page != MAP_FAILED) {
         page->version = PAGE_VERSION;
-        prctl(PR_GET_NAME, page->program);
+        syscall(SYS_prctl, PR_GET_NAME, page->program);
         if (!send_descriptor(line, memory)) {
-            munmap(page, sizeof *page);
+            syscall(SYS_munmap, page, sizeof *page);
             page = MAP_FAILED;
         }
     }
-    close(memory);
-    close(line);
+    if (memory >= 0)
+        syscall(SYS_close, memory);
+    syscall(SYS_close, line);
     return page == MAP_FAILED ? NULL : page;
 }
 
 struct page *get_page(void) {
-    if (!LOAD(tried) && agent.sun_path[0] && SWAP_IF(tried, 0, 1)) {
-        int saved = errno, cancel;
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel);
+    if (!LOAD(tried) && settings()->active && SWAP_IF(tried, 0, 1)) {
+        int saved = errno;
         STORE(attached, attach());
         ADD(generation, 1); /* other threads have passed through meanwhile */
-        pthread_setcancelstate(cancel, NULL);
         errno = saved;
     }
-    return LOAD(attached);
+    return LOAD(sandboxed) ? NULL : LOAD(attached);
 }
 
-static uint32_t checked(const struct page *page, const command *place) {
+uint32_t checked(const struct page *page, const command *place) {
     uint64_t word = LOAD(*place), offset = (uint64_t)((const char *)place - (const char *)page);
     uint32_t value = (uint32_t)word;
     return word >> 32 == ((offset << 32 | value) * 0x9e3779b97f4a7c15u) >> 32 ? value : 0;
@@ -172,23 +194,3 @@ void record(struct slot *slot, uint64_t ns) {
     for (uint64_t most; ns > (most = LOAD(slot->max_ns)) && !SWAP_IF(slot->max_ns, most, ns);) {}
     ADD(slot->count, 1);
 }
-
-/* A thread that none of the program's signals can land on. */
-bool start_helper(void *(*work)(void *), void *argument, size_t stack_bytes, pthread_t *thread) {
-    int saved = errno;
-    sigset_t all, before;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    if (stack_bytes)
-        pthread_attr_setstacksize(&attributes, stack_bytes);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = !pthread_create(thread, &attributes, work, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
-    errno = saved;
-    return started;
-}
-
-/* A program built with AddressSanitizer would otherwise refuse to start behind a preloaded library. */
-EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }

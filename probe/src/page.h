@@ -5,7 +5,7 @@
 #pragma once
 #include <stdint.h>
 
-#define PAGE_VERSION 1
+#define PAGE_VERSION 2
 #define SLOTS 1024
 #define VARIABLES 64
 #define NAME_BYTES 256
@@ -22,7 +22,10 @@
 typedef uint64_t command;
 
 enum kind { UNUSED, OPENMP, MPI, NAMED, SENSOR, WHOLE_KNOB, REAL_KNOB };
-enum state { OFF, ON, DECLINED };
+enum library { OPENBLAS = 1, MKL = 2, BLIS = 4 };
+enum spin { BY_REFLEX, STOP_SPIN, KEEP_SPIN }; /* only STOP_SPIN needs a lease */
+enum waiter { OPENMP_TEAM = 1, OPENBLAS_POOL = 2, MPI_RANK = 4 };
+enum refusal { NO_REFUSAL, COUNT_UNKNOWN, TIMEOUT_UNKNOWN, ENDLESS_BLOCKTIME, HURTS_MKL, NO_THREAD_TO_SPARE };
 
 /* A parallel region, an MPI call or a named region. */
 struct slot {
@@ -74,16 +77,23 @@ struct page {
     uint64_t regions, region_ns, barriers; /* of outermost regions */
     uint64_t mpi_calls, mpi_ns, mpi_bytes, mpi_collectives, mpi_steps;
     uint64_t mpi_since; /* when the call in progress began, or 0: a rank may wait in one for minutes */
+    uint64_t mpi_slot, mpi_caller; /* of the latest call: one more than its slot's index, and its return address */
+    uint64_t nested_regions;       /* those with a team of their own inside another's */
     uint64_t reports;
     double progress;
     uint64_t team, slots_used, variables_used, overflowed;
-    uint64_t spin_state, spin_threads, stack_bytes; /* stopping the spin takes this many such threads */
-    uint64_t blas_state, blas_asked;
+    uint64_t spinners, stopped;          /* the waiters whose spin can be stopped, and those whose spin is */
+    uint64_t spin_refusal;               /* why another's cannot */
+    uint64_t reflex_began, reflex_until; /* of the latest reflex, in nanoseconds on CLOCK_MONOTONIC */
+    uint64_t limited, blas_declined;     /* the BLAS libraries that are held to a limit, and whether one cannot be */
+    uint64_t blas_asked, blas_calls;     /* the threads that one would use, and the calls of MKL and BLIS */
     uint64_t file_calls, file_bytes, file_stall_ns; /* estimated from the calls that are timed */
     uint64_t files_used, route_steps;
+    uint64_t files_opened; /* how often a regular file came into use */
 
     command lease; /* when the others lapse, in tenths of a second on CLOCK_MONOTONIC */
     command stop_spin, blas_threads;
+    command agent;  /* its PID: reflexes end with it */
     command vetted; /* how many OpenMP slots there were when the agent found all of them shrinkable */
 
     char program[16];

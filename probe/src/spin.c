@@ -1,128 +1,168 @@
-/* Stops and restores libgomp's spin-waiting, which it offers no call for.
- *
- * libgomp spins only briefly while it manages more threads than there were CPUs when it was loaded (do_spin in
- * its config/linux/wait.h). So a helper thread opens one empty team of that size and stays alive, and the team
- * sleeps. When the helper ends, so does its team. libgomp exits the program if it cannot make a thread, so the
- * agent checks the limits first, from the sizes that are published here. */
+/* Stops and restores a library's spin-waiting, by writing the word that sets its length. The arithmetic and the
+ * number of threads stay as they are. */
 #include "probe.h"
 
-#include <ctype.h>
-#include <dlfcn.h>
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
+#define SPINNERS 16
+#define OPENBLAS_LEAST_CYCLES 16 /* what OPENBLAS_THREAD_TIMEOUT=4 gives */
 
-#define RUNTIMES 4
+struct word {
+    void *place; /* NULL if there is none */
+    size_t bytes;
+    uint64_t quiet, own;
+};
 
-static struct helper {
-    void *key;
-    struct runtime runtime;
-    unsigned threads;
-    int running, released, declined;
-    sem_t wake;
-} helpers[RUNTIMES];
-static int cpus_at_start;
-static unsigned threads_needed;
-
-static void after_fork(void) {
-    threads_needed = 0;
-    for (int i = 0; i < RUNTIMES; i++)
-        if (helpers[i].key)
-            memset(&helpers[i], 0, sizeof helpers[i]);
-}
-
-__attribute__((constructor)) static void prepare(void) {
-    cpu_set_t mask;
-    cpus_at_start = sched_getaffinity(0, sizeof mask, &mask) ? 0 : CPU_COUNT(&mask);
-    pthread_atfork(NULL, NULL, after_fork);
-}
-
-static uint64_t stack_bytes(void) {
-    const char *text = getenv("OMP_STACKSIZE") ? getenv("OMP_STACKSIZE") : getenv("GOMP_STACKSIZE");
-    size_t usual = 0;
-    pthread_attr_t attributes;
-    if (!pthread_getattr_default_np(&attributes)) {
-        pthread_attr_getstacksize(&attributes, &usual);
-        pthread_attr_destroy(&attributes);
-    }
-    char *unit = NULL;
-    uint64_t asked = text ? strtoull(text, &unit, 10) : 0;
-    int letter = unit ? tolower((unsigned char)unit[strspn(unit, " \t")]) : 0;
-    asked <<= letter == 'g' ? 30 : letter == 'm' ? 20 : letter == 'b' ? 0 : 10;
-    return asked > usual ? asked : usual;
-}
-
-static void nothing(void *data __attribute__((unused))) {}
-
-static void *hold_team(void *argument) {
-    struct helper *helper = argument;
-    struct page *page = get_page();
+/* A library whose threads spin while they wait. */
+struct spinner {
+    enum waiter waiter;
     struct object library;
-    prctl(PR_SET_NAME, "trimtab-probe");
-    /* The runtime must now outlive any dlclose. */
-    if (object_at(helper->key, &library) && dlopen(library.path, RTLD_LAZY | RTLD_NOLOAD)) {
-        helper->runtime.set_dynamic(0);
-        helper->runtime.parallel(nothing, NULL, helper->threads, 0);
-        STORE(page->spin_state, ON);
-        while (obey(page, &page->stop_spin, now_ns())) {
-            struct timespec until = {.tv_sec = time(NULL) + 2};
-            if (!sem_timedwait(&helper->wake, &until))
-                break;
+    struct word words[2];
+    enum refusal refusal;
+    bool ready, stopped, busy;
+};
+
+static struct spinner spinners[SPINNERS];
+static const void *keys[SPINNERS];
+
+static uint64_t read_word(const struct word *word) {
+    return word->bytes == 8 ? LOAD(*(uint64_t *)word->place)
+           : word->bytes == 4 ? LOAD(*(uint32_t *)word->place)
+                              : LOAD(*(uint8_t *)word->place);
+}
+
+static void write_word(const struct word *word, uint64_t value) {
+    if (word->bytes == 8)
+        STORE(*(uint64_t *)word->place, value);
+    else if (word->bytes == 4)
+        STORE(*(uint32_t *)word->place, (uint32_t)value);
+    else
+        STORE(*(uint8_t *)word->place, (uint8_t)value);
+}
+
+static void stop_words(void *argument) {
+    struct spinner *spinner = argument;
+    for (struct word *word = spinner->words; word < spinner->words + 2 && word->place; word++)
+        if (read_word(word) != word->quiet) {
+            word->own = read_word(word);
+            write_word(word, word->quiet);
         }
-        STORE(page->spin_state, OFF);
-    } else {
-        STORE(helper->declined, 1);
+}
+
+static void restore_words(void *argument) {
+    struct spinner *spinner = argument;
+    for (struct word *word = spinner->words; word < spinner->words + 2 && word->place; word++)
+        if (read_word(word) == word->quiet) /* or else the library has set its own since */
+            write_word(word, word->own);
+}
+
+static void add_word(struct spinner *spinner, void *place, size_t bytes, uint64_t quiet) {
+    struct word *word = &spinner->words[spinner->words[0].place != NULL];
+    *word = (struct word){place, bytes, quiet, 0};
+    word->own = read_word(word);
+}
+
+void learn_gomp(struct spinner *spinner, const void *function __attribute__((unused))) {
+    uint64_t *throttled;
+    bool brief;
+    uint64_t *count = gomp_spin_count(&spinner->library, &throttled, &brief);
+    if (brief)
+        return;
+    if (!count) {
+        spinner->refusal = COUNT_UNKNOWN;
+        return;
     }
-    STORE(helper->running, 0);
+    add_word(spinner, count, sizeof *count, 0);
+    if (throttled)
+        add_word(spinner, throttled, sizeof *throttled, 0);
+}
+
+void learn_openblas(struct spinner *spinner, const void *worker) {
+    uint32_t *timeout = openblas_timeout(&spinner->library, worker);
+    if (!timeout)
+        spinner->refusal = TIMEOUT_UNKNOWN;
+    else if (*timeout > OPENBLAS_LEAST_CYCLES)
+        add_word(spinner, timeout, sizeof *timeout, OPENBLAS_LEAST_CYCLES);
+}
+
+/* This is what the parameter mpi_yield_when_idle sets. */
+void learn_open_mpi(struct spinner *spinner, const void *function __attribute__((unused))) {
+    bool *yields = object_variable(&spinner->library, "opal_progress_yield_when_idle", sizeof *yields);
+    if (yields && !*yields)
+        add_word(spinner, yields, sizeof *yields, true);
+}
+
+/* Of the library that holds the address. NULL if there is none, or no room. */
+struct spinner *spinner_for(enum waiter waiter, const void *address, void (*learn)(struct spinner *, const void *)) {
+    struct object library;
+    if (!address || !object_at(address, &library))
+        return NULL;
+    for (unsigned i = 0; i < SPINNERS; i++) {
+        struct spinner *spinner = &spinners[i];
+        if (!LOAD(keys[i]) && SWAP_IF(keys[i], NULL, library.dynamic)) {
+            spinner->waiter = waiter;
+            spinner->library = library;
+            learn(spinner, address);
+            STORE(spinner->ready, true);
+        }
+        if (LOAD(keys[i]) == library.dynamic)
+            return spinner;
+    }
     return NULL;
 }
 
-static struct helper *helper_for(struct page *page, const struct runtime *runtime) {
-    for (struct helper *helper = helpers; helper < helpers + RUNTIMES; helper++) {
-        if (LOAD(helper->key) == (void *)runtime->parallel)
-            return LOAD(helper->threads) ? helper : NULL;
-        if (!LOAD(helper->key) && SWAP_IF(helper->key, NULL, (void *)runtime->parallel)) {
-            int cpus = runtime->processors() > cpus_at_start ? runtime->processors() : cpus_at_start;
-            /* The helper's team would show in the program's output. */
-            helper->declined = getenv("OMP_DISPLAY_AFFINITY") != NULL;
-            sem_init(&helper->wake, 0, 0);
-            page->stack_bytes = stack_bytes();
-            page->spin_threads = ADD(threads_needed, (unsigned)cpus) + (unsigned)cpus;
-            STORE(helper->threads, (unsigned)cpus);
-            return helper;
-        }
-    }
-    return NULL;
+bool spin_unwanted(struct page *page, uint64_t now) {
+    uint32_t order = LOAD(page->stop_spin) ? checked(page, &page->stop_spin) : BY_REFLEX;
+    if (order == KEEP_SPIN)
+        return false;
+    return now < LOAD(crowded_until) || (order == STOP_SPIN && obey(page, &page->stop_spin, now));
 }
 
-/* `stop` is 0, or one more than the number of threads that the agent has found room for. */
-void follow_spin(struct page *page, const struct runtime *runtime, uint32_t stop) {
-    if (runtime->set_blocktime) { /* LLVM's has a call for it, which openmp.c makes */
-        if (page->spin_state != (stop ? ON : OFF))
-            page->spin_state = stop ? ON : OFF;
-        return;
-    }
-    struct helper *helper = runtime->parallel && runtime->processors && runtime->set_dynamic ? helper_for(page, runtime) : NULL;
-    if (!helper)
-        return;
-    if (LOAD(helper->running)) {
-        if (!stop && SWAP_IF(helper->released, 0, 1))
-            sem_post(&helper->wake);
-    } else if (stop && LOAD(helper->declined)) {
-        STORE(page->spin_state, DECLINED);
-    } else if (stop > LOAD(threads_needed) && SWAP_IF(helper->running, 0, 1)) {
-        while (!sem_trywait(&helper->wake)) {}
-        helper->runtime = *runtime;
-        STORE(helper->released, 0);
-        pthread_t thread;
-        if (start_helper(hold_team, helper, 0, &thread)) {
-            pthread_detach(thread);
-        } else {
-            STORE(helper->declined, 1);
-            STORE(helper->running, 0);
-        }
+void publish_spin(struct page *page, enum waiter waiter, bool spins, bool stopped) {
+    set_flag(&page->spinners, waiter, spins);
+    set_flag(&page->stopped, waiter, stopped);
+}
+
+void refuse_spin(struct page *page, enum refusal refusal) {
+    if (LOAD(page->spin_refusal) != refusal)
+        STORE(page->spin_refusal, refusal);
+}
+
+bool can_stop(const struct spinner *spinner) { return spinner && LOAD(spinner->ready) && spinner->words[0].place; }
+
+bool is_stopped(const struct spinner *spinner) { return spinner && LOAD(spinner->stopped); }
+
+void set_spin(struct page *page, struct spinner *spinner, bool stop) {
+    if (!can_stop(spinner)) {
+        if (spinner->refusal)
+            refuse_spin(page, spinner->refusal);
+    } else if (stop != LOAD(spinner->stopped) && SWAP_IF(spinner->busy, false, true)) {
+        bool loaded = while_loaded(&spinner->library, stop ? stop_words : restore_words, spinner);
+        STORE(spinner->stopped, stop && loaded);
+        STORE(spinner->busy, false);
     }
 }
+
+void follow_spin(struct page *page, struct spinner *spinner, uint64_t now) {
+    if (can_stop(spinner))
+        check_own_waits(page, now);
+    set_spin(page, spinner, spin_unwanted(page, now));
+    publish_spin(page, spinner->waiter, can_stop(spinner), is_stopped(spinner));
+}
+
+void restore_spins(void) {
+    for (struct spinner *spinner = spinners; spinner < spinners + SPINNERS; spinner++)
+        if (LOAD(spinner->stopped)) {
+            while_loaded(&spinner->library, restore_words, spinner);
+            STORE(spinner->stopped, false);
+        }
+    if (LOAD(attached))
+        publish_spin(attached, OPENMP_TEAM | OPENBLAS_POOL | MPI_RANK, false, false);
+}
+
+/* A forked child keeps a stopped spin until it first checks, since its workers start in the same crowd. */
+static void after_fork(void) {
+    for (unsigned i = 0; i < SPINNERS; i++)
+        if (spinners[i].busy)
+            spinners[i].busy = false;
+}
+
+__attribute__((constructor)) static void prepare(void) { at_fork(NULL, NULL, after_fork); }

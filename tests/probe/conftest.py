@@ -5,7 +5,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from support import ROOT, need, until
+from support import ROOT, need, require, until
 
 from trimtab.probe import preload
 from trimtab.probe.page import PageListener
@@ -29,6 +29,7 @@ def sanitized(pytestconfig):
         "-fPIC",
         "-shared",
         "-fvisibility=hidden",
+        f"-Wl,--version-script={ROOT}/probe/src/versions.map",
     ]
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -49,7 +50,10 @@ class Bench:
         self.environment = os.environ | preload.variables(
             preload.library(), address, address.parent, blas=True
         )
-        self.environment |= {"LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0"}
+        self.environment |= {
+            "LD_PRELOAD": preloaded,
+            "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
+        }
 
     def run(self, *command, **variables):
         done = subprocess.run(
@@ -66,6 +70,26 @@ class Bench:
 
     def pages(self):
         return [arrival.page for arrival in self._page_listener.collect()]
+
+
+@pytest.fixture
+def plain(spawn):
+    """A bench with only the library as it was installed."""
+    need("gcc")
+    return Bench(str(preload.library()), spawn)
+
+
+@pytest.fixture
+def library():
+    """Finds a file among the C and BLAS libraries that .ci/libraries fetches."""
+
+    def find(pattern):
+        folder = os.environ.get("PROBE_LIBRARIES")
+        found = next(Path(folder).glob(pattern), None) if folder else None
+        require(found, f"{pattern} in $PROBE_LIBRARIES, from .ci/libraries")
+        return found
+
+    return find
 
 
 @pytest.fixture(params=["plain", "sanitized"])

@@ -29,7 +29,9 @@ def test_results_and_errno_are_unchanged_under_every_hint(bench, flags):
     program = build("file_calls.c", "-pthread", "-w", *flags)
     alone = subprocess.run([program], input="\n", capture_output=True, text=True, check=True).stdout
     # AddressSanitizer trips over its own signal stack in a thread that was cancelled.
-    process, page = bench.start(program, ASAN_OPTIONS="detect_leaks=0:use_sigaltstack=0")
+    process, page = bench.start(
+        program, ASAN_OPTIONS=bench.environment["ASAN_OPTIONS"] + ":use_sigaltstack=0"
+    )
     ready = process.stdout.readline()
     page.lease(100)
     for name in ("prefetch", "no_readahead", "drop_behind"):

@@ -49,6 +49,23 @@ def test_under_the_sanitizers(bench):
     assert [page.header().mpi_collectives for page in bench.pages()] == [12, 12]
 
 
+def test_calls_with_large_counts(plain):
+    source = """
+#include <mpi.h>
+int main(void) {
+    static double data[100];
+    MPI_Init(0, 0);
+    MPI_Allreduce_c(MPI_IN_PLACE, data, 100, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Bcast_c(data, 10, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    return MPI_Finalize();
+}
+"""
+    plain.run(*LAUNCHERS["mpich"], build(source, compiler="mpicc.mpich"))
+    assert [(page.header().mpi_collectives, page.header().mpi_bytes) for page in plain.pages()] == [
+        (2, 880)
+    ] * 2
+
+
 def test_a_serial_programs_stubs_are_passed_through(bench):
     stubs = build(
         "int MPI_Barrier(int communicator) { return communicator + 1; }\n",

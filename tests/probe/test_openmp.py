@@ -8,7 +8,7 @@ import pytest
 from sklearn.cluster import KMeans
 from support import build, python, until
 
-from trimtab.probe.page import SLOTS, Kind, State
+from trimtab.probe.page import SLOTS, Kind
 
 COMPILERS = pytest.mark.parametrize("compiler", ["gcc", "clang"])
 LIBRARY = """
@@ -50,6 +50,7 @@ def test_every_construct(bench, compiler, seed):
     assert bench.run(program, TRIMTAB_SHRINK_AT_RANDOM=seed, **settings) == "right\n"
     (page,) = bench.pages()
     slots = page.slots[page.slots["count"] > 0]
+    assert page.header().nested_regions == 80 or seed != "0"
     # LLVM runs a region whose `if` is false without the call that the probe wraps.
     outermost = 20 * (13 if compiler == "gcc" else 12)
     assert (page.header().regions, slots["count"].sum()) == (outermost, outermost + 80)
@@ -78,51 +79,6 @@ def test_teams_shrink_and_regrow_when_the_lease_runs_out(bench, compiler):
     page.lease(0.2)
     until(lambda: team() == "4")
     finish(process)
-
-
-@pytest.mark.parametrize("arguments", [[], ["one region"]], ids=str)
-@pytest.mark.alone
-def test_the_spin_stops_and_is_restored(bench, arguments):
-    process, page = bench.start(build("teams.c", "-fopenmp"), *arguments)
-    threads = until(lambda: page.header().spin_threads)
-
-    def sleeps_per_barrier():
-        def counts():
-            return np.array([process.num_ctx_switches().voluntary, page.header().barriers])
-
-        before = counts()
-        time.sleep(0.4)
-        sleeps, barriers = counts() - before
-        return sleeps / barriers
-
-    page.lease(60)
-    page.command("stop_spin", threads)  # the agent has checked too few
-    assert sleeps_per_barrier() < 0.005
-    page.command("stop_spin", threads + 1)
-    until(lambda: page.header().spin_state == State.ON)
-    until(lambda: sleeps_per_barrier() > 0.01)
-    page.lease(0)
-    until(lambda: process.num_threads() == 2)
-    assert sleeps_per_barrier() < 0.005
-    finish(process)
-
-
-def test_llvms_spin_stops(bench):
-    source = """
-#include <omp.h>
-#include <unistd.h>
-int main(void) {
-    for (;; usleep(5000)) {
-#pragma omp parallel num_threads(2)
-        __asm__ volatile("");
-    }
-}
-"""
-    process, page = bench.start(build(source, "-fopenmp", compiler="clang"))
-    page.lease(60)
-    for stop, busy in ((0, True), (1, False), (0, True)):
-        page.command("stop_spin", stop)
-        until(lambda busy=busy: (process.cpu_percent(0.3) > 50) == busy)
 
 
 @pytest.mark.parametrize("mode", ["cached", "threadprivate"])

@@ -24,7 +24,7 @@ def test_both_languages_lay_the_page_out_alike():
 
 def test_a_page_that_could_be_truncated_is_refused():
     pages, descriptor = page.PageListener(preload.listen(Path("p"))), os.memfd_create("unsealed")
-    os.write(descriptor, (1).to_bytes(8, "little").ljust(page.LAYOUT.itemsize, b"\0"))
+    os.write(descriptor, page.VERSION.to_bytes(8, "little").ljust(page.LAYOUT.itemsize, b"\0"))
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
         line.connect("p")
         assert list(pages.collect()) == []
@@ -61,10 +61,6 @@ def test_the_users_own_preload_is_kept():
         "run", *python("import os; print(os.getuid())"), env=os.environ | {"LD_PRELOAD": str(library)}
     )
     assert done.stdout == "4242\n"
-
-
-def test_a_program_built_with_asan_still_starts():
-    assert trimtab("run", build("constructs.c", "-fopenmp", "-fsanitize=address")).stdout == "right\n"
 
 
 @pytest.mark.alone
