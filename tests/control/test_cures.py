@@ -1,0 +1,70 @@
+"""Each slow job is started again as `next` says. Its finding must be gone, and it must be no slower."""
+
+import os
+import sys
+
+import pytest
+from support import CPUS, EXAMPLES, MPIRUN, build, need, need_two_cpus, python, trimtab, trimtab_json
+
+FORKS = """
+import ctypes, os
+ctypes.CDLL("libgomp.so.1")
+child = os.fork()
+total = sum(i * i % 7 for i in range(6_000_000))
+if child:
+    os.wait()
+    print(total)
+"""
+
+
+def sums(steps):
+    return [build("sums.c", "-fopenmp"), steps]
+
+
+# The kinds that it may be found as, its variables, and its command.
+JOBS = {
+    "a full BLAS pool in each worker": (
+        {"blas_too_large", "spinning", "oversubscribed"},
+        {},
+        lambda: [sys.executable, EXAMPLES / "pool.py", 16],
+    ),
+    "workers forked after OpenMP bound their parent": (
+        {"stacked"},
+        {"OMP_PROC_BIND": "true"},
+        lambda: python(FORKS),
+    ),
+    "taskset": ({"stacked"}, {"OMP_NUM_THREADS": "2"}, lambda: ["taskset", "-c", CPUS[0], *sums(4000)]),
+    "one place": (
+        {"stacked"},
+        {"OMP_NUM_THREADS": "2"},
+        lambda: ["env", f"OMP_PLACES={{{CPUS[0]}}}", *sums(4000)],
+    ),
+    "one rank, bound to one core": (
+        {"narrow_ranks"},
+        {},
+        lambda: [*MPIRUN, "--bind-to", "hwthread", "-np", 1, *sums(8000)],
+    ),
+}
+
+
+def observed(argv, environment):
+    done = trimtab("run", "--observe", "--", *argv, env=environment)
+    return done, trimtab_json("report", "last")
+
+
+@pytest.mark.parametrize(("kinds", "variables", "command"), JOBS.values(), ids=JOBS)
+def test_the_advice_cures_it(kinds, variables, command):
+    need_two_cpus()
+    need("gcc", "mpirun")
+    environment = os.environ | variables
+    slow, before = observed(command(), environment)
+    assert before["findings"][0]["kind"] in kinds, slow.stderr
+
+    advice = before["next"]
+    changed = {name: value for name, value in environment.items() if name not in advice["unset"]} | advice[
+        "set"
+    ]
+    cured, after = observed(advice["argv"], changed)
+    assert not kinds & {finding["kind"] for finding in after["findings"]}, slow.stderr + cured.stderr
+    assert cured.stdout == slow.stdout
+    assert after["wall_seconds"] <= before["wall_seconds"]
