@@ -8,10 +8,10 @@ CODE := actuators analysis clients control core daemon experiments probe reports
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
 
-# Many tests watch real processes, and a busy machine can starve one. It has failed if it also fails by itself.
+# Those marked `alone` each wait for idle CPUs, and skip if none come.
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal -m "not alone" || $(BIN)/pytest --last-failed -m "not alone"
-	$(BIN)/pytest -m alone || $(BIN)/pytest --last-failed -m alone
+	$(BIN)/pytest -n 3 --dist worksteal -m "not alone"
+	$(BIN)/pytest -m alone
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

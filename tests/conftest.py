@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import preloaded
@@ -16,8 +17,37 @@ from threadpoolctl import threadpool_limits
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+WAS_BUSY = pytest.StashKey[bool]()
 # A shell starts background jobs with SIGINT ignored, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--idle-wait", type=float, default=30, metavar="SECONDS",
+        help="How long a test marked `alone` waits for idle CPUs before it skips. With 0 it runs regardless.",
+    )  # fmt: skip
+
+
+def _cpus_are_idle():
+    """Time that a hypervisor has taken counts as busy."""
+    shares = psutil.cpu_times_percent(0.1, percpu=True)
+    return all(shares[cpu].idle + shares[cpu].iowait >= 80 for cpu in CPUS)
+
+
+@pytest.fixture(autouse=True)
+def idle_cpus(request):
+    seconds = request.config.getoption("--idle-wait")
+    if not seconds or not request.node.get_closest_marker("alone"):
+        return
+    # Once a wait has failed, the machine is probably in use for good.
+    was_busy = request.config.stash.get(WAS_BUSY, False)
+    deadline = time.monotonic() + (min(seconds, 2) if was_busy else seconds)
+    while not _cpus_are_idle():
+        if time.monotonic() > deadline:
+            request.config.stash[WAS_BUSY] = True
+            pytest.skip("needs two idle CPUs")
+    request.config.stash[WAS_BUSY] = False
 
 
 def _needs_two_cpus(item):

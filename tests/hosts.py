@@ -6,6 +6,7 @@ import pwd
 import shlex
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 from support import ROOT, TRIMTAB, need, require, until
@@ -14,13 +15,16 @@ from trimtab.daemon.transport import unix
 
 # Accounts that every Debian has.
 OWNER, OTHER = "nobody", "daemon"
+SERVICE = "sys"
 TWO_SPINNERS = "taskset -pc {cpu} $$ > /dev/null; spin() {{ while [ ! -e {stop} ]; do :; done; }}; spin & "
 TWO_SPINNERS += "echo $$ $! > {pids}.draft; mv {pids}.draft {pids}; spin; wait"
 
 
-def as_user(user):
+def as_user(user, capabilities=()):
     entry = pwd.getpwnam(user)
-    return ["setpriv", f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups"]
+    kept = ",".join(f"+{name}" for name in capabilities)
+    options = [f"--inh-caps={kept}", f"--ambient-caps={kept}"] if kept else []
+    return ["setpriv", f"--reuid={entry.pw_uid}", f"--regid={entry.pw_gid}", "--clear-groups", *options]
 
 
 def masks(pids):
@@ -61,7 +65,7 @@ class Host:
         require(holder.stdout.readline() == "up\n", "the right to make namespaces")
         self.pid, self.variables = holder.pid, {}
 
-    def command(self, *words, user="root"):
+    def command(self, *words, user="root", capabilities=()):
         own = self.folder / user
         if not own.exists():
             own.mkdir(0o700)
@@ -74,10 +78,12 @@ class Host:
         }
         settings = [f"{name}={value}" for name, value in (variables | self.variables).items()]
         enter = ["nsenter", f"-t{self.pid}", "-n", "-u", "-m"]
-        return list(map(str, [*enter, *as_user(user), "env", "-C", self.folder, *settings, *words]))
+        return list(
+            map(str, [*enter, *as_user(user, capabilities), "env", "-C", self.folder, *settings, *words])
+        )
 
-    def start(self, *words, user="root", **options):
-        return self._spawn(self.command(*words, user=user), **options)
+    def start(self, *words, user="root", capabilities=(), **options):
+        return self._spawn(self.command(*words, user=user, capabilities=capabilities), **options)
 
     def run(self, *words, user="root", status=0):
         done = subprocess.run(
@@ -96,10 +102,15 @@ class Host:
     def refusal(self, *words, user):
         return self.run(TRIMTAB, *words, user=user, status=2).stderr
 
-    def serve(self, service, *options, variables=()):
+    def serve(self, service, *options, variables=(), capabilities=()):
+        """As the units do: under an account of its own, and with only the agent able to pin."""
+        for option, value in pairwise(options):
+            if option in ("--keys", "--key"):
+                self.run("chown", "-R", SERVICE, Path(value) if option == "--keys" else Path(value).parent)
         process = self.start(
-            "env", f"TRIMTAB_HOME={self.state}", *variables, TRIMTAB, service, "--system", *options
-        )
+            "env", f"TRIMTAB_HOME={self.state}", *variables, TRIMTAB, service, "--system", *options,
+            user=SERVICE, capabilities=["sys_nice", *capabilities] if service == "agent" else [],
+        )  # fmt: skip
         door = "agent.sock" if service == "agent" else f"aggregator-{process.pid}.sock"
         until(lambda: unix.answers(self.runtime / door))
         return process

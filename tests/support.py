@@ -130,6 +130,13 @@ def actions():
     return trimtab_json("report", "last")["actions"]
 
 
+def assert_left_alone(explanation=None):
+    """The rules weighed the run's threads, and nothing was done. A trimtab that watched nothing fails."""
+    explanation = explanation or trimtab_json("explain", "last")
+    assert any(miss["task"] for miss in explanation["not_fired"]), "the rules never ran"
+    assert explanation["actions"] == []
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

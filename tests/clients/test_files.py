@@ -3,7 +3,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, TRIMTAB, build, need, python, recorded, require, trimtab, trimtab_json, until
+from support import (
+    EXAMPLES,
+    TRIMTAB,
+    assert_left_alone,
+    build,
+    need,
+    python,
+    recorded,
+    require,
+    trimtab,
+    trimtab_json,
+    until,
+)
 
 from trimtab.core.records import Action
 
@@ -123,5 +135,5 @@ file, begun = os.open("data", 0), time.time()
 while time.time() < begun + 2: [os.pread(file, 4096, offset) for offset in range(0, 2**24, 2**14)]
 """
     assert "waited" not in trimtab("run", sys.executable, "-c", code).stderr
-    assert recorded(Action) == []
+    assert_left_alone()
     assert (files()["data"]["pattern"], files()["data"]["prefetches"]) == ("strided", 0)

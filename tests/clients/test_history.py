@@ -15,6 +15,7 @@ from support import (
     EXAMPLES,
     MPIRUN,
     TRIMTAB,
+    assert_left_alone,
     build,
     need,
     need_two_cpus,
@@ -110,7 +111,7 @@ def test_a_tuned_knob_is_set_at_once_next_time():
     (action,) = trimtab_json("report", "last")["actions"]
     assert (action["text"], action["remembered"]) == ("Set pace to 4", True)
     trimtab("run", "--exact", *python(KNOBBED))
-    assert trimtab_json("report", "last")["actions"] == []
+    assert_left_alone()
 
 
 @pytest.mark.alone

@@ -14,6 +14,7 @@ from support import (
     MPIRUN,
     SPIN,
     TRIMTAB,
+    assert_left_alone,
     need,
     need_two_cpus,
     python,
@@ -50,7 +51,7 @@ def thermo(output):
 
 def test_lammps():
     healthy = trimtab("run", "--", *lammps("core:overload-allowed"))
-    assert trimtab_json("report", "last")["actions"] == []
+    assert_left_alone()
 
     repaired = trimtab("run", "--", "taskset", "-c", CPUS[0], *lammps("none"))
     assert thermo(repaired.stdout) == thermo(healthy.stdout)
@@ -105,8 +106,14 @@ def test_the_decision_is_the_rule_files(stacked):
 def test_a_neighbours_cpu_is_not_taken(stacked, spawn):
     spawn(["taskset", "-c", CPUS[1], *python(SPIN)])
     stacked.run()
-    time.sleep(2)
+    until(lambda: recorded(Finding))
+    time.sleep(1)
     assert stacked.masks == stacked.home
+    stacked.stop()
+    explanation = trimtab_json("explain", "last")
+    assert_left_alone(explanation)
+    (miss,) = (miss for miss in explanation["not_fired"] if miss["output"] == "stacked")
+    assert "spare_cpu is idle" in [blocker["clause"] for blocker in miss["blockers"]]
 
 
 def test_a_lease_that_is_no_longer_wanted_expires(stacked):

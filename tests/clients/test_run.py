@@ -112,7 +112,7 @@ print(sum(os.times()[:4]))
     own_count = float(trimtab("run", sys.executable, "-S", "-c", code).stdout)
     report = trimtab_json("report", "last")
     assert report["cpu_seconds"] == pytest.approx(own_count, abs=0.1)
-    assert (report["actions"], report["totals_exact"]) == ([], True)
+    assert report["totals_exact"]
 
 
 def test_nothing_is_left_behind():

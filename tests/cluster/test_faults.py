@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from hosts import OTHER, OWNER, masks
+from hosts import OTHER, OWNER, SERVICE, masks
 from support import CPUS, TRIMTAB, build, need, until
 
 from trimtab.core.catalogue import SENSORS
@@ -61,7 +61,8 @@ def sound(run):
 def test_nothing_is_lost_or_doubled_and_control_goes_on(new_host, site):
     need("nft")
     (clock := site / "clock").write_text("0")
-    stepping = [f"LD_PRELOAD={build('stepped_clock.c', '-shared', '-fPIC')}", f"CLOCK_STEP={clock}"]
+    library = build("stepped_clock.c", "-shared", "-fPIC", name=site / "stepped_clock.so")
+    stepping = [f"LD_PRELOAD={library}", f"CLOCK_STEP={clock}"]
     cluster = Cluster(new_host, site, ["node1", "node2", "node3"])
     head, (one, two, three) = cluster.head, cluster.nodes
     small_disk(head)
@@ -127,9 +128,9 @@ def test_nothing_is_lost_or_doubled_and_control_goes_on(new_host, site):
 def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     cluster = Cluster(new_host, site, ["node1"])
     (node,), settings = cluster.nodes, site / "small.yaml"
-    settings.write_text("agent: {spool_mib: 0.05}")
+    settings.write_text(f"agent: {{spool_mib: 0.05}}\nadmins: [{OWNER}]")  # who may record so often
     cluster.agent(0, "--config", settings)
-    job = node.start(TRIMTAB, "run", "--tolerance", 0, "--interval", 0.02, *IDLE)
+    job = node.start(TRIMTAB, "run", "--tolerance", 0, "--interval", 0.02, *IDLE, user=OWNER)
     until(lambda: sum(path.stat().st_blocks for path in node.state.glob("spool/*/*/*")) * 512 > 42000, 40)
     time.sleep(2.5)
     cluster.aggregator()
@@ -153,10 +154,10 @@ def test_a_login_node_lists_across_partitions_and_users_steer_only_their_own(new
     cluster.aggregator()
     cluster.agent(0)
     # A second partition's aggregator, with the same keys.
-    cluster.head.run("mkdir", "other")
+    cluster.head.run("mkdir", "other", user=SERVICE)
     elsewhere = [f"TRIMTAB_HOME={cluster.head.folder}/other", f"TRIMTAB_SERVICE={cluster.head.folder}/other"]
     listen = ["--listen", "tcp://*:9777", "--keys", cluster.keys, "--metrics", "off"]
-    cluster.head.start("env", *elsewhere, TRIMTAB, "aggregator", "--system", *listen)
+    cluster.head.start("env", *elsewhere, TRIMTAB, "aggregator", "--system", *listen, user=SERVICE)
     two.serve("agent", "--connect", f"tcp://{second}:9777", "--key", cluster.keys / "node2.secret")
     (settings := site / "login.yaml").write_text(f"agent:\n  others: tcp://{to_head}:9777")
     cluster.agent(2, "--config", settings)

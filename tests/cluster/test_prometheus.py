@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from hosts import OWNER
 from support import CPUS, EXAMPLES, TRIMTAB, need, until
 
 SHIPPED = EXAMPLES / "prometheus"
@@ -32,7 +33,7 @@ def test_every_query_of_the_dashboard_gives_data(new_host):
         "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", stderr=subprocess.DEVNULL
     )
     command, pids = host.spinners("bad", CPUS[0])
-    host.start(TRIMTAB, "run", *command.split())
+    host.start(TRIMTAB, "run", *command.split(), user=OWNER)
     time.sleep(7)
 
     def answer(query):

@@ -32,7 +32,7 @@ def test_a_name_with_only_one_family_of_address(new_host, site, address, listen)
     node.run(TRIMTAB, "keys", "make", "--keys", keys, "node1")
     node.serve("aggregator", "--listen", f"tcp://{listen}:9776", "--keys", keys, "--metrics", "off")
     node.serve("agent", "--connect", "tcp://head:9776", "--key", keys / "node1.secret")
-    node.run(TRIMTAB, "run", "true")
+    node.run(TRIMTAB, "run", "true", user=OWNER)
     until(lambda: list(node.state.glob("runs/*.trimtab")))
 
 

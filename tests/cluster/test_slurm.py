@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from hosts import OTHER, OWNER, masks
-from support import CPUS, EXAMPLES, TRIMTAB, need, python, recorded, until
+from support import CPUS, EXAMPLES, TRIMTAB, assert_left_alone, need, python, recorded, until
 
 from trimtab.core.records import Finding, Task
 
@@ -123,7 +123,8 @@ def test_a_badly_bound_job_is_found_advised_on_and_repaired_when_its_owner_asks(
     assert used["allocated_memory_bytes"] == 1000 * 2**20
     assert 0.2 < used["cpu_efficiency"] < 0.9
     assert "--mem=100M" in used["settings"][0]
-    assert finished(node, neighbour, OTHER)["actions"] == []
+    finished(node, neighbour, OTHER)
+    assert_left_alone(node.json("explain", neighbour, user=OTHER))
     assert "CPU used:" in (node.folder / f"slurm-{job}.out").read_text()
     assert node.audit(event="command", who=f"user {OWNER}", text="rules=on")
     assert node.audit(event="action", owner=OWNER, job=f"s{job}")
@@ -145,7 +146,8 @@ def test_the_site_can_act_but_never_outside_an_allocation_and_labels_cannot_be_f
     assert [run["slurm_job_id"] for run in node.json("runs", user=OTHER)] == [None]
     assert node.audit(kind="forgery", who=f"user {OTHER}")
     (node.folder / "stop").touch()
-    assert finished(node, job)["actions"] == []
+    finished(node, job)
+    assert_left_alone(node.json("explain", job, user=OWNER))
 
     (node.folder / "stop").unlink()
     script, pids = node.spinners("wide", CPUS[0])

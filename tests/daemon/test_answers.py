@@ -61,7 +61,11 @@ def test_brittle_programs(crowd, spawn, mode):
 
 
 def test_openblas_on_openmp(crowd, spawn):
-    program = build(OPENBLAS, "-lopenblas")
+    # Debian's default may be any of its three builds.
+    library = next(Path("/usr/lib").glob("*/openblas-openmp"), None)
+    require(library and (library / "libopenblas.so").exists(), "Debian's libopenblas-openmp-dev")
+    headers = Path("/usr/include", library.parent.name, library.name)
+    program = build(OPENBLAS, f"-I{headers}", f"-L{library}", f"-Wl,-rpath,{library}", "-lopenblas")
     crowd(3)
     assert (until_steered(spawn, program), actuators()) == ("right\n", {"spin"})
 

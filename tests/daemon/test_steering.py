@@ -10,6 +10,7 @@ from support import (
     EXAMPLES,
     TRIMTAB,
     actions,
+    assert_left_alone,
     build,
     need_two_cpus,
     recorded,
@@ -49,7 +50,8 @@ def test_a_healthy_job_gets_no_action_and_its_region_is_resolved():
     trimtab("run", "--allow", "shrink,slice", build(EXAMPLES / "stencil.c", "-fopenmp"), 400, 20000)
     report = trimtab_json("report", "last")
     (region,) = report["regions"]
-    assert (report["actions"], region["count"], region["function"]) == ([], 20000, "main._omp_fn.0")
+    assert_left_alone()
+    assert (region["count"], region["function"]) == (20000, "main._omp_fn.0")
     assert "#pragma omp" in Path(region["file"]).read_text().splitlines()[region["line"] - 1]
     assert region["min_seconds"] < region["mean_seconds"] < region["max_seconds"] > region["sd_seconds"] > 0
 

@@ -5,7 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, TRIMTAB, actions, build, python, refusal, trimtab, trimtab_json, until
+from support import (
+    EXAMPLES,
+    TRIMTAB,
+    actions,
+    assert_left_alone,
+    build,
+    python,
+    refusal,
+    trimtab,
+    trimtab_json,
+    until,
+)
 
 from trimtab import probe
 
@@ -110,4 +121,4 @@ def test_exact_tunes_nothing():
         for row in trimtab("export", "last", "--scope", "variable").stdout.splitlines()
         if "knob:" in row
     } == {"0"}
-    assert actions() == []
+    assert_left_alone()
