@@ -28,6 +28,8 @@ GROUPS = {
         "report": ("history", "Say what happened in one, and what to set next time."),
         "explain": ("explain", "Say why the rules acted, or why not."),
         "export": ("history", "Print its samples, as CSV or for Perfetto."),
+        "usage": ("usage", "Add up what jobs were given, used, wasted and saved."),
+        "nodes": ("usage", "Name the nodes that are slower than their peers."),
     },
     "Experiment and analyse": {
         "experiment": ("experiment", "Run designed experiments, and report on them."),

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Literal
 
 RefusalKind = Literal[
-    "key", "permission", "forgery", "job", "setting", "version", "malformed", "oversized", "flood", "failure"
-]
+    "key", "permission", "forgery", "job", "setting", "version", "malformed", "oversized", "flood", "busy",
+    "failure",
+]  # fmt: skip
 
 
 class UserError(Exception):

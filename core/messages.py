@@ -6,6 +6,7 @@ import msgspec
 
 from .errors import RefusalKind
 from .records import ActionOutcome, AnyRecord, Baseline, Ending, Finding, Hmm, Job, RouteModel, Summary
+from .usage import Charge, GroupBy, NodePace, RunFilter, WastefulJob
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 32 * 2**20
@@ -176,6 +177,30 @@ class ListRuns(Message, tag=19):
     name: str | None = None
     """Only the run that this names."""
     after: str = ""
+    runs: RunFilter = RunFilter()
+    newest_first: bool = False
+    limit: Annotated[int, msgspec.Meta(ge=1)] = 200
+    mark: str = ""
+    """Only those with this in their files' names."""
+    expired: bool = False
+    """Also those whose files have been removed."""
+
+
+class UsageRequest(Message, tag=40):
+    runs: RunFilter
+    by: Annotated[list[GroupBy], msgspec.Meta(max_length=6)] = []
+    days: bool = False
+    worst: bool = False
+    paces: bool = False
+
+
+class UsageReply(Message, tag=41):
+    store: str
+    """The same for any two replies about one folder of runs."""
+    tables: dict[GroupBy, list[Charge]] = {}
+    days: list[Charge] = []
+    worst: list[WastefulJob] = []
+    paces: list[NodePace] = []
 
 
 class RunList(Message, tag=20):
@@ -246,7 +271,7 @@ class Refused(Message, tag=17):
 AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
     | Adopt | Adopted | Ping | Finish | Finished | Refused | PriorRuns | ListRuns | RunList | Fetch | Rows
-    | Relay | Relayed | SnapshotRequest | SnapshotReply | Restart
+    | Relay | Relayed | SnapshotRequest | SnapshotReply | Restart | UsageRequest | UsageReply
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -22,7 +22,11 @@ def choose(name: str, ids: Sequence[str], job_at: Callable[[int], Job | None], n
         # Ids begin with a letter, so a number can only be a scheduler's. The job's own run goes before
         # one that only bears its label.
         own = (i for i in latest_first if ids[i][1:] == name and (job := job_at(i)) and job.shared)
-        labelled = (i for i in latest_first[:MAX_SEARCHED] if (job := job_at(i)) and job.batch_job_id == name)
+        labelled = (
+            i
+            for i in latest_first[:MAX_SEARCHED]
+            if (job := job_at(i)) and name in (job.batch_job_id, job.array_task)
+        )
         matches = [*islice(chain(own, labelled), 1)]
     else:
         matches = [i for i, key in enumerate(ids) if key == name.lower()][-1:]

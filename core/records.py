@@ -63,6 +63,8 @@ class Job(Record, kw_only=True):
     """Among its agent's live jobs. It names the job's streams."""
     thorough_after: float = 0.0
     """The age from which its aggregator's reviews use scikit-learn."""
+    array_task: str | None = None
+    """Its other id if it is a task of an array, such as '1234_5'."""
     of_step: bool = False
     """Whether it stands for all the ranks of a scheduler's step on its node."""
 
@@ -402,6 +404,25 @@ class Usage(Record):
     """How many of each are busy when the job is at its widest."""
 
 
+class Accounting(Record, kw_only=True):
+    """The scheduler's own record of the job, over all its nodes."""
+
+    name: str
+    account: str
+    partition: str
+    state: str
+    started_unix: float
+    ended_unix: float | None
+    limit_seconds: float | None
+    nodes: list[str]
+    served: list[str] = []
+    """Those of them whose agents reported to this run's aggregator."""
+    cpus: int
+    memory_bytes: float | None
+    restarts: int = 0
+    exit_code: int | None = None
+
+
 class Gap(Record):
     """A stretch with no samples from one node."""
 
@@ -438,7 +459,7 @@ class Ending(Record, kw_only=True):
 AnyRecord = (
     Job | Task | Rules | Finding | Decision | Action | Phase | PhaseModel | ActionOutcome | RunMeasures
     | Region | Totals | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries
-    | File | Route
+    | File | Route | Accounting
 )  # fmt: skip
 
 
@@ -450,6 +471,9 @@ class Summary(msgspec.Struct):
     wall_seconds: float
     ending: Ending | None
     path: str
+    accounting: Accounting | None = None
+    expired: bool = False
+    """Whether retention has removed its file."""
 
 
 class Receipt(msgspec.Struct):

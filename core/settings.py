@@ -1,7 +1,7 @@
 """The services' settings. One file may hold both sections."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
@@ -14,6 +14,9 @@ MAX_FILE_BYTES = 2**20
 
 Interval = Annotated[float, msgspec.Meta(ge=MIN_INTERVAL_SECONDS, le=MAX_INTERVAL_SECONDS)]
 Reducer = Literal["mean", "min", "max", "count"]
+NoticeKind = Literal["hung", "idle", "memory_growth", "digest"]
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+WEEKDAYS = get_args(Weekday)
 
 
 class SensorSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
@@ -40,12 +43,30 @@ class AgentSettings(msgspec.Struct, forbid_unknown_fields=True):
     spool_mib: Annotated[float, msgspec.Meta(ge=0.05, le=2**16)] = 256
 
 
+class NotifySettings(msgspec.Struct, forbid_unknown_fields=True):
+    """How and when jobs' owners are told. systemd/trimtab.yaml explains each field."""
+
+    mail: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]+(:\d{1,5})?$")] | None = None
+    sender: Annotated[str, msgspec.Meta(pattern=r"^[ -~]+$")] = "trimtab"
+    domain: Annotated[str, msgspec.Meta(pattern=r"^[\w.-]*$")] = ""
+    webhook: Annotated[str, msgspec.Meta(pattern=r"^https?://\S+$")] | None = None
+    dry_run: bool = False
+    about: tuple[Literal["hung", "idle", "memory_growth"], ...] = ("hung", "idle", "memory_growth")
+    idle_minutes: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 30
+    per_user_per_day: Annotated[int, msgspec.Meta(ge=0)] = 5
+    digest: Weekday | Literal["off"] = "off"
+    digest_hours: Annotated[float, msgspec.Meta(ge=0)] = 10
+    texts: dict[NoticeKind, str] = {}
+
+
 class AggregatorSettings(msgspec.Struct, forbid_unknown_fields=True):
     listen: str | None = None
     metrics: str = "127.0.0.1:9775"
     keys: str | None = None
     keep_days: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
     keep_gib: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
+    slurm: bool = True
+    notify: NotifySettings | None = None
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):

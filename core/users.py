@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
+from .errors import UserError
+
 
 @lru_cache(4096)
 def user_name(uid: int) -> str:
@@ -14,6 +16,16 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except (KeyError, OverflowError):
         return str(uid)
+
+
+def uid_named(name: str) -> int:
+    """By a name, or by the number itself."""
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except (KeyError, ValueError):
+        if name.isascii() and name.isdecimal() and len(name) < 11 and int(name) < 2**32:
+            return int(name)
+        raise UserError(f"there is no user '{name}'; give a name that `id` knows, or a uid") from None
 
 
 def owner_of(pid: int) -> int | None:

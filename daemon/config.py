@@ -17,7 +17,7 @@ from ..rules.loader import load_live_rules
 from ..rules.shipped import SHIPPED
 from .agent.reload import stamp_of
 from .agent.spec import AgentSpec
-from .aggregator.loop import AggregatorSpec
+from .aggregator.spec import AggregatorSpec
 from .transport.zeromq import is_tcp
 
 _SWITCHES = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -29,11 +29,15 @@ def settings_file(config: Path | None, *, system: bool) -> Path | None:
 
 def _respelled(name: str, value: object) -> object:
     """YAML's other words for true and false, any letter case in a keyword, and decimal commas."""
+    if name == "texts":
+        return value
     if isinstance(value, dict):
         return {key: _respelled(key, inner) for key, inner in value.items()}
     if not isinstance(value, str) or name == "admins":  # whose commas part uids
         return value
-    if name in ("act", "enabled", "reduce"):
+    if name == "digest":
+        return value.lower()
+    if name in ("act", "enabled", "reduce", "slurm", "dry_run"):
         return _SWITCHES.get(value.lower(), value.lower())
     return with_point(value)
 
@@ -56,6 +60,8 @@ def read_settings(path: Path | None) -> Settings:
             setattr(section, name, str(path.absolute().parent / value))
     if settings.aggregator.metrics.lower() == "off":
         settings.aggregator.metrics = "off"
+    if (notify := settings.aggregator.notify) and not (notify.mail or notify.webhook or notify.dry_run):
+        raise UserError(f"{path}: notify has no way to send; give it mail, webhook or dry_run")
     return settings
 
 
@@ -119,6 +125,7 @@ def aggregator_spec(
     """With the address for Prometheus."""
     from .aggregator.auth import check_keys
     from .aggregator.exporter import parse_address
+    from .aggregator.index import INDEX_FILE
 
     settings, runtime = read_settings(settings_file(config, system=system)), service_runtime(system=system)
     own, state = settings.aggregator, paths.state_folder(system=system)
@@ -140,5 +147,8 @@ def aggregator_spec(
         admins=_listed(settings.admins),
         keep_seconds=own.keep_days and own.keep_days * 86400,
         keep_bytes=own.keep_gib and own.keep_gib * 2**30,
+        slurm=system and own.slurm,
+        notify=own.notify,
+        index_file=(state if system else runtime) / INDEX_FILE,
     )
     return spec, address

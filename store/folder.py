@@ -1,6 +1,7 @@
-"""The folder of runs, which many hosts may share: there is no index, only one file for each run."""
+"""The folder of runs, which many hosts may share, with one file for each run."""
 
 import contextlib
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from .format import SUFFIX
 from .reader import Run
 
 
-def _marks(job: Job) -> tuple[str, str]:
+def marks(job: Job) -> tuple[str, str]:
     """Of its user and program, and of its whole command."""
     program, command = (zlib.crc32(msgspec.msgpack.encode(part)) for part in (job.program, job.argv))
     return f"-{job.uid}.{program:08x}.", f"{command:08x}-"
@@ -24,20 +25,45 @@ def _marks(job: Job) -> tuple[str, str]:
 
 def run_path(folder: Path, job: Job) -> Path:
     """Runs are listed in order of time, and found by id, user, program or command, without being opened."""
-    started = datetime.fromtimestamp(job.started_unix, UTC)
-    return folder / f"{started:%Y%m%d-%H%M%S.%f}{''.join(_marks(job))}{job.key}{SUFFIX}"
+    return folder / f"{name_at(job.started_unix)}{''.join(marks(job))}{job.key}{SUFFIX}"
 
 
-def kindred_paths(folder: Path, job: Job) -> tuple[list[Path], list[Path]]:
-    """The other runs of a job's program, and those of its very command. Oldest first."""
-    (program, command), own = _marks(job), run_path(folder, job).name
-    names = sorted(path.name for path in folder.glob(f"*{program}*{SUFFIX}") if path.name != own)
-    return [folder / name for name in names], [folder / name for name in names if program + command in name]
+def name_at(unix: float) -> str:
+    """How the name of a run that started then begins."""
+    return f"{datetime.fromtimestamp(unix, UTC):%Y%m%d-%H%M%S.%f}"
+
+
+class RunFolder:
+    """Finds the runs that bear on a job, by their files' names."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def stored(self, path: Path) -> None:
+        """Call when a run has begun, ended or been renamed. A folder with no index need not know."""
+
+    def with_id(self, key: str) -> list[Path]:
+        """Oldest first."""
+        return [self.path / name for name in run_names(self.path) if name.endswith(f"-{key}{SUFFIX}")]
+
+    def kindred(self, job: Job) -> tuple[list[Path], list[Path]]:
+        """The other runs of a job's program, and those of its very command. Oldest first."""
+        (program, command), own = marks(job), run_path(self.path, job).name
+        paths = [self.path / name for name in run_names(self.path) if program in name and name != own]
+        return paths, [path for path in paths if program + command in path.name]
+
+
+def run_names(folder: Path) -> list[str]:
+    """Oldest first. Among very many, making a path of each would take most of the time."""
+    try:
+        return sorted(name for name in os.listdir(folder) if name.endswith(SUFFIX))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def run_paths(folder: Path) -> list[Path]:
     """Oldest first."""
-    return sorted(folder.glob(f"*{SUFFIX}"))
+    return [folder / name for name in run_names(folder)]
 
 
 def open_each(paths: Iterable[Path], skipped: Callable[[UserError], None]) -> Iterator[Run]:
@@ -52,29 +78,31 @@ def open_each(paths: Iterable[Path], skipped: Callable[[UserError], None]) -> It
             yield run
 
 
-def id_of(path: Path) -> str:
-    return path.stem.rpartition("-")[2]
+def id_of(path: Path | str) -> str:
+    return os.fspath(path).removesuffix(SUFFIX).rpartition("/")[2].rpartition("-")[2]
 
 
-def uid_of(path: Path) -> int | None:
-    match = re.match(r"[\d.]+-[\d.]+-(\d+)\.", path.name)
+def uid_of(name: str) -> int | None:
+    match = re.match(r"[\d.]+-[\d.]+-(\d+)\.", name)
     return int(match[1]) if match else None
 
 
-def siblings(paths: Sequence[Path], path: Path) -> list[Path]:
+def siblings(names: Sequence[str], name: str) -> list[str]:
     """With it, the files that other nodes' private agents stored for the same step."""
-    if not re.fullmatch(r"s\d+x\d+", key := id_of(path)):
-        return [path]
-    return [other for other in paths if (id_of(other), uid_of(other)) == (key, uid_of(path))]
+    if not re.fullmatch(r"s\d+x\d+", key := id_of(name)):
+        return [name]
+    return [other for other in names if id_of(other) == key and uid_of(other) == uid_of(name)]
 
 
-def choose_path(paths: Sequence[Path], name: str) -> Path:
+def choose_file(folder: Path, names: Sequence[str], name: str) -> str:
+    """Which of the folder's files a person means. Raises LookupError if none."""
+
     def job_at(index: int) -> Job | None:
-        with contextlib.suppress(UserError), Run(paths[index]) as run:
+        with contextlib.suppress(UserError), Run(folder / names[index]) as run:
             return run.job
         return None
 
-    return paths[choose(name, [*map(id_of, paths)], job_at, "run")]
+    return names[choose(name, [*map(id_of, names)], job_at, "run")]
 
 
 def find_run(folder: Path, name: str) -> Run:
@@ -84,6 +112,6 @@ def find_run(folder: Path, name: str) -> Run:
             raise UserError(f"there is no file {name}; check the path, or give a run's id")
         return Run(Path(name))
     try:
-        return Run(choose_path(run_paths(folder), name))
+        return Run(folder / choose_file(folder, run_names(folder), name))
     except LookupError:
         raise no_match(name, "run", some=bool(run_paths(folder))) from None

@@ -17,7 +17,7 @@ from ..core.errors import UserError
 from ..core.frames.layout import Block
 from ..core.frames.playback import Frames, Tick, in_time_order, play
 from ..core.identity import boot_id
-from ..core.records import Ending, Job, Record, Summary, Usage, Volume
+from ..core.records import Accounting, Ending, Job, Record, Summary, Usage, Volume
 from ..core.samples import Floats
 from .format import APPLICATION_ID, FORMAT_VERSION, TABLES, Source
 from .locking import ReadOnlyFile
@@ -67,7 +67,10 @@ class Run:
                 self.job = Job(**msgspec.structs.asdict(filed))
                 self.job.rules = _rules(bytes(filed.rules))
             self._endings = {ending.key: ending for ending in self.records(Ending)}
+            self.accounting = next(iter(self.records(Accounting)), None)
             self.ending = self._whole_ending()
+            if self.ending and self.ending.exit_code is None and self.accounting:
+                self.ending.exit_code = self.accounting.exit_code
         except UserError:
             self._file.close()
             raise
@@ -156,7 +159,14 @@ class Run:
         seconds = max(
             ending.wall_seconds if ending else 0, 0 if state == "finished" else self.recorded_seconds()
         )
-        return Summary(msgspec.structs.replace(self.job, rules=None), state, seconds, ending, str(self.path))
+        return Summary(
+            msgspec.structs.replace(self.job, rules=None),
+            state,
+            seconds,
+            ending,
+            str(self.path),
+            self.accounting,
+        )
 
     def _sources(self) -> dict[int, Source]:
         rows = self._checked(

@@ -44,6 +44,26 @@ aggregator:
   # Where Prometheus scrapes, or off. Whoever can reach it sees each job's user and program.
   metrics: 127.0.0.1:9775
 
-  # Runs are removed past this age, and then oldest first past this size. By default all are kept. (live)
+  # Runs' files are removed past this age, and then oldest first past this size. By default all are kept. (live)
   keep_days: 365
   keep_gib: 50
+
+  # Whether to ask squeue for each job's account, state and nodes. (live)
+  slurm: true
+
+  # How to tell owners of jobs that are hung, idle or running out of memory. By default nobody is told. (live)
+  # notify:
+  #   mail: localhost:25            # an SMTP relay
+  #   sender: trimtab
+  #   domain: example.org           # mail goes to USER@DOMAIN, or with no domain to USER
+  #   webhook: https://example.org/hook
+  #   dry_run: false                # only log what would be sent
+  #   about: [hung, idle, memory_growth]
+  #   idle_minutes: 30
+  #   per_user_per_day: 5
+  #   digest: off                   # or the day for a weekly digest, such as monday
+  #   digest_hours: 10              # the wasted core-hours from which a user gets one
+  #   texts:                        # the first line is the subject; docs/usage.md lists the fields
+  #     idle: |
+  #       Job $job is idle
+  #       $finding Please cancel it.

@@ -12,21 +12,34 @@ from . import options
 
 @click.command()
 @click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Only runs with this tag.")
+@options.run_filter
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N.")
 @options.as_json
-def runs(tags: tuple[str, ...], as_json: bool) -> None:
+def runs(
+    tags: tuple[str, ...], since: str | None, until: str | None, user: str | None, limit: int | None,
+    as_json: bool,
+) -> None:  # fmt: skip
     """List the finished runs, oldest first.
 
     \b
     Example:
       trimtab runs --tag size=large
+      trimtab runs --since 7d --limit 50
     """
+    from ...core.messages import ListRuns
     from ...reports.run.report import describe_run
-    from ..runs import list_runs
+    from ..runs import find_runs
 
-    wanted = options.pairs(tags, "tag", "size=large").items()
-    found = [
-        describe_run(run) for run in list_runs() if run.state != "running" and wanted <= run.job.tags.items()
-    ]
+    wanted, failures = options.pairs(tags, "tag", "size=large").items(), list[UserError]()
+    listed = find_runs(
+        ListRuns(runs=options.to_run_filter(since, until, user), expired=True),
+        lambda run: run.state != "running" and wanted <= run.job.tags.items(),
+        limit,
+        failures.append,
+    )
+    if failures and (as_json or not listed):
+        raise failures[0]
+    found = [describe_run(run) for run in listed]
     if as_json:
         show_json(found)
     elif found:
@@ -38,8 +51,12 @@ def runs(tags: tuple[str, ...], as_json: bool) -> None:
             for run in found
         )  # fmt: skip
         show_table(["ID", "STARTED", "SECONDS", "EXIT", "COMMAND"], rows)
+    elif tags or since or until or user:
+        say("No runs have those tags." if tags else "No runs fit that.")
     else:
-        say("No runs have those tags." if tags else "No runs yet. Make one with `trimtab run -- COMMAND`.")
+        say("No runs yet. Make one with `trimtab run -- COMMAND`.")
+    if failures:
+        raise UserError(f"the list is incomplete: {failures[0]}")
 
 
 @click.command()

@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ...core.errors import UserError
+
+if TYPE_CHECKING:
+    from ...core.usage import RunFilter
 
 Decorator = Callable[[Any], Any]
 
@@ -66,6 +69,30 @@ counts = together(
     click.option("--flops", type=float, callback=_count, help="A whole run's floating-point operations."),
     click.option("--bytes", "moved", type=float, callback=_count, help="The bytes that a whole run moves."),
 )
+
+
+def since(help_text: str) -> Decorator:
+    return click.option("--since", metavar="TIME", help=help_text)
+
+
+run_filter = together(
+    since("Only runs that started from then: 2026-03-01, '2026-03-01 14:00', today, or 7d or 12h ago."),
+    click.option("--until", metavar="TIME", help="Only runs that started before then."),
+    click.option("--user", help="Only this user's, by name or uid."),
+)
+
+
+def to_run_filter(since: str | None, until: str | None, user: str | None) -> "RunFilter":
+    from ...core.times import parse_time
+    from ...core.usage import RunFilter
+    from ...core.users import uid_named
+
+    whole = RunFilter()
+    start = whole.since if since is None else parse_time(since)
+    end = whole.until if until is None else parse_time(until)
+    if start > end:
+        raise UserError("--since is later than --until; swap them")
+    return RunFilter(start, end, None if user is None else uid_named(user))
 
 
 def _job_ids(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:

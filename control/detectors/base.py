@@ -9,7 +9,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from ...core.records import Action, Ending, Finding, Job, Libraries, Record, Task, Totals, Usage, Volume
+from ...core.records import (
+    Accounting,
+    Action,
+    Ending,
+    Finding,
+    Job,
+    Libraries,
+    Record,
+    Task,
+    Totals,
+    Usage,
+    Volume,
+)
 
 if TYPE_CHECKING:
     from ...store.reader import Run
@@ -52,6 +64,11 @@ class RunTotals:
     def actions(self) -> list[Action]:
         return self.records(Action)
 
+    @property
+    def accounting(self) -> Accounting | None:
+        """The scheduler's own record."""
+        return next(iter(self.records(Accounting)), None)
+
     @cached_property
     def wall_seconds(self) -> float:
         if self.ending:
@@ -68,7 +85,7 @@ class RunTotals:
         by_host: dict[str, int] = {}
         for usage in self.records(Usage):
             by_host[usage.host] = max(by_host.get(usage.host, 0), usage.cpus)
-        return sum(by_host.values()) or len(self.job.cpus)
+        return self.accounting.cpus if self.accounting else sum(by_host.values()) or len(self.job.cpus)
 
     @cached_property
     def totals(self) -> Mapping[str, dict[str, float]]:

@@ -10,6 +10,7 @@ DETECTORS = (
     "efficiency",
     "io",
     "narrow_ranks",
+    "scheduler",
     "unobserved",
 )
 

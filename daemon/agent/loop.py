@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # libzmq gives up for good on a peer that has turned its key away, so an unanswered link is made anew.
 RECONNECT_SECONDS = 10.0
+CONNECT_SECONDS = 1.0
 
 
 class _Link:
@@ -33,8 +34,13 @@ class _Link:
 
     def _connect(self, now: float) -> None:
         self.socket = zeromq.connect(self._spec.aggregator, self._spec.secret, queue=False)
-        self._joined_at = now
+        self._joined_at = self._connected_at = now
         self._poller.register(self.socket, zmq.POLLIN)
+
+    def is_down(self, endpoint: str) -> bool:
+        """Its socket takes messages only while it is connected. A new one has a moment to connect."""
+        settled = clock.now() - self._connected_at > CONNECT_SECONDS
+        return endpoint == self._spec.aggregator and settled and not self.socket.poll(0, zmq.POLLOUT)
 
     def receive(self) -> None:
         for _, message in zeromq.drain(self.socket):
@@ -98,7 +104,7 @@ def run_agent(
             if link.socket in ready:
                 link.receive()
             if relays:
-                relays.serve(ready)
+                relays.serve(ready, link.is_down)
             signalled = [stop for stop in stops if stop in ready]
             if signalled and agent.reloader and all(map(only_hung_up, signalled)):
                 agent.reloader.ask()

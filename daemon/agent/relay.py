@@ -14,7 +14,7 @@ from ..transport import unix, zeromq
 
 MAX_OPEN_QUESTIONS = 1000
 # A connection that has left a question unanswered for this long is made anew for the next.
-STALE_SECONDS = 2.0
+STALE_SECONDS = 10.0
 
 
 class _Route:
@@ -42,7 +42,8 @@ class Relays:
         for route in self._routes:
             poller.register(route.server.fileno(), zmq.POLLIN)
 
-    def serve(self, ready: dict[object, int]) -> None:
+    def serve(self, ready: dict[object, int], absent: Callable[[str], bool]) -> None:
+        """`absent` says whether an aggregator is known to be down, so that nobody need wait for it."""
         for route in self._routes:
             if route.socket and route.socket in ready:
                 for _, answer in zeromq.drain(route.socket):
@@ -51,7 +52,12 @@ class Relays:
                         route.server.send(caller, answer.answer)
             if route.server.fileno() in ready:
                 for caller, question in route.server.drain():
-                    self._ask(route, caller, messages.encode(question))
+                    if absent(route.endpoint):
+                        route.server.send(
+                            caller, Refused(f"the aggregator at {route.endpoint} does not answer")
+                        )
+                    else:
+                        self._ask(route, caller, messages.encode(question))
 
     def _ask(self, route: _Route, caller: unix.Caller, question: bytes) -> None:
         now, ticket = clock.now(), next(self._tickets)

@@ -14,6 +14,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from ...core.errors import RefusalKind, UserError
+from ...core.messages import UsageReply
 from ...core.phases import PHASES
 from ...core.records import RAW_VALUE_BYTES
 from ...core.text import printable
@@ -48,6 +49,16 @@ _AGENT_FAMILIES = {
     "failing_sensors": ("gauge", "Sensors whose last reading failed"),
     "actions_in_force": ("gauge", "Actions that have not been undone"),
 }
+_WEEK_FAMILIES = {
+    "jobs": "Ended jobs that started in the last seven days",
+    "cpu_seconds": "The CPU time that they used",
+    "allocated_cpu_seconds": "The CPU time that they were given",
+    "wasted_cpu_seconds": "What of it was idle or spun",
+    "saved_cpu_seconds": "What repairs with a measured gain saved",
+    "memory_byte_seconds": "Their peak memory, times their length",
+    "allocated_memory_byte_seconds": "The memory that they were given, times their length",
+}
+MAX_USAGE_ROWS = 100
 # Users name their findings and knobs, so each job's series of one family are bounded.
 MAX_JOB_SERIES = 32
 MAX_LABEL = 64
@@ -153,9 +164,22 @@ def _add_nodes(page: _Page, nodes: Mapping[str, LiveNode], jobs: Collection[str]
                         lines.append(f"{name}{{{whole}}} {value}\n")
 
 
+def _add_week(page: _Page, week: UsageReply) -> None:
+    for by, rows in week.tables.items():
+        for row in sorted(rows, key=lambda row: -row.wasted_cpu_seconds)[:MAX_USAGE_ROWS]:
+            labels = _labels({"by": by, "key": row.key})
+            for name, meaning in _WEEK_FAMILIES.items():
+                page.add(f"week_{name}", "gauge", meaning, labels, getattr(row, name))
+    for pace in week.paces:
+        labels = _labels({"node": pace.node})
+        page.add("node_slowdown_ratio", "gauge", "Its jobs' times over their peers'", labels, pace.slowdown)
+        page.add("node_slow", "gauge", "1 if it is steadily slower than its peers", labels, pace.slow)
+
+
 def render(live: Live) -> bytes:
     page, jobs = _Page(), dict(live.jobs)
     _add_nodes(page, dict(live.nodes), jobs)
+    _add_week(page, live.week)
     page.add("aggregator_batches", "counter", "Batches taken from agents", "", live.batches)
     page.add("aggregator_expired_runs", "counter", "Runs removed by retention", "", live.expired)
     page.add("aggregator_store_failing", "gauge", "1 while the store cannot be written", "", live.failing)

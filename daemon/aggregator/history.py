@@ -30,7 +30,7 @@ from ...core.records import (
 from ...core.samples import Floats
 from ...rules.patterns import routes
 from ...rules.phases.training import CannotLearnError, train
-from ...store.folder import kindred_paths, open_each, run_path
+from ...store.folder import RunFolder, open_each, run_path
 
 # An action's outcome lapses after this many runs that do not repeat it.
 REMEMBERED_RUNS = 10
@@ -54,8 +54,8 @@ class Recalled(NamedTuple):
     learned: PhaseModel
 
 
-def recall(folder: Path, job: Job) -> Recalled:
-    of_program, of_command = kindred_paths(folder, job)
+def recall(folder: RunFolder, job: Job) -> Recalled:
+    of_program, of_command = folder.kindred(job)
     recent, comparable = set(of_program[-REMEMBERED_RUNS:]), set(of_command[-MAX_RUNS:])
     outcomes: list[ActionOutcome] = []
     profiles: list[RunMeasures] = []
@@ -102,9 +102,9 @@ def wanted_seconds(learned: PhaseModel) -> float:
     return min(max(learned.seconds, MIN_FRESH_SECONDS), MAX_FRESH_SECONDS) - learned.fresh_seconds
 
 
-def learn(folder: Path, job: Job, before: PhaseModel, age: float, *, eager: bool) -> PhaseModel:
+def learn(folder: RunFolder, job: Job, before: PhaseModel, age: float, *, eager: bool) -> PhaseModel:
     """Fits a model to the program's latest runs, of which this job's is `age` seconds old."""
-    paths = [run_path(folder, job), *kindred_paths(folder, job)[0][:-MAX_TRAINING_RUNS:-1]]
+    paths = [run_path(folder.path, job), *folder.kindred(job)[0][:-MAX_TRAINING_RUNS:-1]]
     if not eager and not _varied(paths[:REMEMBERED_RUNS]):
         return replace(before, problem="its runs have shown only one phase")
     runs: list[Floats] = []

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
@@ -13,13 +14,15 @@ from ...core.keys import Key
 from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin, Restart
 from ...core.records import Action, AnyRecord, Event, Job
 from ...core.users import user_name
+from ...store.folder import RunFolder
 from ...store.writer import STORE_ERRORS, RunWriter
 from ..transport.link import Receiver, check_version
 from ..transport.throttle import Throttle
 from .audit import Audit
-from .live import Live
-from .open_run import NodePart, OpenRun, ReviewResult, ends, open_run
+from .live import SILENT_SECONDS, Live
+from .open_run import NodePart, OpenRun, ReviewResult, ends, open_run, run_of_attempt
 from .review_quota import ReviewQuota
+from .slurm import Attempt
 from .training import Submit, Trainer
 
 log = logging.getLogger(__name__)
@@ -72,7 +75,7 @@ class Ingest:
 
     def __init__(
         self,
-        runs: Path,
+        runs: RunFolder | Path,
         live: Live,
         quick: Submit = at_once,
         slow: Submit = at_once,
@@ -85,6 +88,7 @@ class Ingest:
         `together` is a `map` that may use several threads.
         """
         self._together = together
+        runs = RunFolder(runs) if isinstance(runs, Path) else runs
         self._folder, self._live, self._submit, self._thorough_after = runs, live, quick, thorough_after
         self._trainer, self._audit = Trainer(runs, quick, slow, thorough_after), audit or Audit(None, live)
         self._priors_owed: list[tuple[OpenRun, str]] = []
@@ -187,6 +191,23 @@ class Ingest:
         session.job_began_at = now
         if not self._quota.add(now, part):
             run.set_aside(part)
+
+    def account(self, attempt: Attempt) -> None:
+        """Adds Slurm's record to the job's run. A job that ended unseen on a node of ours gets a run now."""
+        record, key = attempt.record, f"s{attempt.job}"
+        nodes = ((host, self._live.nodes.get(host)) for host in record.nodes)
+        watching = [
+            host
+            for host, node in nodes
+            if node
+            and 0 < node.since_unix <= (record.ended_unix or math.inf)
+            and node.seen_unix > time.time() - SILENT_SECONDS
+        ]
+        known = self.runs.get(key) or self._unstored.get(key)
+        run = run_of_attempt(self._folder, key, attempt, known, watching)
+        if run and run.account(attempt, watching) and not run.sessions:
+            self._unstored.setdefault(key, run)
+            self._store(run)
 
     def _leave(self, session: Session, job_id: str) -> OpenRun:
         part = session.parts.pop(job_id)
@@ -326,8 +347,12 @@ class Ingest:
         try:
             run.writer.commit()
         except STORE_ERRORS as error:
-            self.failure = f"cannot write to {self._folder} ({getattr(error, 'strerror', error)})"
+            self.failure = f"cannot write to {self._folder.path} ({getattr(error, 'strerror', error)})"
             return self.failure
+        if not run.sessions or run.indexed != (run.writer.path, len(run.hosts)):
+            for path in {run.indexed[0], run.writer.path}:
+                self._folder.stored(path)
+            run.indexed = run.writer.path, len(run.hosts)
         if self._unstored.get(run.job.key) is run:
             del self._unstored[run.job.key]
         return None

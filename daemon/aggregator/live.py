@@ -8,8 +8,11 @@ import msgspec
 from ...control.detectors.base import RunTotals
 from ...control.findings import all_findings
 from ...control.kept import KeptRecords
-from ...core.messages import Counters
+from ...core.messages import Counters, UsageReply
 from ...core.records import Action, AnyRecord, Bounds, Finding, Grouping, Job, Phase, Usage, Volume
+
+# An agent sends something at least every 10 s.
+SILENT_SECONDS = 30.0
 
 
 class LiveNode(msgspec.Struct):
@@ -18,6 +21,8 @@ class LiveNode(msgspec.Struct):
     seen_unix: float = 0.0
     counters: dict[str, Counters] = {}
     """By the session of each agent on it."""
+    since_unix: float = 0.0
+    """From when it has reported with no long silence."""
 
 
 class LiveJob(msgspec.Struct):
@@ -66,10 +71,18 @@ class Live:
         self.batches = self.expired = 0
         self.failing = False
         """Whether the store cannot be written."""
+        self.week = UsageReply("")
+        """Of the jobs that started in the last seven days, and have ended."""
+
+    def seen_unix(self, host: str) -> float:
+        return node.seen_unix if (node := self.nodes.get(host)) else 0.0
 
     def hear(self, host: str, session: str, counters: Counters | None = None) -> None:
         node = self.nodes.get(host) or self.nodes.setdefault(host, LiveNode())
-        node.seen_unix = time.time()
+        now = time.time()
+        if now - node.seen_unix > SILENT_SECONDS or not node.since_unix:
+            node.since_unix = now
+        node.seen_unix = now
         if counters:
             node.counters[session] = counters
 

@@ -4,12 +4,10 @@ import contextlib
 import logging
 import math
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import zmq
 
@@ -18,58 +16,48 @@ from ...core.errors import RefusalKind, UserError
 from ...core.keys import Key
 from ...core.messages import AnyMessage, Command, Message, Relay, Relayed, Reply, SnapshotRequest
 from ...core.users import user_name
-from ...store.retention import expire
 from ..service import Notifier, only_hung_up
 from ..transport import unix, zeromq
 from .archive import Archive
 from .audit import Audit
 from .auth import CurveAuth
+from .index import Index
 from .ingest import Ingest
 from .live import Live
 from .requests import RequestHandler, Route, Via
+from .spec import AggregatorSpec
+from .training import Submit
+from .upkeep import Upkeep
 
 log = logging.getLogger(__name__)
 
 # Loading scikit-learn takes a second of CPU time, which a private aggregator would take from its job.
 PRIVATE_THOROUGH_SECONDS = 120.0
-EXPIRY_SECONDS = 60.0
 COMMIT_THREADS = 8
-
-
-class AggregatorSpec(NamedTuple):
-    """All that an aggregator needs, already checked."""
-
-    local: Sequence[str]
-    """The ipc:// endpoints for agents."""
-    socket: Path
-    """For clients."""
-    runs: Path
-    private: bool = False
-    public: bool = False
-    """Whether other users may connect to `socket`."""
-    tcp: str | None = None
-    keys: Path | None = None
-    audit: Path | None = None
-    admins: Sequence[str] = ()
-    keep_seconds: float | None = None
-    keep_bytes: float | None = None
 
 
 class Aggregator:
     """The service's loop. A peer's name here is its socket's index, in one byte, and then its routing id."""
 
     def __init__(self, spec: AggregatorSpec, live: Live, stack: contextlib.ExitStack) -> None:
-        self.spec, self._live, self._expiry_due = spec, live, 0.0
+        self.spec = spec
         self._audit = Audit(spec.audit, live)
         self._done = os.eventfd(0, os.EFD_CLOEXEC)
         stack.callback(os.close, self._done)
-        reviewer, self._slow, reader = (partial(self._submit, self._executor(stack)) for _ in range(3))
+
+        def new_thread() -> Submit:
+            return partial(self._submit, self._executor(stack))
+
         committers = stack.enter_context(ThreadPoolExecutor(COMMIT_THREADS))
         thorough_after = PRIVATE_THOROUGH_SECONDS if spec.private else 0.0
+        index, reader = spec.index_file and Index(spec.runs, spec.index_file), new_thread()
         self._ingest = Ingest(
-            spec.runs, live, reviewer, self._slow, thorough_after, self._audit, committers.map
+            index or spec.runs, live, new_thread(), new_thread(), thorough_after, self._audit, committers.map
         )
-        self._requests = RequestHandler(self._ingest, Archive(spec.runs), self._audit, reader, spec.admins)
+        self._requests = RequestHandler(
+            self._ingest, index and Archive(index), self._audit, reader, spec.admins
+        )
+        self._upkeep = index and Upkeep(spec, live, self._ingest, index, reader, new_thread)
         self._routers: list[zeromq.Socket] = []
         for endpoint in spec.local:
             self._routers.append(router := zeromq.listen(endpoint))
@@ -111,10 +99,10 @@ class Aggregator:
                 ingest.next_due,
                 self._requests.next_due,
                 notifier.next_due,
-                self._expiry_due,
+                self._upkeep.next_due if self._upkeep else math.inf,
                 auth.next_due if auth else math.inf,
             )
-            readable = dict(poller.poll(math.ceil(1000 * max(due - clock.now(), 0))))
+            readable = dict(poller.poll(math.ceil(1000 * max(min(due - clock.now(), 60), 0))))
             if stop in readable and reread and only_hung_up(stop):
                 self._reload(reread)
             else:
@@ -128,7 +116,8 @@ class Aggregator:
             self._deliver(
                 [*ingest.tick(now := clock.now(), everything=stopping), *self._requests.collect(now)]
             )
-            self._expire(now)
+            if self._upkeep:
+                self._upkeep.tick(now)
             notifier.tick(now)
         notifier.say("STOPPING=1")
         ingest.finish(clock.now())
@@ -170,25 +159,14 @@ class Aggregator:
                 )
                 self._deliver(self._requests.reply(route, absent, self._ingest.key_of(route)))
 
-    def _expire(self, now: float) -> None:
-        if now >= self._expiry_due:
-            self._expiry_due, spec = now + EXPIRY_SECONDS, self.spec
-            if spec.keep_seconds or spec.keep_bytes:
-                spare = {run.writer.path for run in self._ingest.runs.values()}
-                work = partial(expire, spec.runs, time.time(), spec.keep_seconds, spec.keep_bytes, spare)
-                self._slow(work).add_done_callback(self._count_expired)
-
-    def _count_expired(self, future: Future[int]) -> None:
-        if not future.cancelled():
-            self._live.expired += future.result()
-
     def _reload(self, reread: Callable[[], AggregatorSpec]) -> None:
         try:
             new = reread()
         except (UserError, OSError) as error:
             log.error("the old settings stay in force: %s", error)
         else:
-            self.spec = self.spec._replace(keep_seconds=new.keep_seconds, keep_bytes=new.keep_bytes)
-            self._requests.admins, self._expiry_due = new.admins, 0.0
+            self._requests.admins = new.admins
+            if self._upkeep:
+                self._upkeep.reload(new)
         if self._auth:
             self._auth.read_keys(clock.now(), surely=True)

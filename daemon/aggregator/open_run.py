@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +14,10 @@ from msgspec.structs import replace
 
 from ...core.errors import UserError
 from ...core.frames.playback import Frames
+from ...core.identity import TaskId
 from ...core.messages import STREAMS_PER_JOB, Found, Message, PriorRuns
 from ...core.records import (
+    Accounting,
     Action,
     AnyRecord,
     Bounds,
@@ -33,18 +35,22 @@ from ...core.records import (
     Usage,
     Volume,
 )
-from ...store.format import SUFFIX, Source
+from ...store.folder import RunFolder
+from ...store.format import Source
 from ...store.nodes import qualified
 from ...store.reader import Run
 from ...store.writer import RunWriter
 from ..reduction.planner import Due, Planner
 from .live import LiveJob
 from .rank_rules import RankRules
+from .slurm import Attempt
 
 log = logging.getLogger(__name__)
 
 # Slurm waits two minutes before it starts a requeued job again.
 RESTART_SECONDS = 100.0
+# How far a node's clock may be from the scheduler's, which counts whole seconds.
+SKEW_SECONDS = 3.0
 # Several times what an agent ever puts in one batch.
 MAX_BATCH_VALUES = 2**23
 TOOK_TURNS = (
@@ -87,11 +93,15 @@ class OpenRun:
         self.learned: PhaseModel | None = None
         self.age = 0.0
         self.interrupted = False
+        self.accounting: Accounting | None = None
+        self.indexed: tuple[Path, int] = self.writer.path, -1
+        """Its path and its number of nodes, when the index last heard of it."""
         self._planner, self._rank_rules = Planner(job.key), RankRules(job)
         if self.writer.path.exists():  # the aggregator has been restarted
             with contextlib.suppress(UserError), Run(self.writer.path) as stored:
                 for kind in (Task, Rules, Finding, Action, Bounds, Usage, Gap, Phase):
                     self._note(stored.records(kind))
+                self.accounting, self.hosts = stored.accounting, stored.hosts()
 
     def _note(self, records: Iterable[AnyRecord]) -> None:
         for record in records:
@@ -135,6 +145,23 @@ class OpenRun:
         self.job = self.live.job = replace(self.job, **{field: getattr(job, field) for field in fields})
         self.writer.refile(self.job)
         return named
+
+    def account(self, attempt: Attempt, watching: Collection[str]) -> bool:
+        """Takes the scheduler's record, and says whether it is new. `watching` has the nodes with agents."""
+        known = {*watching, *self.hosts, *(self.accounting.served if self.accounting else ())}
+        record = replace(attempt.record, served=[node for node in attempt.record.nodes if node in known])
+        lasted = (record.ended_unix or 0) - record.started_unix
+        if attempt.scripted and record.nodes[0] in known and not self.live.usages and lasted > SKEW_SECONDS:
+            record.served = []  # its script went unseen, so silence does not show that it was idle
+        if record == self.accounting:
+            return False
+        self.accounting = record
+        self.writer.add_records([record])
+        self._note([record])
+        if attempt.array_task != self.job.array_task:
+            self.job = self.live.job = replace(self.job, array_task=attempt.array_task)
+            self.writer.refile(self.job)
+        return True
 
     def rejoin(self, part: NodePart) -> None:
         self._planner.rejoin(part.source.prefix)
@@ -203,27 +230,76 @@ class OpenRun:
 
 def _may_send(record: AnyRecord) -> bool:
     """A key with a slash would be another node's."""
-    return not isinstance(record, PhaseModel | Grouping | Event) and (
+    return not isinstance(record, PhaseModel | Grouping | Event | Accounting) and (
         isinstance(record, Note) or "/" not in record.key
     )
 
 
-def open_run(folder: Path, job: Job) -> OpenRun:
+def open_run(folder: RunFolder, job: Job) -> OpenRun:
     """A scheduler's job goes on in the run that it already has, unless it has been started anew since."""
     # The id and the start time become a file's name.
     if not (
         _JOB_ID.fullmatch(job.key) and 0 <= job.started_unix < _YEAR_3000 and abs(job.started_clock) < 1e12
     ):
         raise UserError("its id or its start is malformed")
-    for path in sorted(folder.glob(f"*-{job.key}{SUFFIX}"))[::-1] if job.mode == "batch" else ():
+    for path in folder.with_id(job.key)[::-1] if job.mode == "batch" else ():
         with contextlib.suppress(UserError, OSError), Run(path) as stored:
-            began, known = job.started_unix - stored.job.started_unix, stored.job
-            lasted = stored.summary().wall_seconds if stored.ending else math.inf
-            if known.uid == job.uid and -RESTART_SECONDS < began < lasted + RESTART_SECONDS:
-                job = known
+            if _continues(job, stored):
+                job = stored.job
                 break
     job.rules = _shared(msgspec.msgpack.encode(job.rules))
-    return OpenRun(folder, job)
+    return OpenRun(folder.path, job)
+
+
+def _continues(job: Job, stored: Run) -> bool:
+    """Whether a job that a node has found is of the same start as a stored run."""
+    began, record = job.started_unix - stored.job.started_unix, stored.accounting
+    if stored.job.uid != job.uid or began < -RESTART_SECONDS:
+        return False
+    if not stored.ending:
+        return not record or record.state != "REQUEUED" or began < stored.recorded_seconds()
+    if began < stored.ending.wall_seconds:
+        return True
+    # A batch script runs from a job's start to its end, so only an agent that stopped can have missed more.
+    scripted = any(task.step == "batch" for task in stored.records(Task))
+    if scripted and not any(note.key == "stopped" for note in stored.records(Note)):
+        return False
+    if record and record.state == "RUNNING":
+        return True
+    if record and record.ended_unix:
+        return job.started_unix < record.ended_unix + SKEW_SECONDS
+    return began < stored.ending.wall_seconds + RESTART_SECONDS
+
+
+def run_of_attempt(
+    folder: RunFolder, key: str, attempt: Attempt, known: OpenRun | None, watching: Sequence[str]
+) -> OpenRun | None:
+    """The run of one start of a job. If there is none, one is made once the job has ended on our nodes."""
+    record = attempt.record
+
+    def fits(job: Job, own: Accounting | None) -> bool:
+        if own:
+            return own.started_unix == record.started_unix
+        latest = (record.ended_unix or math.inf) + SKEW_SECONDS
+        return job.uid == attempt.uid and record.started_unix - SKEW_SECONDS < job.started_unix < latest
+
+    if known and fits(known.job, known.accounting):
+        return known
+    for path in folder.with_id(key):
+        with contextlib.suppress(UserError, OSError), Run(path) as stored:
+            if fits(stored.job, stored.accounting):
+                return OpenRun(folder.path, stored.job)
+    if not (watching and record.ended_unix):
+        return None
+    nobody = TaskId(0, 0)
+    job = Job(
+        key, argv=[record.name], mode="batch", uid=attempt.uid, host=watching[0], boot_id="",
+        started_unix=record.started_unix, started_clock=0.0, root=nobody, owner=nobody, cpus=[], steer=False,
+        scheduler="slurm", batch_job_id=attempt.job, slurm_job_id=attempt.job,
+    )  # fmt: skip
+    run = OpenRun(folder.path, job)
+    run.writer.add_records([Ending(wall_seconds=record.ended_unix - record.started_unix, cpu_seconds=0.0)])
+    return run
 
 
 @lru_cache(16)

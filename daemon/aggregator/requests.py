@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ...core.errors import RefusalKind, UserError
+from ...core.errors import RefusalKind, RefusedError, UserError
 from ...core.keys import Key
 from ...core.messages import (
     AnyMessage,
@@ -24,6 +24,7 @@ from ...core.messages import (
     Reply,
     SnapshotReply,
     SnapshotRequest,
+    UsageRequest,
     decode,
 )  # fmt: skip
 from ...core.users import is_admin, user_name
@@ -60,7 +61,7 @@ class RequestHandler:
     """Checks each client's request, and answers it from ingest, the archive or the job's agents."""
 
     def __init__(
-        self, ingest: Ingest, archive: Archive, audit: Audit, submit: Submit, admins: Collection[str]
+        self, ingest: Ingest, archive: Archive | None, audit: Audit, submit: Submit, admins: Collection[str]
     ) -> None:
         self.admins = admins
         self._ingest, self._archive, self._audit, self._submit = ingest, archive, audit, submit
@@ -94,10 +95,12 @@ class RequestHandler:
                 return self._command(now, route, who, access, replace(question, uid=uid, admin=admin))
             case SnapshotRequest():
                 return self._snapshot(now, route, who, access, uid, question)
-            case ListRuns() | Fetch() if sum(uid == other for _, other, _ in self._reads) < MAX_USER_READS:
+            case ListRuns() | Fetch() | UsageRequest() if (
+                sum(uid == other for _, other, _ in self._reads) < MAX_USER_READS
+            ):
                 self._reads.append((route, uid, self._submit(partial(self._read, access, question))))
                 return []
-            case ListRuns() | Fetch():
+            case ListRuns() | Fetch() | UsageRequest():
                 return self._refuse(now, route, who, "flood", "too many requests; wait a few seconds")
         return self._refuse(now, route, who, "malformed", "the aggregator does not know that request")
 
@@ -105,13 +108,10 @@ class RequestHandler:
         self._audit.refuse(now, who, kind, reason)
         return [(route, Refused(reason, kind))]
 
-    def _read(self, access: Access, question: ListRuns | Fetch) -> Message:
-        try:
-            if isinstance(question, ListRuns):
-                return self._archive.list_runs(access, question)
-            return self._archive.fetch(access, question)
-        except UserError as error:
-            return Refused(str(error))
+    def _read(self, access: Access, question: ListRuns | Fetch | UsageRequest) -> Message:
+        if not self._archive:
+            raise UserError("a private aggregator serves no stored runs")
+        return self._archive.answer(access, question)
 
     @property
     def next_due(self) -> float:
@@ -123,12 +123,17 @@ class RequestHandler:
         answers: Answers = [(client, waiting.answer()) for client, waiting in map(self._fan_outs.pop, late)]
         while self._reads and self._reads[0][2].done():
             route, uid, future = self._reads.pop(0)
-            if isinstance(error := future.exception(), PermissionError):
-                answers += self._refuse(now, route, f"user {user_name(uid)}", "permission", str(error))
-            else:
-                answers.append(
-                    (route, Refused(f"the aggregator failed ({error!r})") if error else future.result())
-                )
+            match future.exception():
+                case None:
+                    answers.append((route, future.result()))
+                case RefusedError(kind="permission") as error:
+                    answers += self._refuse(now, route, f"user {user_name(uid)}", error.kind, str(error))
+                case RefusedError() as error:
+                    answers.append((route, Refused(str(error), error.kind)))
+                case UserError() as error:
+                    answers.append((route, Refused(str(error))))
+                case error:
+                    answers.append((route, Refused(f"the aggregator failed ({error!r})")))
         return answers
 
     def _command(self, now: float, route: Route, who: str, access: Access, command: Command) -> Answers:

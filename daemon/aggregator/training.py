@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from ...core.records import PhaseModel
+from ...store.folder import RunFolder
 from .history import Recalled, learn, recall, wanted_seconds
 from .open_run import OpenRun
 
@@ -25,7 +25,7 @@ REST_FACTOR = 9
 class Trainer:
     """Schedules the recall of earlier runs, and the fits of phase models."""
 
-    def __init__(self, folder: Path, quick: Submit, slow: Submit, thrifty_seconds: float) -> None:
+    def __init__(self, folder: RunFolder, quick: Submit, slow: Submit, thrifty_seconds: float) -> None:
         """A fit takes about a second. So while a job is younger than `thrifty_seconds`, its fit waits for
         its end, and is skipped for a program of one phase that has not run as long in all."""
         self._folder, self._quick, self._slow, self._thrifty_seconds = folder, quick, slow, thrifty_seconds

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ...core.records import Job
-from ...core.text import counted
+from ...control.detectors.base import RunTotals
+from ...core.records import Accounting, Job
+from ...core.text import counted, series
 from ...sensors.schedulers.catalogue import SCHEDULERS
 
 MIB = 2**20
@@ -30,3 +31,30 @@ def efficiency_lines(job: Job, found: dict[str, Any] | None, *, sizing: bool) ->
         *(["Settings that fit what it used:"] if settings else []),
         *(f"  {line}" for line in settings),
     ]
+
+
+def describe_accounting(record: Accounting) -> dict[str, Any]:
+    fields = (
+        "name", "account", "partition", "state", "started_unix", "ended_unix", "limit_seconds", "nodes",
+        "cpus", "memory_bytes", "restarts",
+    )  # fmt: skip
+    return {name: getattr(record, name) for name in fields}
+
+
+def accounting_lines(run: RunTotals, used: dict[str, Any] | None) -> list[str]:
+    if not (record := run.accounting):
+        return []
+    facts = {
+        "name": record.name,
+        "account": record.account,
+        "partition": record.partition,
+        "state": record.state,
+    }
+    lines = ["Slurm's record: " + ", ".join(f"{name} {fact}" for name, fact in facts.items() if fact) + "."]
+    if record.restarts:
+        lines.append(f"It had been requeued {counted(record.restarts, 'time')}. This is of this start alone.")
+    if missing := [node for node in record.nodes if used and node not in used["nodes"]]:
+        lines.append(
+            f"These figures leave out {series(missing)}, for which no aggregator in reach has an agent."
+        )
+    return lines

@@ -25,11 +25,10 @@ from ...core.records import (
     Region,
     Summary,
     Task,
-    Usage,
 )
 from ...core.users import user_name
 from ...store.reader import Run
-from .efficiency import efficiency_lines
+from .efficiency import accounting_lines, describe_accounting, efficiency_lines
 from .files import describe_files
 from .names import in_natural_order, task_names
 from .phases import describe_model, describe_phases
@@ -91,6 +90,7 @@ def describe_job(job: Job) -> dict[str, Any]:
         "scheduler": job.scheduler,
         "batch_job_id": job.batch_job_id,
         "slurm_job_id": job.slurm_job_id,
+        "array_task": job.array_task,
     }
 
 
@@ -100,7 +100,8 @@ def describe_run(run: Summary) -> dict[str, Any]:
         "wall_seconds": run.wall_seconds,
         "cpu_seconds": run.ending and run.ending.cpu_seconds,
         "exit_code": run.ending and run.ending.exit_code,
-        "path": run.path,
+        "path": None if run.expired else run.path,
+        "scheduler_record": run.accounting and describe_accounting(run.accounting),
     }
 
 
@@ -123,11 +124,11 @@ def provenance_of(run: Run) -> dict[str, str]:
 
 def account(run: RunTotals) -> list[Line]:
     """The findings, the advice and the efficiency, in words."""
-    diagnosis, used = diagnose(run), describe_efficiency(run.job, run.records(Usage), run.wall_seconds)
+    diagnosis, used = diagnose(run), describe_efficiency(run)
     sizing = all(cause.kind in SYMPTOMS for cause in diagnosis.causes)
     return summary_lines(run, diagnosis) + [
         Line("command" if text.startswith(" ") else "plain", text)
-        for text in efficiency_lines(run.job, used, sizing=sizing)
+        for text in (*efficiency_lines(run.job, used, sizing=sizing), *accounting_lines(run, used))
     ]
 
 
@@ -182,7 +183,7 @@ def report_of(run: Run) -> Report:
         regions=listed(Region),
         phases=describe_phases(run, wall_seconds),
         model=describe_model(run),
-        efficiency=describe_efficiency(run.job, run.records(Usage), wall_seconds),
+        efficiency=describe_efficiency(totals),
         marks=listed(Mark),
         provenance=provenance_of(run),
         bottlenecks=bottlenecks(totals),

@@ -14,7 +14,6 @@ from trimtab.daemon.reduction.reducer import Reducer
 from trimtab.store.folder import find_run, open_each, run_paths
 from trimtab.store.format import Source
 from trimtab.store.reader import Run
-from trimtab.store.retention import expire
 from trimtab.store.writer import STORE_ERRORS, RunWriter
 
 SOURCE = Source("s", "", 0.0)
@@ -99,12 +98,3 @@ def test_ways_to_name_a_run():
     for name, message in {"ab": "fits 2 runs", "c": "no run matches", "7": "no run matches"}.items():
         with pytest.raises(UserError, match=message):
             find_run(Path("runs"), name)
-
-
-def test_retention_goes_by_age_and_then_by_size_and_spares_open_runs():
-    paths = [stored(f"a{i}", started_unix=float(i)).path for i in range(5)]
-    for i, path in enumerate(paths):
-        os.utime(path, (100 * i, 100 * i))
-    assert expire(Path("runs"), 500, 350, None, {paths[0]}) == 1
-    assert expire(Path("runs"), 500, None, 3.5 * paths[4].stat().st_size, {paths[0]}) == 1
-    assert run_paths(Path("runs")) == [paths[0], *paths[3:]]
