@@ -2,9 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..core.topology import NOISE, Topology
+
+if TYPE_CHECKING:
+    from ..sensors.signals import Signals
 
 POLICIES = ("by-node", "fill", "spread")
 # A CPU that is less idle than this is somebody's.
@@ -25,6 +28,14 @@ class Move(NamedTuple):
     """Its index in the list that was planned for."""
     cpu: int
     mask: frozenset[int]
+
+
+def runners(signals: "Signals") -> list[Runner]:
+    use, demand = (signals.column(name).tolist() for name in ("cpu", "demand"))
+    return [
+        Runner(cpu, mask, used if used > 0 else 0.0, wanted if wanted > 0 else 0.0)  # NaN counts as none
+        for cpu, mask, used, wanted in zip(signals.cpus, signals.masks, use, demand, strict=True)
+    ]
 
 
 def cpu_order(policy: str, topology: Topology, given: Collection[int]) -> list[int]:

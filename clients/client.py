@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from math import isnan
 from typing import Any, TypeVar
 
+from ..actuators.catalogue import SETTINGS
 from ..core.catalogue import SENSORS
 from ..core.errors import UserError, suggest
 from ..core.messages import MAX_LOOKED_NODES
@@ -21,11 +22,6 @@ T = TypeVar("T")
 MIN_INTERVAL_SECONDS = 0.05
 # How long a subscription waits for a job that has gone from sight, in case a service is restarting.
 PATIENCE_SECONDS = 3.0
-_STEERS = {
-    "pin": "by-node, fill, spread or a CPU list",
-    "threads": "a number or auto",
-    "spin": "on, off or auto",
-}
 
 
 @dataclass(frozen=True)
@@ -143,7 +139,8 @@ class Client:
         """By `name` or `rank`. That of the whole job has the rank None, and comes first."""
         found = []
         for key, nodes in self._survey(job, []):
-            knobs = _STEERS | {knob.name: knob.takes for node in nodes for knob in node.snapshot.knobs}
+            knobs = {name: spec.takes for name, spec in SETTINGS.items()}
+            knobs |= {knob.name: knob.takes for node in nodes for knob in node.snapshot.knobs}
             ranks = sorted(
                 {task.rank for node in nodes for task in node.snapshot.tasks if task.rank is not None}
             )

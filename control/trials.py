@@ -3,9 +3,11 @@
 1. The first windows with it on are compared with those just before it. If the job has clearly been lifted out
    of a collapse, the action is kept and never switched off.
 2. Otherwise on and off windows are paired, in random order, which cancels drift. Student's t on
-   the logarithms of the pairs' ratios gives the interval. It is looked at only twice, so that a useless
-   action passes less than one time in twenty.
-3. While the action seems to help, off windows are spaced so that they cost under 2% of the run.
+   the logarithms of the pairs' ratios gives the interval. It is checked for a gain only twice, so
+   that a useless action passes less than one time in twenty.
+3. If it seems to hurt, it is switched off at once. If the job then recovers, that is a loss. So is any
+   interval of three or more pairs that lies clearly below 1.
+4. While the action seems to help, off windows are spaced so that they cost under 2% of the run.
 """
 
 import random
@@ -27,8 +29,12 @@ COLLAPSE_GAIN = 2.0
 MARGIN = 1.3
 # The least spread, in logarithms, that a window from before the action is trusted to have.
 MIN_BEFORE_SD = 0.15
-LOOKS = (6, 12)
-# The first look needs this much more evidence, which is about 99%.
+MIN_LOSS_SD = 0.05
+RELIEF_WINDOWS = 2
+MIN_LOSS_PAIRS = 3
+# After how many pairs a gain is checked for.
+CHECKS = (6, 12)
+# The first check needs this much more evidence, which is about 99%.
 EARLY_STRICTNESS = 1.5
 BUDGET = 0.018
 
@@ -50,7 +56,10 @@ class Gain(NamedTuple):
 
 
 def student_t(freedom: int) -> float:
-    """The 97.5% quantile, by its expansion in 1/df (Abramowitz and Stegun, 26.7.5); within 1% from 3 df."""
+    """The 97.5% quantile, by its expansion in 1/df (Abramowitz and Stegun, 26.7.5).
+
+    It is within 1% from 3 df, and 3% at 2.
+    """
     return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 1.59 / freedom**4
 
 
@@ -106,13 +115,35 @@ class Budget:
     def allows(self, now: float, seconds: float) -> bool:
         return self.spent + seconds <= BUDGET * (now - self._started)
 
+    def spend(self, now: float, seconds: float) -> bool:
+        """False, and nothing is spent, if it does not allow that."""
+        if allowed := self.allows(now, seconds):
+            self.spent += seconds
+        return allowed
+
 
 class Trial:
-    def __init__(self, mark: Mark, before: Sequence[float], budget: Budget, chance: random.Random) -> None:
-        """It begins as the action is taken. `before` has the log rates of the windows that led to it."""
+    """The windows of one action, and what they show."""
+
+    def __init__(
+        self,
+        mark: Mark,
+        before: Sequence[float],
+        budget: Budget,
+        chance: random.Random,
+        *,
+        urgent: bool = False,
+    ) -> None:
+        """It begins as the action is taken. `before` has the log rates of the windows that led to it.
+
+        Without any, only an off window can show a loss, so an `urgent` trial has its first pair at any cost.
+        """
+        self._urgent = urgent and not before
+        self._relief: list[float] | None = None
+        """The off windows that follow a suspected loss."""
         self.on = True
         """Whether the action should be in force now."""
-        self.verdict: Literal["keep", "undo"] | None = None
+        self.result: Literal["keep", "no gain", "loss"] | None = None
         self.gain: Gain | None = None
         self._before, self._budget, self._chance = list(before[-BEFORE_WINDOWS:]), budget, chance
         self._meter = Meter(mark)
@@ -123,9 +154,11 @@ class Trial:
         self._differences: list[float] = []
 
     def observe(self, mark: Mark) -> None:
-        if self.verdict or (rate := self._meter.read(mark)) is None:
+        if self.result or (rate := self._meter.read(mark)) is None:
             return
-        if self._schedule:
+        if self._checking_loss:
+            self._check_loss(rate)
+        elif self._schedule:
             self._pair[self._schedule.pop(0)] = rate
             if not self._schedule:
                 self._close_pair()
@@ -133,11 +166,33 @@ class Trial:
             self._first.append(rate)
             self._compare_with_before()
         ready = len(self._first) == FIRST_WINDOWS and rate > float("-inf")
-        if ready and not self.verdict and not self._schedule and self._affordable(mark.time):
+        if ready and not self.result and not self._schedule and self._affordable(mark.time):
             self._schedule = self._chance.sample([True, False], 2)
         if self.on != (on := self._schedule[0] if self._schedule else True):
             self.on = on
             self._meter.restart(mark)
+
+    @property
+    def _checking_loss(self) -> bool:
+        return self._relief is not None and len(self._relief) < RELIEF_WINDOWS
+
+    def _suspect_loss(self) -> None:
+        if self._relief is None:
+            self._relief, self._schedule = [], [False] * RELIEF_WINDOWS
+
+    def _check_loss(self, rate: float) -> None:
+        """It is a loss if the job was clearly slower with the action than both before and after it."""
+        assert self._relief is not None
+        self._relief.append(rate)
+        self._schedule.pop()
+        if self._checking_loss or min(self._relief) == float("-inf"):
+            return
+        on, off = self._first, [*self._before, *self._relief]
+        pooled = ((len(on) - 1) * variance(on) + (len(off) - 1) * variance(off)) / (len(on) + len(off) - 2)
+        error = sqrt(max(pooled, MIN_LOSS_SD**2) * (1 / len(on) + 1 / len(off)))
+        gain = _gain(fmean(on) - fmean(off), error, max(len(on) + len(off) - 2, 3))
+        if gain.high < 1 and fmean(self._relief) - fmean(on) > log(MARGIN):
+            self.gain, self.result = gain, "loss"
 
     @property
     def measuring(self) -> bool:
@@ -146,19 +201,25 @@ class Trial:
 
     def suspend(self, mark: Mark) -> None:
         """In place of `observe`, while the job is in another phase. A pair that was begun is dropped."""
+        if self._checking_loss:
+            self._relief = None
         self._schedule, self.on = [], True
         self._meter.restart(mark)
 
     def _affordable(self, now: float) -> bool:
         if self._differences:
             guess = fmean(self._differences)
+        elif self._urgent:
+            return True
         else:
             guess = fmean(self._first) - fmean(self._before) if self._before else log(10)
-        # If it seems to do harm, off windows cost nothing, and the verdict is urgent.
+        # If it seems to do harm, off windows cost nothing, and the result is urgent.
         return guess <= 0 or self._budget.allows(now, 1.5 * self._meter.seconds * (1 - exp(-guess)))
 
     def _compare_with_before(self) -> None:
         after, before = self._first, self._before
+        if len(after) >= 2 and before and fmean(before) - fmean(after) > log(MARGIN):
+            self._suspect_loss()
         if len(after) < 3 or not before:
             return
         spread = max(variance(after), variance(before) if len(before) > 1 else 0, MIN_BEFORE_SD**2)
@@ -166,7 +227,7 @@ class Trial:
         gain = _gain(fmean(after) - fmean(before), error, max(len(after) + len(before) - 2, 3))
         self.gain = gain if gain.low > MARGIN else None
         if self.gain and gain.ratio >= COLLAPSE_GAIN:
-            self.verdict = "keep"
+            self.result = "keep"
 
     def _close_pair(self) -> None:
         on, off = self._pair[True], self._pair[False]
@@ -175,8 +236,10 @@ class Trial:
         difference = min(on - off, log(100))
         self._budget.spent += 1.5 * self._meter.seconds * max(1 - exp(-difference), 0)
         self._differences.append(difference)
-        if (pairs := len(self._differences)) in LOOKS:
-            mean, error = fmean(self._differences), sqrt(variance(self._differences) / pairs)
-            if pairs == LOOKS[-1] or abs(mean) > EARLY_STRICTNESS * student_t(pairs - 1) * error:
-                self.gain = _gain(mean, error, pairs - 1)
-                self.verdict = "keep" if self.gain.low > 1 else "undo"
+        if (pairs := len(self._differences)) < MIN_LOSS_PAIRS:
+            return
+        mean, error = fmean(self._differences), sqrt(variance(self._differences) / pairs)
+        clear = abs(mean) > EARLY_STRICTNESS * student_t(pairs - 1) * error
+        if pairs == CHECKS[-1] or (clear and (pairs in CHECKS or mean < -log(MARGIN))):
+            self.gain = _gain(mean, error, pairs - 1)
+            self.result = "keep" if self.gain.low > 1 else "loss" if self.gain.high < 1 else "no gain"

@@ -45,7 +45,9 @@ class Job(Record, kw_only=True):
     probe: Literal["on", "off", "missing"] = "off"
     counters: bool = False
     shrinkable: list[tuple[str, str]] = []
-    """Patterns for the library and the function of each region that may be shrunk."""
+    """Patterns for the library and the function of each region that may be shrunk with `--allow threads`."""
+    identical: list[tuple[str, str]] = []
+    """Those of them that give the same bits with any number of threads, and so need no allowance."""
     helpers: list[int] = []
     """Children of the owner that are trimtab's, not the job's."""
     interval_seconds: float | None = None
@@ -231,6 +233,8 @@ class ActionOutcome(Record, tag="lesson"):
     helps: bool
     gain: float | None = None
     value: float | None = None
+    loss: bool = False
+    """Whether it clearly slowed the job, so that it is not tried again."""
 
 
 class RunMeasures(Record, tag="profile"):

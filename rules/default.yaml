@@ -103,41 +103,29 @@ inputs:
 
 outputs:
   stacked:
-    range: [0, 1]
-    terms: &verdict
-      absent: {triangle: [0, 0, 1]}
-      present: {triangle: [0, 1, 1]}
-    on: 0.55
-    off: 0.45
-    hold: 0.15              # two looks of the 100 ms watch
+    when: wait is high and own_cpu_busy is full and spare_cpu is idle and quota_use is not full
+    hold: 0.15              # two of the 100 ms polls
     rehold: 0.01            # one, where it has helped before
     cooldown: 2
     actuator: pin
     finding: $sharers shared $cpus while $idle_cpus sat idle.
     advice: $binding
 
-  working:                  # a repair hides its own symptom, so it is kept while the thread has work
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+  working:                  # a repair hides its own symptom, so it is kept while the thread has work,
+                            # and through a checkpoint, for the work that follows it
+    when: demand is some or (phase is io and next_phase is not waiting)
     hold: 0
     renews: [pin, slice]
 
   stacked_across_numa:      # advice only: a moved thread's memory would stay behind
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: wait is high and own_cpu_busy is full and spare_cpu is not idle and remote_spare_cpu is idle
     hold: 1
     finding: $sharers shared $cpus while $idle_cpus, on another NUMA node, sat idle.
     advice: $binding
 
+  # Where a CPU is spare, pinning is the cure. Where teams can shrink, that beats stopping the spin.
   teams_too_large:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: wait is high and crowding is high and spare_cpu is not idle and can_shrink is mostly
     hold: 0.35              # longer than most passing neighbours
     rehold: 0.05
     cooldown: 0.2
@@ -147,10 +135,8 @@ outputs:
     advice: OMP_NUM_THREADS=$share, or give the job more CPUs of its own
 
   spinning:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: wait is high and crowding is high and spare_cpu is not idle and can_stop_spin is yes and (can_shrink
+      is not mostly or shrunk is yes)
     hold: 0.35
     rehold: 0.05
     cooldown: 0.2
@@ -161,10 +147,7 @@ outputs:
     unless: teams_too_large
 
   blas_too_large:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: wait is high and crowding is high and spare_cpu is not idle and can_limit_blas is yes
     hold: 0.35
     rehold: 0.05
     cooldown: 0.2
@@ -174,29 +157,21 @@ outputs:
     advice: OPENBLAS_NUM_THREADS=$share
 
   competing:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: wait is high and crowding is high and spare_cpu is not idle and can_slice is yes and can_stop_spin
+      is not yes and can_shrink is not mostly and can_limit_blas is not yes
     hold: 0.35
     cooldown: 0.2
     scope: job
     actuator: slice
 
   crowded:                  # the threads are given back when this ends
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: crowding is high
     hold: 0
     scope: job
     renews: [threads, spin, blas]
 
   contended:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: wait is high and crowding is high and foreign_cpus is some
     hold: 1
     scope: job
     finding: Other programs competed for its $given, and used about $foreign_cpus.
@@ -204,10 +179,7 @@ outputs:
     unless: [teams_too_large, spinning, blas_too_large]
 
   oversubscribed:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: runnable_per_cpu is excessive and wait is high
     hold: 1
     scope: job
     finding: About $runnable_threads threads were runnable at once, on $given.
@@ -215,10 +187,8 @@ outputs:
     unless: [teams_too_large, spinning, blas_too_large]
 
   unused_cpus:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: idle_share is high and mean_use is low and gpu is not held and throttled_share is not high and phase
+      is not io
     hold: 2
     scope: job
     finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
@@ -226,30 +196,21 @@ outputs:
     unless: [stacked, stacked_across_numa, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
 
   throttled:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: throttled_share is high
     hold: 0.5
     scope: job
     finding: The cgroup's CPU quota ran out, and throttled the job, in $throttled_share of its periods.
     advice: raise the CPU quota (docker --cpus, CPUQuota=), or run no more threads than it allows
 
   memory_pressure:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: memory_use is full or memory_stall is high
     hold: 1
     scope: job
     finding: The job was under memory pressure, with $memory_use of what it may have in use.
     advice: ask for more memory, or run fewer ranks on each node
 
   io_wait:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: blocked_share is high
     hold: 1
     scope: job
     finding: $tasks waited for I/O about $blocked_share of the time.
@@ -257,10 +218,7 @@ outputs:
     unless: foreseeable_reads
 
   straggler:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: lag is high and node_lag is not high
     hold: 3
     scope: ranks
     finding: $tasks held the job back; the others waited about $lag of the time, going by $evidence.
@@ -268,10 +226,7 @@ outputs:
     unless: [stacked, stacked_across_numa, contended, oversubscribed]
 
   slow_node:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: node_lag is high
     hold: 3
     scope: ranks
     finding: The ranks on $nodes held the job back; the others waited about $node_lag of the time, going by $evidence.
@@ -279,10 +234,7 @@ outputs:
     unless: [stacked, stacked_across_numa, oversubscribed]
 
   imbalance:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: lost_share is high
     hold: 3
     scope: ranks
     finding: The work was uneven; the average rank waited about $lost_share of the time for the slowest, going by $evidence.
@@ -290,19 +242,15 @@ outputs:
     unless: [straggler, slow_node, stacked, stacked_across_numa, contended, oversubscribed]
 
   outlier:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: left_class is yes
     hold: 20
     scope: ranks
     finding: $tasks stopped behaving like the others, most of all in $difference.
 
+  # Prefetching hides its own symptom, so it is kept for as long as it finds data that is not cached.
   foreseeable_reads:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: (file_strided is likely or file_predictable is high) and file_reading is likely and (file_stall is
+      high or file_prefetching is yes)
     hold: 0.05
     cooldown: 0.2
     scope: file
@@ -318,112 +266,17 @@ outputs:
     scope: file
 
   scattered_reads:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: file_random is likely and file_predictable is not high and file_stall is high
     hold: 1
     scope: file
     actuator: no_readahead
 
   streaming:
-    range: [0, 1]
-    terms: *verdict
-    on: 0.55
-    off: 0.45
+    when: file_sequential is likely and file_passes is single and (memory_use is full or memory_stall is high)
     hold: 1
     scope: file
     actuator: drop_behind
 
-# Each verdict has a rule for it and one against, so that its value follows the weight of the evidence.
 rules:
-  - if wait is high and own_cpu_busy is full and spare_cpu is idle and quota_use is not full
-    then stacked is present
-  - if wait is not high or own_cpu_busy is not full or spare_cpu is not idle or quota_use is full
-    then stacked is absent
-
-  # A repair is also kept through a checkpoint, for the work that follows it.
-  - if demand is some or (phase is io and next_phase is not waiting) then working is present
-  - if demand is not some and (phase is not io or next_phase is waiting) then working is absent
-
-  - if wait is high and own_cpu_busy is full and spare_cpu is not idle and remote_spare_cpu is idle
-    then stacked_across_numa is present
-  - if wait is not high or own_cpu_busy is not full or spare_cpu is idle or remote_spare_cpu is not idle
-    then stacked_across_numa is absent
-
-  # Where a CPU is spare, pinning is the cure. Where teams can shrink, that beats stopping the spin.
-  - if wait is high and crowding is high and spare_cpu is not idle and can_shrink is mostly
-    then teams_too_large is present
-  - if wait is not high or crowding is not high or spare_cpu is idle or can_shrink is not mostly
-    then teams_too_large is absent
-
-  - if wait is high and crowding is high and spare_cpu is not idle and can_stop_spin is yes
-    and (can_shrink is not mostly or shrunk is yes) then spinning is present
-  - if wait is not high or crowding is not high or spare_cpu is idle or can_stop_spin is not yes
-    or (can_shrink is mostly and shrunk is not yes) then spinning is absent
-
-  - if wait is high and crowding is high and spare_cpu is not idle and can_limit_blas is yes
-    then blas_too_large is present
-  - if wait is not high or crowding is not high or spare_cpu is idle or can_limit_blas is not yes
-    then blas_too_large is absent
-
-  - if wait is high and crowding is high and spare_cpu is not idle and can_slice is yes
-    and can_stop_spin is not yes and can_shrink is not mostly and can_limit_blas is not yes
-    then competing is present
-  - if wait is not high or crowding is not high or spare_cpu is idle or can_slice is not yes
-    or can_stop_spin is yes or can_shrink is mostly or can_limit_blas is yes
-    then competing is absent
-
-  - if crowding is high then crowded is present
-  - if crowding is not high then crowded is absent
-
-  - if wait is high and crowding is high and foreign_cpus is some then contended is present
-  - if wait is not high or crowding is not high or foreign_cpus is not some then contended is absent
-
-  - if runnable_per_cpu is excessive and wait is high then oversubscribed is present
-  - if runnable_per_cpu is not excessive or wait is not high then oversubscribed is absent
-
-  - if idle_share is high and mean_use is low and gpu is not held and throttled_share is not high
-    and phase is not io then unused_cpus is present
-  - if idle_share is not high or mean_use is not low or gpu is held or throttled_share is high
-    or phase is io then unused_cpus is absent
-
-  - if throttled_share is high then throttled is present
-  - if throttled_share is not high then throttled is absent
-
-  - if memory_use is full or memory_stall is high then memory_pressure is present
-  - if memory_use is not full and memory_stall is not high then memory_pressure is absent
-
-  - if blocked_share is high then io_wait is present
-  - if blocked_share is not high then io_wait is absent
-
-  - if lag is high and node_lag is not high then straggler is present
-  - if lag is not high or node_lag is high then straggler is absent
-
-  - if node_lag is high then slow_node is present
-  - if node_lag is not high then slow_node is absent
-
-  - if lost_share is high then imbalance is present
-  - if lost_share is not high then imbalance is absent
-
-  - if left_class is yes then outlier is present
-  - if left_class is not yes then outlier is absent
-
-  # Prefetching hides its own symptom, so it is kept for as long as it finds data that is not cached.
-  - if (file_strided is likely or file_predictable is high) and file_reading is likely
-    and (file_stall is high or file_prefetching is yes) then foreseeable_reads is present
-  - if (file_strided is not likely and file_predictable is not high) or file_reading is not likely
-    or (file_stall is not high and file_prefetching is not yes) then foreseeable_reads is absent
-
   - if file_request is small then reads_ahead is many
   - if file_request is not small then reads_ahead is few
-
-  - if file_random is likely and file_predictable is not high and file_stall is high
-    then scattered_reads is present
-  - if file_random is not likely or file_predictable is high or file_stall is not high
-    then scattered_reads is absent
-
-  - if file_sequential is likely and file_passes is single and (memory_use is full or memory_stall is high)
-    then streaming is present
-  - if file_sequential is not likely or file_passes is not single
-    or (memory_use is not full and memory_stall is not high) then streaming is absent

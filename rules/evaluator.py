@@ -10,7 +10,7 @@ from ..core.phases import PHASES
 from ..core.records import Decision
 from ..core.samples import Floats
 from .engine import Engine, Inference
-from .model import ACTUATORS, Output, RuleBase, narrowed
+from .model import Output, RuleBase, narrowed
 from .triggers import Trigger
 
 
@@ -39,7 +39,7 @@ class Evaluation(NamedTuple, Generic[S]):
 
 def _hold_seconds(output: Output, view: Sight) -> float:
     """It shortens with the trust that the actuator helps in this phase."""
-    if output.rehold_seconds is None or output.actuator not in ACTUATORS:
+    if output.rehold_seconds is None or not output.actuator:
         return output.hold_seconds
     trust = np.fmax(view.value(f"helped_{output.actuator}"), 0)
     return float(trust * output.rehold_seconds + (1 - trust) * output.hold_seconds)
@@ -52,6 +52,8 @@ def phase_of(view: Sight) -> tuple[str | None, float | None]:
 
 
 class Evaluator:
+    """A rule base, with the state of its outputs' triggers."""
+
     def __init__(self, base: RuleBase, scopes: Collection[str]) -> None:
         """It keeps only the outputs of these scopes."""
         own = [name for name, output in base.outputs.items() if output.scope in scopes]
@@ -61,65 +63,65 @@ class Evaluator:
         self._row = {name: i for i, name in enumerate(base.outputs)}
         self._off = np.array([output.off for output in base.outputs.values()])[:, None]
 
-    def judge(self, view: S) -> Evaluation[S]:
+    def evaluate(self, view: S) -> Evaluation[S]:
         inputs = np.empty((len(self.base.inputs), len(view.keys)))
         for i, variable in enumerate(self.base.inputs.values()):
             inputs[i] = view.value(variable.metric)
         inference = self.engine.infer(inputs)
-        stirring = (inference.outputs >= self._off).sum(axis=1).tolist()
+        above_off = (inference.outputs >= self._off).sum(axis=1).tolist()
         firing = {}
         for name, trigger in self.triggers.items():
             row = self._row[name]
-            if stirring[row] or trigger.since:
+            if above_off[row] or trigger.since:
                 trigger.hold_seconds = _hold_seconds(self.base.outputs[name], view)
                 if on := trigger.update(view.start, view.end, view.keys, inference.outputs[row]):
                     firing[name] = on
         return Evaluation(view, inputs, inference, firing)
 
-    def strongest(self, verdict: Evaluation[S], output: str) -> tuple[int, float]:
+    def strongest(self, evaluation: Evaluation[S], output: str) -> tuple[int, float]:
         """The task on which a firing output is highest, and its value there."""
-        values = verdict.inference.outputs[self._row[output]]
-        task = min(verdict.firing[output], key=lambda i: (-values[i], verdict.view.keys[i]))
+        values = evaluation.inference.outputs[self._row[output]]
+        task = min(evaluation.firing[output], key=lambda i: (-values[i], evaluation.view.keys[i]))
         return task, float(values[task])
 
-    def value(self, verdict: Evaluation[S], output: str, task: int) -> float:
-        """NaN if no rule gave it one."""
-        return float(verdict.inference.outputs[self._row[output], task])
+    def values(self, evaluation: Evaluation[S], output: str) -> Floats:
+        """For each task; NaN where no rule gave it one."""
+        return evaluation.inference.outputs[self._row[output]]
 
-    def degree(self, verdict: Evaluation[S], output: str) -> float:
+    def degree(self, evaluation: Evaluation[S], output: str) -> float:
         """How strongly the strongest rule behind a firing output holds."""
-        task, _ = self.strongest(verdict, output)
-        return max(self._strengths(verdict, output, task).values())
+        task, _ = self.strongest(evaluation, output)
+        return max(self._strengths(evaluation, output, task).values())
 
-    def _strengths(self, verdict: Evaluation[S], output: str, task: int) -> dict[str, float]:
-        strengths = verdict.inference.strengths[:, task].tolist()
+    def _strengths(self, evaluation: Evaluation[S], output: str, task: int) -> dict[str, float]:
+        strengths = evaluation.inference.strengths[:, task].tolist()
         return {
             rule.text: round(strength, 4)
             for rule, strength in zip(self.base.rules, strengths, strict=True)
             if any(name == output for name, _ in rule.conclusions)
         }
 
-    def explain(self, verdict: Evaluation[S], output: str, task: int, key: str, at: float) -> Decision:
+    def explain(self, evaluation: Evaluation[S], output: str, task: int, key: str, at: float) -> Decision:
         memberships: dict[str, dict[str, float]] = {}
-        degrees = verdict.inference.memberships[:, task].tolist()
+        degrees = evaluation.inference.memberships[:, task].tolist()
         for (name, term), degree in zip(self.engine.terms, degrees, strict=True):
             if not isnan(degree):
                 memberships.setdefault(name, {})[term] = round(degree, 4)
-        values = zip(self.base.inputs, verdict.inputs[:, task].tolist(), strict=True)
-        phase, probability = phase_of(verdict.view)
+        values = zip(self.base.inputs, evaluation.inputs[:, task].tolist(), strict=True)
+        phase, probability = phase_of(evaluation.view)
         return Decision(
             key=key,
             at=at,
             output=output,
-            task=verdict.view.keys[task],
-            value=round(self.value(verdict, output, task), 4),
+            task=evaluation.view.keys[task],
+            value=round(float(self.values(evaluation, output)[task]), 4),
             inputs={name: None if isnan(value) else round(value, 4) for name, value in values},
             memberships=memberships,
-            strengths=self._strengths(verdict, output, task),
+            strengths=self._strengths(evaluation, output, task),
             phase=phase,
             phase_probability=probability,
         )
 
 
 OnEvaluation = Callable[[float, Evaluator, Evaluation[Any]], None]
-"""Is told each verdict, with its time from the job's start."""
+"""Is told each evaluation, with its time from the job's start."""

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..actuators.catalogue import JOB_ACTUATORS
 from ..core.catalogue import PROGRAM_SENSOR, RULE_INPUTS
 from ..core.phases import PHASES
 from ..core.samples import Floats
 from .engine import Engine
 from .grammar import KEYWORDS, parse_rule
 from .loader import phase_input
-from .model import ACTUATORS, Input, Output, RuleBase, Term, narrowed
+from .model import Input, Output, RuleBase, Term, narrowed
 
 UNKNOWN, UNWANTED = nan, -inf
 """A look's label, if it is not the knob's value that was wanted, or 1 for any other actuator."""
@@ -115,7 +116,7 @@ def score(base: RuleBase, actuator: str, runs: Sequence[Examples]) -> Score:
     on = outputs >= np.array([output.on for output in base.outputs.values()])[:, None]
     wanted, unwanted, fired = np.isfinite(labels), np.isneginf(labels), on.any(axis=0)
     right = fired
-    if actuator not in ACTUATORS and len(outputs) and wanted.any():
+    if actuator not in JOB_ACTUATORS and len(outputs) and wanted.any():
         values = np.unique(labels[wanted])
         right = fired & (values[abs(np.nan_to_num(outputs[0]) - values[:, None]).argmin(axis=0)] == labels)
     return Score(*(int(np.sum(x)) for x in (wanted, right & wanted, unwanted, fired & unwanted)))
@@ -189,13 +190,15 @@ def _add_rules(base: RuleBase, actuator: str, runs: Sequence[Examples], shipped:
     if len(paths := leaves(0)) < 2:
         return "nothing that trimtab sees tells apart when it is wanted"
     name = _name(
-        f"set_{actuator.removeprefix('knob.')}" if actuator not in ACTUATORS else f"{actuator}_wanted"
+        f"set_{actuator.removeprefix('knob.')}" if actuator not in JOB_ACTUATORS else f"{actuator}_wanted"
     )
     base.outputs[name] = _output(actuator, kinds[np.isfinite(kinds)], shipped)
     for path, kind in sorted(paths, key=lambda leaf: -leaf[1]):
-        if actuator in ACTUATORS or np.isfinite(kinds[kind]):
+        if actuator in JOB_ACTUATORS or np.isfinite(kinds[kind]):
             term = (
-                f"near_{_number(kinds[kind])}" if actuator not in ACTUATORS else ("absent", "present")[kind]
+                f"near_{_number(kinds[kind])}"
+                if actuator not in JOB_ACTUATORS
+                else ("absent", "present")[kind]
             )
             parts = [
                 _clause(base, metrics[i], values[:, i], edge, JITTER * spreads[i], above=above)
@@ -228,7 +231,7 @@ def _clause(base: RuleBase, metric: str, seen: Floats, edge: float, softness: fl
 
 
 def _output(actuator: str, values: Floats, shipped: RuleBase) -> Output:
-    if actuator in ACTUATORS:
+    if actuator in JOB_ACTUATORS:
         like = next(output for output in shipped.outputs.values() if output.actuator == actuator)
         return Output(
             range=(0, 1), terms=_VERDICT, on=0.55, off=0.45, hold_seconds=like.hold_seconds, scope=like.scope,

@@ -7,6 +7,8 @@ from pathlib import Path
 from string import Template
 from typing import Any, cast
 
+from ..actuators.catalogue import FILE_ACTUATORS, JOB_ACTUATORS
+from ..actuators.catalogue import SIGNALS as ACTUATOR_SIGNALS
 from ..actuators.start import PINNINGS
 from ..core.catalogue import FILE_LOOKS, FILE_SIGNALS, PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
 from ..core.errors import UserError, suggest
@@ -14,8 +16,6 @@ from ..core.phases import PHASE_SIGNALS, PHASES
 from ..core.yamlfile import Entry, read_yaml
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
 from .model import (
-    ACTUATORS,
-    FILE_ACTUATORS,
     FILE_TEXT_FIELDS,
     RANK_TEXT_FIELDS,
     START_PREFIXES,
@@ -30,6 +30,7 @@ from .model import (
     Start,
     Term,
     clauses,
+    negated,
 )
 
 MAX_VARIABLES = 200
@@ -44,13 +45,17 @@ _OPERATORS = {
 }  # fmt: skip
 _OUTPUT_KEYS = (
     "range", "terms", "on", "off", "hold", "rehold", "cooldown", "scope", "finding", "advice", "unless",
-    "actuator", "renews", "depth",
+    "actuator", "renews", "depth", "when",
 )  # fmt: skip
+# What an output with 'when' has. With a rule for it and one against, its value follows the evidence.
+_WHEN_TERMS = {"absent": Term("triangle", (0.0, 0.0, 1.0)), "present": Term("triangle", (0.0, 1.0, 1.0))}
+_WHEN_ON, _WHEN_OFF = 0.55, 0.45
 
 
 def load_rules(path: Path) -> RuleBase:
-    sections = ("inputs", "outputs", "rules")
-    top = read_yaml(path).mapping("a rule file", ("name", "operators", "start", *sections), sections)
+    whole = read_yaml(path)
+    known = ("name", "operators", "start", "inputs", "outputs", "rules")
+    top = whole.mapping("a rule file", known, ("inputs", "outputs"))
     chosen = top["operators"].mapping("operators", _OPERATORS) if "operators" in top else {}
     operators: dict[str, Any] = {
         key: chosen[key].choice(f"'{key}' operator", options) if key in chosen else options[0]
@@ -65,10 +70,11 @@ def load_rules(path: Path) -> RuleBase:
             raise entries[name].error(
                 "'depth' goes with 'actuator: prefetch', and names another output of scope 'file'"
             )
-    sentences = top["rules"].sequence("rules")
-    if not 0 < len(sentences) <= MAX_RULES:
-        raise top["rules"].error(f"give from 1 to {MAX_RULES} rules")
-    rules = [_rule(entry, inputs, outputs) for entry in sentences]
+    rules = [rule for name, entry in entries.items() for rule in _when(name, entry, inputs, outputs)]
+    sentences = top["rules"].sequence("rules") if "rules" in top else []
+    if not 0 < len(rules) + len(sentences) <= MAX_RULES:
+        raise top.get("rules", whole).error(f"give from 1 to {MAX_RULES} rules, in 'rules' or with 'when'")
+    rules += [_rule(entry, entry.text("a rule"), inputs, outputs) for entry in sentences]
     return RuleBase(
         inputs,
         outputs,
@@ -107,7 +113,9 @@ def unknown_metrics(base: RuleBase) -> list[tuple[int, str]]:
     return [
         (variable.line, f"'{variable.metric}' is no metric that rules can read; {_remedy(variable.metric)}")
         for variable in base.inputs.values()
-        if variable.metric not in RULE_INPUTS and not variable.metric.startswith(PROGRAM_SENSOR)
+        if variable.metric not in RULE_INPUTS
+        and variable.metric not in ACTUATOR_SIGNALS
+        and not variable.metric.startswith(PROGRAM_SENSOR)
     ] + list(dict.fromkeys(_out_of_scope(base)))
 
 
@@ -200,10 +208,13 @@ def _input(name: str, entry: Entry) -> Input:
 def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Collection[str]) -> Output:
     if name in inputs:
         raise entry.error(f"'{name}' is already an input; give the output another name")
-    keys = entry.mapping(f"output '{name}'", _OUTPUT_KEYS, ("range", "terms"))
-    low, high = _range(keys["range"])
-    terms = {}
-    for term_name, term_entry in _named(keys["terms"], "terms", MAX_TERMS).items():
+    short = "when" in entry.mapping(f"output '{name}'", _OUTPUT_KEYS)
+    keys = entry.mapping(f"output '{name}'", _OUTPUT_KEYS, () if short else ("range", "terms"))
+    if short and keys.keys() & {"range", "terms"}:
+        raise keys["when"].error("'when' brings its own range and terms; remove those, or write rules")
+    low, high = (0.0, 1.0) if short else _range(keys["range"])
+    terms = dict(_WHEN_TERMS) if short else {}
+    for term_name, term_entry in ({} if short else _named(keys["terms"], "terms", MAX_TERMS)).items():
         term = terms[term_name] = _term(term_name, term_entry)
         if term.shape != "gaussian" and min(term.points[-1], high) <= max(term.points[0], low):
             raise term_entry.error(f"term '{term_name}' has no width inside the output's range; widen it")
@@ -219,7 +230,10 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
         raise keys["unless"].error(f"'{other}' is no output; {suggest(other, outputs)}")
     named = keys["actuator"].text("an actuator") if "actuator" in keys else ""
     sets_knob = named.startswith("knob.")
-    on = number("on", low if sets_knob else low + 0.6 * (high - low), low, high)
+    if short and sets_knob:
+        raise keys["when"].error("a knob needs a value, which 'when' cannot give; write terms and rules")
+    on = number("on", _WHEN_ON if short else low if sets_knob else low + 0.6 * (high - low), low, high)
+    margin = _WHEN_ON - _WHEN_OFF if short else 0.2 * (high - low)
     scope = choice("scope", ("thread", "job", "ranks", "file")) or "thread"
     if scope == "ranks" and (named or "renews" in keys):
         raise keys["scope"].error("an output of scope 'ranks' only reports; remove its actuator")
@@ -234,7 +248,7 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
         range=(low, high),
         terms=terms,
         on=on,
-        off=number("off", max(low, on - 0.2 * (high - low)), low, on),
+        off=number("off", max(low, round(on - margin, 12) if short else on - margin), low, on),
         hold_seconds=number("hold", 0.15, 0, 86400),
         rehold_seconds=number("rehold", 0, 0, 86400) if "rehold" in keys else None,
         cooldown_seconds=number("cooldown", 2, 0, 86400),
@@ -242,9 +256,11 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
         finding=_template(keys["finding"], fields) if "finding" in keys else None,
         advice=_template(keys["advice"], fields) if "advice" in keys else "",
         unless=tuple(unless),
-        actuator=named if sets_knob else choice("actuator", FILE_ACTUATORS if scope == "file" else ACTUATORS),
+        actuator=named
+        if sets_knob
+        else choice("actuator", FILE_ACTUATORS if scope == "file" else JOB_ACTUATORS),
         depth=keys["depth"].text("an output") if "depth" in keys else None,
-        renews=tuple(e.choice("actuator", ACTUATORS) for e in keys["renews"].several())
+        renews=tuple(e.choice("actuator", JOB_ACTUATORS) for e in keys["renews"].several())
         if "renews" in keys
         else (),
         line=entry.line,
@@ -259,8 +275,20 @@ def _template(entry: Entry, fields: Collection[str]) -> str:
     return text
 
 
-def _rule(entry: Entry, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> Rule:
-    text = " ".join(entry.text("a rule").split())
+def _when(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> list[Rule]:
+    """The rule for an output, and the rule against it."""
+    if (when := entry.mapping(f"output '{name}'").get("when")) is None:
+        return []
+    rule = _rule(when, f"if {when.text('a condition')} then {name} is present", inputs, outputs)
+    against = negated(rule.condition)
+    return [
+        rule,
+        Rule(against, [(name, "absent")], text=f"if {against} then {name} is absent", line=when.line),
+    ]
+
+
+def _rule(entry: Entry, sentence: str, inputs: Mapping[str, Input], outputs: Mapping[str, Output]) -> Rule:
+    text = " ".join(sentence.split())
     if len(text) > MAX_RULE_CHARACTERS:
         raise entry.error(f"the rule is longer than the limit of {MAX_RULE_CHARACTERS} characters; split it")
     try:

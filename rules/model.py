@@ -8,9 +8,6 @@ import msgspec
 
 Shape = Literal["triangle", "trapezoid", "gaussian"]
 HEDGE_POWERS = {"very": 2.0, "extremely": 3.0, "slightly": 0.5, "somewhat": 0.5}
-ACTUATORS = ("pin", "spin", "threads", "blas", "slice")
-"""And 'knob.NAME', which sets one of the program's own knobs to the output's value."""
-FILE_ACTUATORS = ("prefetch", "no_readahead", "drop_behind")
 START_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "BLIS_")
 """The variables that a rule file may set: only those of threading libraries."""
 TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding", "share")
@@ -77,6 +74,9 @@ class Join(msgspec.Struct, frozen=True, tag="join"):
     operator: Literal["and", "or"]
     parts: tuple["Clause | Join", ...]
 
+    def __str__(self) -> str:
+        return f" {self.operator} ".join(f"({p})" if isinstance(p, Join) else str(p) for p in self.parts)
+
 
 class Rule(msgspec.Struct):
     condition: Clause | Join
@@ -118,6 +118,14 @@ def narrowed(base: RuleBase, outputs: Collection[str]) -> RuleBase:
     )
     inputs = {name: variable for name, variable in base.inputs.items() if name in read}
     return msgspec.structs.replace(base, inputs=inputs, outputs=kept, rules=rules)
+
+
+def negated(condition: Clause | Join) -> Clause | Join:
+    """By De Morgan's laws, which hold for both pairs of operators."""
+    if isinstance(condition, Join):
+        return Join("or" if condition.operator == "and" else "and", tuple(map(negated, condition.parts)))
+    hedges = condition.hedges
+    return Clause(condition.input, condition.term, hedges[1:] if hedges[:1] == ("not",) else ("not", *hedges))
 
 
 def clauses(condition: Clause | Join) -> list[Clause]:

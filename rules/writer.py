@@ -40,7 +40,7 @@ def write_rules(base: RuleBase) -> str:
         else {}
     )
     sections = [
-        *[{"start": start}] * bool(start),
+        *([{"start": start}] if start else []),
         {"inputs": {name: _input(name, variable) for name, variable in base.inputs.items()}},
         {"outputs": {name: _output(output) for name, output in base.outputs.items()}},
         *([{"operators": operators}] if operators != {"and": "min", "or": "max"} else []),

@@ -61,10 +61,6 @@ class ThreadDemand:
             {"asked_threads": self.asked, "reachable_cpus": len(self.reach), "foreign_cpus": self._foreign()}
         )
 
-    @property
-    def view(self) -> Signals:
-        return self.signals
-
     def _foreign(self) -> float:
         signals = self.signals
         busy = sum(1 - signals.idle.get(cpu, 1.0) for cpu in self.reach)

@@ -37,7 +37,6 @@ class ProcessTree:
         self.threads: list[Thread] = []
         self.truncated = False
         """Whether some tasks went unfollowed, for lack of room or of descriptors."""
-        self._born: list[Process] = []
         self._reapers: set[int] = set()
         self._excluded: set[int] = set()
         self._max_threads, self._uid = max_threads, uid
@@ -71,10 +70,6 @@ class ProcessTree:
     def cpu_seconds(self) -> float:
         """Of the whole tree, with its exited processes."""
         return self._cpu_ticks / TICKS_PER_SECOND
-
-    def take_born(self) -> list[Process]:
-        born, self._born = self._born, []
-        return born
 
     def read_times(self) -> None:
         """The cheap read: how long each known thread has run and waited."""
@@ -135,7 +130,6 @@ class ProcessTree:
             return
         if process.id.start_ticks == start_ticks and (self._uid is None or owner_of(pid) == self._uid):
             self.processes[pid] = process
-            self._born.append(process)
         else:
             process.close()
 

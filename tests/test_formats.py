@@ -17,9 +17,11 @@ import pytest
 import zmq
 from click.testing import CliRunner
 
-from trimtab.actuators.journal import journals
+from trimtab.actuators.affinity import PinUndo
+from trimtab.actuators.journal import read_entries
 from trimtab.clients.cli import trimtab
 from trimtab.core.frames.playback import play
+from trimtab.core.identity import TaskId
 from trimtab.core.keys import allowed_keys, read_secret
 from trimtab.core.messages import decode
 from trimtab.core.records import AnyRecord
@@ -110,8 +112,9 @@ def test_a_spool(run_file):
 
 
 def test_a_lease_journal():
-    (journal,) = journals(SAMPLES)
-    assert whole(journal.read(), journal.path.read_text())
+    (path,) = SAMPLES.glob("*.leases")
+    thread = TaskId(8365, 1399947)
+    assert read_entries(path) == [("pin", PinUndo(thread, frozenset({1}), frozenset({0}), 1400000, [thread]))]
 
 
 def test_keys():

@@ -77,11 +77,22 @@ def _ranks(_context: click.Context, _option: click.Parameter, text: str | None) 
 
 
 def _knobs(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
-    common = (
-        "pin=spread pin=fill pin=by-node threads=auto spin=off spin=on spin=auto rules=on rules=off"
-        " accept=all"
-    )
-    return [word for word in (*common.split(), "note=", "interval=", "tolerance=") if word.startswith(begun)]
+    from ...actuators.catalogue import SETTINGS
+
+    words = [f"{name}={value}" for name, spec in SETTINGS.items() for value in spec.examples or [""]]
+    words += ["rules=on", "rules=off", "accept=all", "note=", "interval=", "tolerance="]
+    return [word for word in words if word.startswith(begun)]
+
+
+class _SetCommand(click.Command):
+    """Its help lists the actuators, which are loaded only when it is asked for."""
+
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from ...actuators.catalogue import SETTINGS
+
+        lines = [f"{f'{name}={spec.usage}':25} {spec.does}" for name, spec in SETTINGS.items()]
+        self.help = (self.help or "").replace("ACTUATORS", "\n    ".join(lines))
+        super().format_help_text(ctx, formatter)
 
 
 _ranks_option = click.option(
@@ -99,7 +110,7 @@ def _command(job: str, knobs: dict[str, str], ranks: list[int], as_json: bool, *
         show(*text.splitlines())
 
 
-@click.command("set")
+@click.command("set", cls=_SetCommand)
 @options.job()
 @click.argument("knobs", metavar="KNOB=VALUE...", nargs=-1, required=True, shell_complete=_knobs)
 @_ranks_option
@@ -108,10 +119,7 @@ def set_knobs(job: str, knobs: tuple[str, ...], ranks: list[int], as_json: bool)
     """Steer a live job, or change how it is recorded.
 
     \b
-    pin=by-node|fill|spread   a CPU of its own for each busy thread
-    pin=LIST                  these CPUs for every thread
-    threads=N|auto            the most threads in an OpenMP team or BLAS pool
-    spin=on|off|auto          whether OpenMP threads spin while they wait
+    ACTUATORS
     NAME=VALUE|auto           one of the program's own knobs
     rules=on|off              whether the rules may act
     accept=FINDING|all        let them repair that, while they only advise

@@ -49,13 +49,13 @@ def agent(check: bool, undo: bool, print_spec: bool, **given: Any) -> None:
     """
     import msgspec
 
-    from ...actuators.pinning import recover
+    from ...actuators.journal import recover
     from ...core.syscalls import memfd_create
     from ...daemon.config import agent_spec, service_runtime
     from ...daemon.transport.unix import answers
 
     if undo:
-        say(f"trimtab agent: undid {len(recover(service_runtime(system=given['system'])))} leases")
+        say(f"trimtab agent: {recover(service_runtime(system=given['system']))}")
         return
     try:
         spec = agent_spec(**given)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from ...actuators.base import ALLOWANCES
 from ...actuators.shrinkable import read_list
 from ...core.cpulist import name_cpus, parse_cpulist
 from ...core.errors import UserError, suggest
@@ -18,15 +19,14 @@ from . import options
 if TYPE_CHECKING:
     from ...daemon.supervisor.supervise import Outcome
 
-ALLOWANCES = ("shrink", "slice")
-
 
 _shared_options = options.together(
     click.option("--observe", is_flag=True, help="Record and advise, but change nothing."),
     click.option("--exact", is_flag=True,
                  help="Leave the arithmetic alone: change no thread count, and tune no knob."),
-    click.option("--allow", metavar="shrink,slice", multiple=True,
-                 help="shrink: any OpenMP team (try `trimtab verify` first). slice: stop and resume the "
+    click.option("--allow", metavar="threads,shrink,slice", multiple=True,
+                 help="threads: limit BLAS pools and listed OpenMP regions, which can move rounding. shrink: "
+                      "also any OpenMP team (try `trimtab verify` first). slice: stop and resume the "
                       "job, in turns with others that allow it."),
     click.option("--no-probe", is_flag=True, help="Load nothing into the job. Pinning still works."),
     click.option("--counters", is_flag=True, help="Record performance counters, such as cycles."),
@@ -51,10 +51,10 @@ def _check(
     if cpus is not None and not parse_cpulist(cpus):
         raise UserError("--cpus is empty; write it like 0-3,8")
     allowed = sorted({word.strip().lower() for listed in allow for word in listed.split(",")} - {""})
-    for word in set(allowed) - set(ALLOWANCES):
-        raise UserError(f"--allow does not take '{word}'; {suggest(word, ALLOWANCES)}")
-    if flags["exact"] and "shrink" in allowed:
-        raise UserError("--exact rules out --allow shrink; give only one of them")
+    if unknown := [word for word in allowed if word not in ALLOWANCES]:
+        raise UserError(f"--allow does not take '{unknown[0]}'; {suggest(unknown[0], ALLOWANCES)}")
+    if flags["exact"] and (barred := [word for word in allowed if word in ("threads", "shrink")]):
+        raise UserError(f"--exact rules out --allow {barred[0]}; give only one of them")
     base, shares = None, {}
     if tolerances:
         from ...core.catalogue import METRICS

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import resource
+from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -82,6 +83,7 @@ class Agent:
         self.counters: Counters | None = None
         """To be sent once, if the link takes them."""
         self._snapshots: WeakKeyDictionary[MonitoredJob, SnapshotCache] = WeakKeyDictionary()
+        self._replies: list[tuple[Caller | None, Reply]] = []
         self._stopping, self._busy_at = False, math.inf
 
     @property
@@ -124,7 +126,8 @@ class Agent:
                 return JobList([replace(job, rules=None) for job in jobs if admin or job.uid == caller.uid])
             case Command():
                 who = f"user {user_name(caller.uid)}"
-                return self._command(now, replace(message, uid=caller.uid, admin=admin, who=who, alone=True))
+                self._command(now, caller, replace(message, uid=caller.uid, admin=admin, who=who, alone=True))
+                return None
             case SnapshotRequest(job=job_id):
                 if (
                     (monitored := job_table.jobs.get(job_id))
@@ -141,7 +144,7 @@ class Agent:
         jobs = self._job_table.jobs
         match message:
             case Command():
-                return self._command(now, message)
+                self._command(now, None, message)
             case SnapshotRequest():
                 return Reply(True, "", message.ticket, snapshot=self._snapshot(now, message))
             case Plan(job=job_id) if job_id in jobs:
@@ -161,11 +164,12 @@ class Agent:
                 self.uplink.receive(now, message)
         return None
 
-    def _command(self, now: float, command: Command) -> Reply:
+    def _command(self, now: float, caller: Caller | None, command: Command) -> None:
+        """Its reply may wait up to a second for the job. With no caller, it goes to the aggregator."""
         if (monitored := self._job_table.jobs.get(command.job)) is None:
-            return Reply(
-                False, f"job {command.job} has ended; `trimtab jobs` lists the live ones", command.ticket
-            )
+            text = f"job {command.job} has ended; `trimtab jobs` lists the live ones"
+            self._replies.append((caller, Reply(False, text, command.ticket)))
+            return
         asked = (
             "undo" if command.undo else " ".join(f"{knob}={value}" for knob, value in command.knobs.items())
         )
@@ -175,21 +179,26 @@ class Agent:
             monitored.refresh(now)
             ranks = commands.ranks_here(monitored, command)
             if command.ranks and not ranks:
-                return Reply(True, "", command.ticket)
-            text = (
-                commands.undo(monitored, now, ranks)
-                if command.undo
-                else commands.set_knobs(monitored, now, command, ranks)
-            )
+                self._replies.append((caller, Reply(True, "", command.ticket)))
+                return
+            commands.carry_out(monitored, now, command, ranks, partial(self._reply, caller, command, ranks))
         except (UserError, PermissionError) as error:
             kind = "setting" if isinstance(error, UserError) else "permission"
             self._events.refuse(command.uid, kind, f"{asked}: {error}", command.job)
-            return Reply(False, str(error), command.ticket)
+            self._replies.append((caller, Reply(False, str(error), command.ticket)))
+            return
         if asked:
             whose = f" for {name_ranks(ranks)}" if ranks else ""
             self._events.command(command.who, asked + whose, command.job)
         self._job_table.batcher.send(now, flush=not asked)
-        return Reply(True, text, command.ticket, ranks)
+
+    def _reply(self, caller: Caller | None, command: Command, ranks: list[int], ok: bool, text: str) -> None:
+        self._replies.append((caller, Reply(ok, text, command.ticket, ranks)))
+
+    def take_replies(self) -> list[tuple[Caller | None, Reply]]:
+        """Those to commands, each with its caller, or with None for the aggregator."""
+        replies, self._replies = self._replies, []
+        return replies
 
     def _snapshot(self, now: float, request: SnapshotRequest) -> bytes:
         if (monitored := self._job_table.jobs.get(request.job)) is None:

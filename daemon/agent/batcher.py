@@ -159,6 +159,6 @@ class Batcher:
             "dropped_samples": self._dropped_samples,
             "lost_endings": self._lost_endings,
             "failing_sensors": sum(bool(s.failure) for _, own in samplers for s in own.by_name.values()),
-            "actions_in_force": sum(len(monitored.steering.ledger.in_force) for monitored in self._jobs),
+            "actions_in_force": sum(len(monitored.control.in_force) for monitored in self._jobs),
         }
         return Counters(readings, health)

@@ -22,8 +22,6 @@ class Host:
     interval_seconds: float | None
     sensor_settings: Mapping[str, SensorSettings]
     max_threads: int
-    helper_threads: int = 0
-    """Those that the probes of all jobs hold, to stop spin-waiting."""
 
     def follow_topology(self) -> None:
         """Reads the topology again if CPUs have come or gone."""

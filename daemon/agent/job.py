@@ -1,4 +1,4 @@
-"""One job in an agent's care: when to look at it, and what follows from each look."""
+"""One job in an agent's care: when it is read, and what follows."""
 
 import contextlib
 import math
@@ -9,21 +9,24 @@ from functools import partial
 import msgspec
 import numpy as np
 
-from ...core.catalogue import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
+from ...actuators.base import Subject
+from ...actuators.journal import Journal
+from ...control.events import Evaluated, ProcessEnded, Stop, Waited
 from ...core.clock import next_tick
 from ...core.messages import PriorRuns
 from ...core.records import Ending, Job, Rules
 from ...core.settings import SensorSettings
 from ...probe.page import Page
+from ...rules.evaluator import Evaluator
 from ...rules.model import RuleBase
 from ...sensors.activity import Activity
-from ...sensors.batch import Member
 from ...sensors.demand import ThreadDemand
+from ...sensors.derived import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
 from ...sensors.handles import Thread
+from ...sensors.schedulers.scan import Member
 from ..findings import Findings
 from ..outbox import Outbox
 from .contract import Contract
-from .controller import Controller
 from .files.watch import FileWatch
 from .host import Host
 from .job_sensors import JobSensors
@@ -34,18 +37,19 @@ from .steering import Steering
 from .trail import trail, unusual
 from .wording import text_fields
 
-WATCH_SECONDS = 0.1
-# When a phase is due in which something has helped before. Two of these make the shortest look.
-ALERT_WATCH_SECONDS = 0.1 / 3
+SCOPES = ("thread", "job")
+POLL_SECONDS = 0.1
+# When a phase is due in which something has helped before. Two of these make the shortest evaluation.
+ALERT_POLL_SECONDS = 0.1 / 3
 YOUNG_SECONDS = 60.0
 YOUNG_INTERVAL_SECONDS = 0.2
-# The watch and the recording slow down in step with a job that has more threads than this.
+# The fast poll and the recording slow down in step with a job that has more threads than this.
 THREADS_AT_FULL_RATE = 512
-# The watch calls for the rules when a thread has waited this share of the time. Healthy ones wait less.
-STIRRING_WAIT = 0.08
+# The fast poll calls for the rules when a thread has waited this share of the time. Healthy ones wait less.
+CONTENDED_WAIT = 0.08
 # However seldom the job is recorded, the rules see it this often; more at first, for short runs' sake.
-JUDGE_SECONDS = 1.0
-STARTING_JUDGE_SECONDS = 0.4
+EVALUATION_SECONDS = 1.0
+STARTING_EVALUATION_SECONDS = 0.4
 STARTING_SECONDS = 4.0
 PATIENT_SECONDS = 4.0
 BUSY_DEMAND = 0.05
@@ -65,23 +69,26 @@ class MonitoredJob:
         self.sensors = JobSensors(now, job, host, self.outbox, uid)
         self.tree, self.probes = self.sensors.tree, self.sensors.probes
         self.samplers, self.regions = self.sensors.samplers, self.sensors.regions
-        self._controller = Controller(base, job.key)
-        self.findings = Findings(self._controller, self.outbox)
+        self._evaluator = Evaluator(base, SCOPES)
+        self.findings = Findings(self._evaluator, self.outbox)
         self.recording = Recording(job, self.outbox)
         self.observer = Observer(job, host, self.tree, self.sensors.cgroup, self.samplers)
-        self.steering = Steering(
-            job, self._controller, self.outbox, host, self.probes, self.regions.shrinkable, uid
-        )
-        self.files = FileWatch(job, base, self.probes, self.steering, self.recording)
-        self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
-        self._phases = Phases(
-            Activity(self.tree, self.probes), self.outbox, self.recording, self.steering.ledger
-        )
+        subject = Subject(
+            job, self.tree, self.probes, host.shared_runtime, uid,
+            topology=lambda: host.topology, given=lambda: self.observer.given, busy=lambda: self._busy,
+            allowance_for=self.regions.allowance_for, note=self.outbox.note,
+        )  # fmt: skip
+        self.steering = Steering(subject, self.outbox, Journal(host.runtime, job.key))
+        self.control = self.steering.controller.state
+        self.control.outputs = base.outputs
+        self.files = FileWatch(job, base, self.probes, self.steering, self.recording, self.outbox)
+        self._unusual = unusual(variable.metric for variable in self._evaluator.base.inputs.values())
+        self._phases = Phases(Activity(self.tree, self.probes), self.outbox, self.recording, self.steering)
         self._contract = Contract(self.outbox)
-        self.busy: list[Thread] = []
-        self._attached_when_judged = 0
+        self._busy: list[Thread] = []
+        self._attached_when_evaluated = 0
         self._waits: dict[Thread, float] = {}
-        self._watched_at = self._judge_due = self._watch_due = 0.0
+        self._polled_at = self._evaluation_due = self._poll_due = 0.0
 
     @property
     def _slowdown(self) -> int:
@@ -95,8 +102,10 @@ class MonitoredJob:
 
     @property
     def next_due(self) -> float:
-        watch_due = self._watch_due if self.steering.acting or self.steering.ledger.in_force else math.inf
-        return min(self.samplers.next_due, self._judge_due, watch_due)
+        control = self.control
+        polling = control.permissions.acting or control.leases.live or control.answers.waiting
+        poll_due = self._poll_due if polling else math.inf
+        return min(self.samplers.next_due, self._evaluation_due, poll_due)
 
     @property
     def holding(self) -> list[str]:
@@ -113,7 +122,7 @@ class MonitoredJob:
 
     def give(self, cpus: Collection[int]) -> None:
         if cpus and sorted(cpus) != self.job.cpus:
-            self.job.cpus, self.steering.pins.pinner.given = sorted(cpus), frozenset(cpus)
+            self.job.cpus = sorted(cpus)
             self.observer.reconsider()
             self.outbox.write(self.job)
 
@@ -124,11 +133,13 @@ class MonitoredJob:
         self.give(tenant.cpus if first else {*job.cpus, *tenant.cpus})
         if first:
             job.steer, job.exact, job.allow = tenant.steer, tenant.exact, tenant.allow
-            job.probe, job.shrinkable, job.counters = tenant.probe, tenant.shrinkable, tenant.counters
+            job.probe, job.counters = tenant.probe, tenant.counters
+            job.shrinkable, job.identical = tenant.shrinkable, tenant.identical
             job.tags, job.tolerances = job.tags | tenant.tags, tenant.tolerances or job.tolerances
             if not job.program:
                 job.argv, job.program = tenant.argv, tenant.program
-            self.steering.automatic, self.recording.reducer.tolerances = job.steer, job.tolerances
+            self.control.permissions.automatic = job.steer
+            self.recording.reducer.tolerances = job.tolerances
             self.interval_seconds = tenant.interval_seconds or self.host.interval_seconds
             if tenant.counters:
                 self.samplers.configure("counters", SensorSettings())
@@ -140,10 +151,11 @@ class MonitoredJob:
     def vacate(self, now: float, because: str, *, steer: bool) -> None:
         """A scheduler's job goes back to the site's settings."""
         self.refresh(now)
-        self.steering.undo(now, because)
+        self.steering.send(now, Stop(because, final=False))
         self.findings.close()
         self.files.findings.close()
-        self.steering.automatic, self.job.exact, self.job.allow = steer, True, []
+        self.control.permissions.automatic = steer
+        self.job.exact, self.job.allow = True, []
         if steer and not self.job.steer:
             self.job.steer = True
             self.outbox.write(self.job)
@@ -155,18 +167,18 @@ class MonitoredJob:
     def brief(self, brief: PriorRuns) -> None:
         if brief.model:
             self._phases.adopt(brief.model)
-        self.steering.ledger.memory.inherit(brief.lessons)
-        self.files.brief(brief.routes)
+        self.control.outcomes.memory.inherit(brief.lessons)
+        self.files.use_routes(brief.routes)
         self._contract.signature = brief.signature
-        self._watch_due = min(self._watch_due, next_tick(self._watched_at, ALERT_WATCH_SECONDS))
+        self._poll_due = min(self._poll_due, next_tick(self._polled_at, ALERT_POLL_SECONDS))
 
     def obey(self, now: float, base: RuleBase) -> None:
         """New rules."""
-        self._controller = Controller(base, self.job.key)
-        self._unusual = unusual(variable.metric for variable in self._controller.base.inputs.values())
-        self.findings.follow(self._controller)
-        self.steering.obey(self._controller)
-        self.files.obey(base)
+        self._evaluator = Evaluator(base, SCOPES)
+        self._unusual = unusual(variable.metric for variable in self._evaluator.base.inputs.values())
+        self.findings.follow(self._evaluator)
+        self.control.outputs = base.outputs
+        self.files.set_rules(base)
         self.outbox.write(Rules(self.outbox.new_key(), self.outbox.at(now), msgspec.to_builtins(base)))
 
     def attach(self, pid: int, page: Page) -> None:
@@ -177,42 +189,46 @@ class MonitoredJob:
             return
         newest_pid = self.host.node.newest_pid()
         self.sensors.read_times(now)
-        judging = (self.steering.acting and self._stirring(now)) or now >= self._judge_due
-        sampling = judging or now >= self.samplers.next_due
-        if sampling or self.steering.measuring:
+        evaluating = (self.control.permissions.acting and self._contended(now)) or now >= self._evaluation_due
+        sampling = evaluating or now >= self.samplers.next_due
+        if sampling or self.steering.controller.measuring:
             self._read_details(now, newest_pid)
-            before = self.steering.ledger.phase
+            before = self.control.log.phase
             self._phases.update(now, *self.sensors.tasks.threads())
-            if self.steering.ledger.phase != before:  # so that no look straddles two phases
-                judging = sampling = True
+            if self.control.log.phase != before:  # so that no evaluation straddles two phases
+                evaluating = sampling = True
         else:
             self.tree.discover(newest_pid)
-        self.steering.tick(now, JUDGE_SECONDS * self._slowdown)
+        self.steering.tick(now, EVALUATION_SECONDS * self._slowdown)
         self.files.tick(now)
-        self._watch_due = next_tick(now, self._watch_seconds(now) * self._slowdown)
+        self._poll_due = next_tick(now, self._poll_seconds(now) * self._slowdown)
         if not sampling:
             return
         self.recording.add(self.sensors.sample(now, self.tick_seconds(now)))
         if self.sensors.unprobed:
-            self.files.look_without_probe(self.tree.processes.values())
+            self.files.read_without_probe(self.tree.processes.values())
         self.observer.note_blocked(now, *self.sensors.tasks.threads())
-        if judging:
-            self._judge(now)
+        if evaluating:
+            self._evaluate(now)
 
-    def _watch_seconds(self, now: float) -> float:
-        alert = self.steering.automatic and self.steering.ledger.expects_trouble(now, self._phases.next_phase)
-        return ALERT_WATCH_SECONDS if alert else WATCH_SECONDS
+    def _poll_seconds(self, now: float) -> float:
+        expected = self.steering.controller.rules.expects_trouble(now, self._phases.next_phase)
+        alert = expected or self.control.answers.waiting
+        return ALERT_POLL_SECONDS if alert else POLL_SECONDS
 
-    def _stirring(self, now: float) -> bool:
-        """The cheap watch: does a thread wait, for which something might be done?
+    def _contended(self, now: float) -> bool:
+        """The fast poll: does a thread wait, for which something might be done?
 
         It decides only that the rules are asked now, and not at their next turn.
         """
-        before, most = self._waits, STIRRING_WAIT * (now - self._watched_at)
-        self._waits, self._watched_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
+        before, most = self._waits, CONTENDED_WAIT * (now - self._polled_at)
+        self._waits, self._polled_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
         for thread, wait in self._waits.items():
             if wait - before.get(thread, 0.0) > most:
-                if self.steering.could_act or self.probes.attached != self._attached_when_judged:
+                if (
+                    self.steering.controller.rules.could_act
+                    or self.probes.attached != self._attached_when_evaluated
+                ):
                     return True
                 with contextlib.suppress(OSError):
                     if self.host.topology.isolated or not thread.read_mask() >= self.observer.given:
@@ -225,37 +241,34 @@ class MonitoredJob:
         self._read_details(now, newest_pid)
 
     def _read_details(self, now: float, newest_pid: int | None) -> None:
-        changes = self.sensors.read_details(now, newest_pid)
-        if changes.births:
-            self.steering.pins.pinner.note_births(changes.births, self.tree.processes)
-        for probed in changes.ended:
-            self.steering.part_with(probed)
-            self.files.part_with(probed)
+        for probed in self.sensors.read_details(now, newest_pid):
+            self.steering.send(now, ProcessEnded(probed))
+            self.files.on_exit(probed)
 
-    def _judge(self, now: float) -> None:
-        self._attached_when_judged = self.probes.attached
-        self.steering.ledger.note_wait(now, self.sensors.tasks.wait_seconds())
-        if view := self.observer.view(
+    def _evaluate(self, now: float) -> None:
+        self._attached_when_evaluated = self.probes.attached
+        self.steering.send(now, Waited(self.sensors.tasks.wait_seconds()))
+        if signals := self.observer.view(
             now, *self.sensors.tasks.threads(), self.sensors.cpu_seconds, self.sensors.process_info.gpu
         ):
             threads = self.tree.threads
-            view.learn(self._phases.signals(view.keys))
+            signals.learn(self._phases.signals(signals.keys))
             for metric in self._unusual:
                 if metric.startswith(PROGRAM_SENSOR):
                     values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
-                    view.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
-            self.files.of_job = {name: view.number(name) for name in JOB_SIGNALS_FOR_FILES}
-            crowd = ThreadDemand(view, threads, self.probes.live)
-            self.steering.survey(crowd)
+                    signals.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
+            self.files.of_job = {name: signals.number(name) for name in JOB_SIGNALS_FOR_FILES}
+            demand = ThreadDemand(signals, threads, self.probes.live)
+            signals.learn(self.steering.controller.rules.signals(now, demand))
             if self.sensors.meter:
-                self.sensors.meter.note(crowd)
-            verdict = self._controller.judge(view)
-            self.recording.reducer.add(trail(view, self._unusual))
-            self.findings.update(verdict, partial(text_fields, verdict, threads, self.job.argv, crowd))
-            self.steering.follow(verdict, crowd, threads)
-            self.busy = [threads[i] for i in np.flatnonzero(view.column("demand") > BUSY_DEMAND).tolist()]
-        self.steering.pins.expire(now)
-        self._judge_due = next_tick(now, self._judge_seconds(now) * math.ceil(self._slowdown / 8))
+                self.sensors.meter.note(demand)
+            evaluation = self._evaluator.evaluate(signals)
+            self.recording.reducer.add(trail(signals, self._unusual))
+            self.findings.update(evaluation, partial(text_fields, evaluation, demand))
+            self._busy = [threads[i] for i in np.flatnonzero(signals.column("demand") > BUSY_DEMAND).tolist()]
+            wait = round(float(np.nansum(signals.column("wait"))), 3)
+            self.steering.send(now, Evaluated(self._evaluator, evaluation, "job", demand, wait))
+        self._evaluation_due = next_tick(now, self._evaluation_seconds(now) * math.ceil(self._slowdown / 8))
         self.sensors.note_limits()
         if self._contract.signature:
             self._contract.check(self._measures(self.outbox.at(now), self.sensors.cpu_seconds))
@@ -273,12 +286,12 @@ class MonitoredJob:
             "progress": progress.reported or progress.steps,
         }
 
-    def _judge_seconds(self, now: float) -> float:
+    def _evaluation_seconds(self, now: float) -> float:
         starting = now - self.job.started_clock < STARTING_SECONDS and not self.interval_seconds
-        seconds = STARTING_JUDGE_SECONDS if starting else JUDGE_SECONDS
-        if (began := self.steering.youngest_remedy()) is not None:
+        seconds = STARTING_EVALUATION_SECONDS if starting else EVALUATION_SECONDS
+        if (began := self.steering.controller.rules.youngest_repair()) is not None:
             # The end of contention shows in no wait, so it is looked for: less often as it lasts.
-            seconds = min(seconds, WATCH_SECONDS * math.ceil((now - began + WATCH_SECONDS) / PATIENT_SECONDS))
+            seconds = min(seconds, POLL_SECONDS * math.ceil((now - began + POLL_SECONDS) / PATIENT_SECONDS))
         return seconds
 
     def end(self, now: float, because: str, ending: Ending | None) -> None:
@@ -286,7 +299,7 @@ class MonitoredJob:
         try:
             self.refresh(now)
         finally:
-            self.steering.undo(now, because)
+            self.steering.send(now, Stop(because))
             self.findings.close()
             self.recording.close()
             self.files.close()

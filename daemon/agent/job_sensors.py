@@ -1,8 +1,5 @@
 """Everything that is read about one job: its process tree, cgroup, probes and sensors."""
 
-from typing import NamedTuple
-
-from ...core.identity import TaskId
 from ...core.records import Gap, Job, Note, Task
 from ...core.samples import Samples
 from ...core.settings import SensorSettings
@@ -26,14 +23,6 @@ from .regions import Regions
 # A scheduler's job that is found later than this was running while the agent was not.
 LATE_SECONDS = 3.0
 _WITHOUT_PROBE = "Pinning works, but not thread control, regions or measured gains."
-
-
-class TreeChanges(NamedTuple):
-    """Which processes have come and gone since the details were last read."""
-
-    births: list[tuple[TaskId, int | None]]
-    """Each with its parent's PID, if the parent is in the job."""
-    ended: list[Probed]
 
 
 def _reaper_and_helpers(job: Job) -> tuple[int | None, list[int]]:
@@ -105,8 +94,8 @@ class JobSensors:
         self.tree.read_times()
         self.probes.read(now)
 
-    def read_details(self, now: float, newest_pid: int | None) -> TreeChanges:
-        """Call after `read_times`."""
+    def read_details(self, now: float, newest_pid: int | None) -> list[Probed]:
+        """Call after `read_times`. Gives the probes whose processes have ended."""
         self.read_at = now
         self.tree.read_details(newest_pid)
         self.tasks.update()
@@ -116,8 +105,7 @@ class JobSensors:
             self.cgroup.pid = next(iter(processes), self.cgroup.pid)
         if self._cpu_before is None:
             self._cpu_before = self.tree.cpu_seconds
-        births = [(p.id, p.stat.ppid if p.stat.ppid in processes else None) for p in self.tree.take_born()]
-        return TreeChanges(births, self._follow_probes(now) if self.probes.attached else [])
+        return self._follow_probes(now) if self.probes.attached else []
 
     def _follow_probes(self, now: float) -> list[Probed]:
         processes = self.tree.processes

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import zmq
 
-from ...actuators.pinning import recover
+from ...actuators.journal import recover
 from ...core import clock
 from ...probe.page import PageListener
 from ..service import Notifier, only_hung_up
@@ -74,8 +74,8 @@ def run_agent(
     spec: AgentSpec, stops: Sequence[int], control: socket.socket, probes: socket.socket | None
 ) -> None:
     """Runs until one of the descriptors in `stops` is readable. Whatever ends it, every lease is undone."""
-    if undone := recover(Path(spec.runtime)):
-        log.warning("undid %d leases that a dead agent had left", len(undone))
+    if (recovery := recover(Path(spec.runtime))).changes:
+        log.warning("%s, which a dead agent had left", recovery)
     agent = Agent(spec, probes and PageListener(probes))
     poller, notifier = zmq.Poller(), Notifier(service=spec.service)
     with contextlib.ExitStack() as stack:
@@ -115,5 +115,10 @@ def run_agent(
                 agent.stop(clock.now())
             for caller, finished in agent.tick(now := clock.now()):
                 server.send(caller, finished)
+            for caller, reply in agent.take_replies():
+                if caller:
+                    server.send(caller, reply)
+                else:
+                    zeromq.send(link.socket, reply)
             link.send(now)
             notifier.tick(now)

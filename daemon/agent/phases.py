@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...control.events import InPhase
 from ...core.catalogue import ACTIVITY
 from ...core.phases import PHASES
 from ...core.records import Hmm
@@ -15,8 +16,8 @@ from ...rules.phases.tracker import Seen, Tracker
 from ...sensors.activity import Activity
 from ...sensors.windows import align
 from ..outbox import Outbox
-from .ledger import Ledger
 from .recording import Recording
+from .steering import Steering
 
 
 class _Stretch(NamedTuple):
@@ -28,12 +29,14 @@ class _Stretch(NamedTuple):
 
 
 class Phases:
-    def __init__(self, activity: Activity, outbox: Outbox, recording: Recording, ledger: Ledger) -> None:
+    """One job's tracker and timeline."""
+
+    def __init__(self, activity: Activity, outbox: Outbox, recording: Recording, steering: Steering) -> None:
         self.activity, self.timeline = activity, Timeline(outbox.write, outbox.new_key)
-        self._outbox, self._recording, self._ledger = outbox, recording, ledger
+        self._outbox, self._recording, self._steering = outbox, recording, steering
         self._model, self._tracker = GENERAL, Tracker(GENERAL)
         self._latest: _Stretch | None = None
-        self._since_look: dict[int, _Stretch] = {}
+        self._since_evaluation: dict[int, _Stretch] = {}
 
     @property
     def next_phase(self) -> str:
@@ -53,18 +56,20 @@ class Phases:
             return
         seen = self._tracker.update(self.activity.rows, measures)
         seconds = (
-            now - start + (self._since_look[seen.phase].seconds if seen.phase in self._since_look else 0)
+            now
+            - start
+            + (self._since_evaluation[seen.phase].seconds if seen.phase in self._since_evaluation else 0)
         )
-        self._latest = self._since_look[seen.phase] = _Stretch(
+        self._latest = self._since_evaluation[seen.phase] = _Stretch(
             seconds, seen, keys, self.activity.row_of_thread
         )
         self._recording.reducer.add([Samples(ACTIVITY.name, now, ["job"], measures[:, :1].T.copy())])
-        self._ledger.enter(PHASES[seen.phase], start)
+        self._steering.send(now, InPhase(PHASES[seen.phase], start))
         self.timeline.add(at(start), at(now), seen, own=self._model is not GENERAL)
 
     def signals(self, keys: list[str]) -> dict[str, Floats | float]:
-        """For a look. Like the rules' other inputs they describe all of it, so its longest phase counts."""
-        stretches, self._since_look = self._since_look.values(), {}
+        """Like the rules' other inputs they describe a whole evaluation, so its longest phase counts."""
+        stretches, self._since_evaluation = self._since_evaluation.values(), {}
         if not (longest := max(stretches, key=lambda stretch: stretch.seconds, default=self._latest)):
             return {}
         seen = longest.seen

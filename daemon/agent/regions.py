@@ -27,23 +27,23 @@ class Regions:
         self._reader = SlowReader()
         self._sources: dict[Site, Source | None] = {}
         """None while it is being looked for."""
-        self._verdicts: dict[Site, bool] = {}
+        self._allowances: dict[Site, str | None] = {}
         self._records: dict[str, tuple[Site, Region]] = {}
         self._due = job.started_clock + REFRESH_SECONDS
 
-    def shrinkable(self, site: Site) -> bool:
-        if self._job.exact or "shrink" in self._job.allow:
-            return not self._job.exact
-        if site not in self._verdicts:
+    def allowance_for(self, site: Site) -> str | None:
+        """What `--allow` must name before a region's team may shrink."""
+        if site not in self._allowances:
             path = os.fsdecode(site.name)
-            functions = [function for library, function in self._job.shrinkable if fnmatchcase(path, library)]
-            if functions and "*" not in functions:
+            listed = [pair for pair in self._job.shrinkable if fnmatchcase(path, pair[0])]
+            if any(function != "*" for _, function in listed):
                 self._locate([site])
                 if (source := self._sources[site]) is None:
-                    return False
-                functions = [pattern for pattern in functions if fnmatchcase(source.function or "", pattern)]
-            self._verdicts[site] = bool(functions)
-        return self._verdicts[site]
+                    return "shrink"
+                listed = [pair for pair in listed if fnmatchcase(source.function or "", pair[1])]
+            identical = any(pair in self._job.identical for pair in listed)
+            self._allowances[site] = None if identical else "threads" if listed else "shrink"
+        return self._allowances[site]
 
     def update(self, now: float, live: Iterable[Probed], ended: Iterable[Probed]) -> None:
         for probed in ended:

@@ -1,165 +1,139 @@
-"""Hands each of the rules' verdicts to the actuator that it names."""
+"""Carries out the controller's instructions on a job, and hands it their replies. It decides nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count
 
-from ...core.records import Job
-from ...rules.model import ACTUATORS, Output
-from ...sensors.demand import ThreadDemand
-from ...sensors.handles import Thread
-from ...sensors.probed import Probed, Site
-from ...sensors.probes import Probes
+from ...actuators.base import Subject
+from ...actuators.catalogue import ACTUATORS
+from ...actuators.journal import Entry, Journal
+from ...actuators.knob import PREFIX, SetKnob
+from ...control import events
+from ...control.answers import READ_BACK_SECONDS
+from ...control.controller import Controller
+from ...control.events import Event, Instruction
+from ...core.records import Note
 from ..outbox import Outbox
-from .controller import Controller, Evaluation
-from .host import Host
-from .ledger import Ledger
-from .remedies.blas import LimitBlas
-from .remedies.pins import Pins
-from .remedies.remedy import Remedy
-from .remedies.slicing import Slice
-from .remedies.spin import StopSpin
-from .remedies.teams import ShrinkTeams
-from .remedies.tuning import Tuning
+
+log = logging.getLogger(__name__)
 
 # The probes' lease, past the time at which it will next be renewed.
 GRACE_SECONDS = 2.0
-_ABILITIES = {
-    "spin": "can_stop_spin",
-    "threads": "can_shrink",
-    "blas": "can_limit_blas",
-    "slice": "can_slice",
-}
 
 
 class Steering:
-    def __init__(
-        self,
-        job: Job,
-        controller: Controller,
-        outbox: Outbox,
-        host: Host,
-        probes: Probes,
-        shrinkable: Callable[[Site], bool],
-        uid: int | None,
-    ) -> None:
-        self.automatic = job.steer
-        self.accepted: set[str] = set()
-        """The outputs that a person lets act while the rest only advise."""
-        self.other_outputs: dict[str, Output] = {}
-        """Those of the rules that start the enlisted remedies."""
-        self._job, self._probes = job, probes
-        ledger = self.ledger = Ledger(outbox, job.started_clock, job.key)
-        self.pins = Pins(job, controller, ledger, host, uid)
-        self.spin = StopSpin(ledger, host)
-        self.teams = ShrinkTeams(ledger, shrinkable)
-        self.blas = LimitBlas(ledger, job)
-        self.tuning = Tuning(ledger, probes)
-        slicing = Slice(ledger, host.shared_runtime, job)
-        self._remedies: dict[str, Remedy[ThreadDemand]] = {
-            r.name: r for r in (self.spin, self.teams, self.blas, slicing)
-        }
-        self._all: list[Remedy[Any]] = list(self._remedies.values())
-        self.obey(controller)
-        self.could_act = False
-        """Whether a remedy for contention stands ready, as of the last look."""
+    """The thin loop around one job's controller. An actuator that fails keeps no other from being undone."""
 
-    def enlist(self, remedies: Iterable[Remedy[Any]]) -> None:
-        """Those that other rules start and renew. They are read back and undone with the rest."""
-        self._all += remedies
-
-    def obey(self, controller: Controller) -> None:
-        """Actions in force stay for as long as these rules renew them."""
-        self._controller = self.pins.controller = controller
-        actuators = (output.actuator or "" for output in controller.base.outputs.values())
-        self._ruled = frozenset(name.removeprefix("knob.") for name in actuators if name.startswith("knob."))
-
-    @property
-    def acting(self) -> bool:
-        return self.automatic or bool(self.accepted)
-
-    def acceptable(self, outputs: Iterable[str]) -> list[str]:
-        """Those that would act if they were allowed to."""
-        known = self._controller.base.outputs | self.other_outputs
-        idle = (name for name in outputs if not self.automatic and name not in self.accepted)
-        return [name for name in idle if name in known and known[name].actuator]
-
-    @property
-    def measuring(self) -> bool:
-        return self.ledger.measuring or self.tuning.searching
-
-    def youngest_remedy(self) -> float | None:
-        """When the latest of the rules' remedies that are in force began."""
-        return max((r.began_at for r in self._remedies.values() if r.engaged and not r.by_user), default=None)
-
-    def survey(self, crowd: ThreadDemand) -> None:
-        """Tells the rules what could be done."""
-        abilities = {name: remedy.signal(crowd) for name, remedy in self._remedies.items()}
-        self.could_act = any(
-            ability and not self._remedies[name].engaged for name, ability in abilities.items()
+    def __init__(self, subject: Subject, outbox: Outbox, journal: Journal) -> None:
+        self._subject, self._outbox, self._journal = subject, outbox, journal
+        self.controller = Controller(
+            subject.job, [kind(subject) for kind in ACTUATORS.values()], outbox.new_key
         )
-        signals = {_ABILITIES[name]: ability for name, ability in abilities.items()}
-        memory, phase = self.ledger.memory, self.ledger.phase
-        signals |= {f"helped_{name}": memory.trust(phase, name) for name in ACTUATORS}
-        crowd.signals.learn(signals | {"shrunk": float(self.teams.action is not None)})
+        self._journalled: Sequence[Entry] = []
+        self._tickets = count()
+        self.callers: dict[int, Callable[[events.Answer], None]] = {}
+        """Who gets the answer to each ticket."""
 
-    def follow(self, verdict: Evaluation, crowd: ThreadDemand, threads: Sequence[Thread]) -> None:
-        """Renews, ends and takes actions as the verdict asks. `threads` are in its view's order."""
-        controller, ledger, now = self._controller, self.ledger, verdict.view.end
-        self.pins.renew(verdict, threads)
-        for name, remedy in self._remedies.items():
-            if remedy.engaged:
-                remedy.follow(crowd, bool(controller.renewed(verdict, name)))
-        if not self.acting or ledger.paused:
-            return
-        if not self.automatic:
-            verdict = verdict._replace(
-                firing={name: on for name, on in verdict.firing.items() if name in self.accepted}
-            )
-        self.pins.repair(verdict, threads)
-        for output in verdict.firing:
-            actuator, trigger = controller.base.outputs[output].actuator or "", controller.triggers[output]
-            if not actuator or not trigger.rested(now, "job"):
-                continue
-            if not any(trigger.ready(now, key) for key in trigger.since):
-                continue
-            remedy, since = self._remedies.get(actuator), trigger.troubled_since
-            if remedy and (remedy.engaged or not remedy.signal(crowd)):
-                continue
-            thread, _ = controller.strongest(verdict, output)
-            decision = controller.explain(
-                verdict, output, thread, ledger.outbox.new_key(), ledger.outbox.at(now)
-            )
-            if remedy:
-                remedy.start(crowd, decision, since)
-            elif actuator == "pin" or not self.tuning.set_by_rule(
-                now, actuator.removeprefix("knob."), decision
-            ):
-                continue
-            trigger.cool(now, ["job"])
+    def send(self, now: float, event: Event) -> None:
+        waiting, faults = deque([event]), []
+        while waiting:
+            for instruction in self.controller.handle(now, waiting.popleft()):
+                try:
+                    if reply := self._carry_out(now, instruction):
+                        waiting.append(reply)
+                except Exception as error:
+                    faults.append(error)
+        if isinstance(event, events.Stop):
+            self._tidy_journal([])
+        if faults:
+            raise faults[0]
+
+    def ask(self, now: float, event: Callable[[int], Event], caller: Callable[[events.Answer], None]) -> int:
+        """A person's command, made from its ticket. `caller` gets the answer, now or within a second."""
+        ticket = next(self._tickets)
+        self.callers[ticket] = caller
+        self._lease_probes(READ_BACK_SECONDS)
+        try:
+            self.send(now, event(ticket))
+        except BaseException:
+            self.callers.pop(ticket, None)
+            raise
+        return ticket
+
+    def find_knobs(self) -> None:
+        actuators = self.controller.state.actuators
+        for probed in self._subject.probes.live.values():
+            for knob in probed.knobs.values():
+                if PREFIX + knob.name not in actuators:
+                    actuators[PREFIX + knob.name] = SetKnob(self._subject, knob)
 
     def tick(self, now: float, next_seconds: float) -> None:
         """Call after reading the probes, and again within `next_seconds`."""
-        if self._probes.attached:
-            self.ledger.note_progress(now, self._probes.progress())
-            for probed in self._probes.live.values():
-                probed.page.lease(next_seconds + GRACE_SECONDS)
-            self.tuning.tick(now, may_search=self.automatic and not self._job.exact, ruled=self._ruled)
-        for remedy in self._all:
-            remedy.tick(now)
+        probes, controller = self._subject.probes, self.controller
+        if probes.attached:
+            self._lease_probes(next_seconds)
+            self.find_knobs()
+            for name, actuator in controller.state.actuators.items():
+                if changes := actuator.reflex(controller.rules.armed(actuator, now)):
+                    self.send(now, events.Reflex(name, changes))
+        self.send(now, events.Progressed(probes.progress() if probes.attached else None))
 
-    def part_with(self, probed: Probed) -> None:
-        for remedy in (self.spin, self.teams, self.blas):
-            remedy.part_with(probed)
+    def _lease_probes(self, seconds: float) -> None:
+        for probed in self._subject.probes.live.values():
+            probed.page.lease(seconds + GRACE_SECONDS)
 
-    def undo(self, now: float, because: str) -> int:
-        """Undoes everything, and says how many actions that was."""
-        count = len(self.ledger.in_force)
-        self.accepted.clear()
-        self.ledger.drop_trial()
+    def _carry_out(self, now: float, instruction: Instruction) -> Event | None:
+        match instruction:
+            case events.Apply():
+                return self._apply(instruction)
+            case events.Revert():
+                return self._revert(instruction)
+            case events.Renew(actuator, changes):
+                if actuator.renew(now, changes):
+                    self._tidy_journal(self.controller.state.leases.journal(), altered=True)
+            case events.Check(lease, actuator, changes):
+                return events.ReadBack(lease, actuator.read_back(changes) if changes else None)
+            case events.CheckUndone(lease, actuator, changes):
+                return events.Restored(lease, not changes or actuator.restored(changes))
+            case events.Write(Note(key=key, text=text)):
+                self._outbox.note(key, text)
+            case events.Write(record):
+                self._outbox.write(record)
+            case events.Answer():
+                self.callers.pop(instruction.ticket)(instruction)
+        return None
+
+    def _apply(self, instruction: events.Apply) -> events.Applied:
+        lease, actuator, changes, journal = instruction
         try:
-            for remedy in self._all:
-                remedy.stop(now, because)
-            self.tuning.release_all(now, because)
-        finally:
-            self.pins.undo(now, because)
-        return count
+            if any(change.undo is not None for change in changes):
+                self._journal.write(journal)
+                self._journalled = journal
+        except OSError as error:
+            reason = f"the undo journal cannot be written ({error.strerror})"
+            return events.Applied(lease, dict.fromkeys((change.target for change in changes), reason))
+        try:
+            return events.Applied(lease, actuator.apply(changes))
+        except Exception as error:
+            log.exception("cannot apply %s", actuator.spec.name)
+            self._revert(events.Revert(*instruction))
+            return events.Applied(lease, dict.fromkeys((c.target for c in changes), f"it failed ({error!r})"))
+
+    def _revert(self, instruction: events.Revert) -> events.Reverted:
+        lease, actuator, changes, journal = instruction
+        try:
+            failures = actuator.revert(changes) if changes else []
+        except Exception as error:
+            log.exception("cannot undo %s", actuator.spec.name)
+            failures = [f"{actuator.spec.name} failed ({error!r})"]
+        self._tidy_journal(journal)
+        return events.Reverted(lease, failures)
+
+    def _tidy_journal(self, entries: Sequence[Entry], *, altered: bool = False) -> None:
+        # What is on disk already covers every change made, so a full disk here loses nothing vital.
+        if altered or entries != self._journalled:
+            with contextlib.suppress(OSError):
+                self._journal.write(entries)
+                self._journalled = entries

@@ -1,16 +1,15 @@
 """Threads, CPUs and settings in words, for the templates in the rule file."""
 
-from collections.abc import Sequence
 from functools import cache
 
 from ...actuators.placement import MIN_IDLE_SHARE, NOISE
 from ...core.cpulist import name_cpus
 from ...core.text import counted
 from ...core.topology import read_topology
+from ...rules.evaluator import Evaluation
 from ...sensors.demand import ThreadDemand
-from ...sensors.handles import Thread
+from ...sensors.signals import Signals
 from ...sensors.thread_names import name_threads
-from .controller import Evaluation
 
 
 @cache
@@ -41,18 +40,13 @@ def _evidence(crowd: ThreadDemand) -> dict[str, float]:
 
 
 def text_fields(
-    verdict: Evaluation,
-    threads: Sequence[Thread],
-    argv: Sequence[str],
+    verdict: Evaluation[Signals],
     crowd: ThreadDemand,
     output: str,
     _task: int,
 ) -> dict[str, str | float]:
-    """The words that a firing output's texts may name, and the numbers that go into its evidence.
-
-    `threads` are in the view's order.
-    """
-    view = verdict.view
+    """The words that a firing output's texts may name, and the numbers that go into its evidence."""
+    view, threads = verdict.view, crowd.threads
     firing = set(verdict.firing[output])
     cpus = {view.cpus[i] for i in firing}
     busy = [i for i, demand in enumerate(view.column("demand").tolist()) if demand > NOISE]

@@ -58,7 +58,7 @@ class RankRules:
             return []
         waits = _waits(reviews["thread"].window) if "thread" in reviews else {}
         evaluator, findings = self._current()
-        evaluation = evaluator.judge(Ranks(review.window, rows, set(review.outliers), waits))
+        evaluation = evaluator.evaluate(Ranks(review.window, rows, set(review.outliers), waits))
         self._on_evaluation(round(evaluation.view.end, 3), evaluator, evaluation)
         findings.update(evaluation, partial(self._fields, evaluation))
         return [msgspec.structs.replace(record) for record in self._outbox.take_unsent()]

@@ -4,15 +4,14 @@ from math import inf
 
 import numpy as np
 
+from ...control.life_cycle import SET_AGAIN
 from ...control.memory import relieved
+from ...control.outcomes import LOSS, NO_GAIN
+from ...control.user_actions import AGAIN, UNDONE
 from ...core.catalogue import JOB_LOOKS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...core.records import Action, Finding
 from ...rules.learning import UNKNOWN, UNWANTED, Examples
 from ...store.reader import Run
-from ..agent.by_hand import AGAIN
-from ..agent.commands import UNDONE
-from ..agent.ledger import NO_GAIN
-from ..agent.remedies.tuning import SET_AGAIN
 from .rule_inputs import looks
 
 # The looks this long before an action show what it answered. A person is slower than the rules.
@@ -26,7 +25,9 @@ _SIGNALS = [m.name for spec in (THREAD_LOOKS, JOB_LOOKS) for m in spec.metrics]
 
 def _helped(action: Action) -> bool | None:
     brief = action.undone_at is not None and action.undone_at - action.at < REGRET_SECONDS
-    if action.undone_because == NO_GAIN or (brief and action.undone_because in (AGAIN, UNDONE, SET_AGAIN)):
+    if action.undone_because in (NO_GAIN, LOSS) or (
+        brief and action.undone_because in (AGAIN, UNDONE, SET_AGAIN)
+    ):
         return False
     return True if action.by == "user" or (action.gain_low or 0) > 1 or relieved(action) else None
 

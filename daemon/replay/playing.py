@@ -46,7 +46,7 @@ def _on_the_node(
     for at, look in seen:
         while judges and judges[0][0] < at:
             findings.follow(judge := judges.pop(0)[1])
-        findings.update(verdict := judge.judge(look), lambda *_: {})
+        findings.update(verdict := judge.evaluate(look), lambda *_: {})
         if look.keys:
             watch(at, judge, verdict)
     return outbox.take_unsent()

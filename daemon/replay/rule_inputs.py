@@ -11,9 +11,9 @@ from ...core.records import Task
 from ...core.samples import Floats, Samples
 from ...sensors.catalogue import METRICS
 from ...sensors.derived import FILE_LOOKS, JOB_LOOKS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_LOOKS
+from ...sensors.file_signals import FileSignals
 from ...sensors.signals import sampled
 from ...store.reader import Run
-from ..agent.files.sight import FileSight
 from ..agent.trail import unusual
 
 
@@ -64,7 +64,7 @@ class RuleInputs:
         )  # fmt: skip
 
 
-def file_looks(run: Run) -> Iterator[tuple[float, FileSight]]:
+def file_looks(run: Run) -> Iterator[tuple[float, FileSignals]]:
     """On the job's first node, each with its time. One that saw no busy file left only a gap."""
     first, last = {i for i, source in enumerate(run.sources()) if not source.prefix}, None
     for tick in (tick for tick in run.ticks([FILE_LOOKS.name]) if tick.source in first):
@@ -72,8 +72,8 @@ def file_looks(run: Run) -> Iterator[tuple[float, FileSight]]:
         known = dict(zip(tick.block.layout.metrics, samples.values.T, strict=True))
         start = round(samples.time - float(known["span_ms"][0]) / 1000, 3)
         if last is not None and start > last:
-            yield tick.time - (samples.time - start), FileSight(last, start, [], {})
-        yield tick.time, FileSight(start, last := samples.time, samples.rows, known)
+            yield tick.time - (samples.time - start), FileSignals(last, start, [], {})
+        yield tick.time, FileSignals(start, last := samples.time, samples.rows, known)
 
 
 def _processes(tasks: Iterable[Task]) -> dict[str, Task]:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import zmq
 
-from ...actuators.pinning import recover
-from ...actuators.slices import resume_job
+from ...actuators.journal import recover
+from ...actuators.slice import resume_job
 from ...core import clock, paths
 from ...core.identity import read_task_stat
 from ...core.messages import PROTOCOL_VERSION, Adopt, Adopted, Finish, Finished, Ping, Refused

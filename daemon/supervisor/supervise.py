@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from ...actuators.shrinkable import ListedRegion
 from ...core import clock, paths
 from ...core.cpulist import name_cpus
 from ...core.errors import UserError
@@ -40,7 +41,7 @@ class Options(NamedTuple):
     exact: bool
     allow: list[str]
     counters: bool
-    shrinkable: list[tuple[str, str]]
+    shrinkable: list[ListedRegion]
     cpus: frozenset[int] | None
     rules: RuleBase | None
     tags: dict[str, str]
@@ -101,7 +102,8 @@ def _new_job(
         exact=options.exact,
         allow=options.allow,
         counters=options.counters,
-        shrinkable=options.shrinkable,
+        shrinkable=[entry[:2] for entry in options.shrinkable],
+        identical=[entry[:2] for entry in options.shrinkable if entry.identical],
         interval_seconds=options.interval_seconds,
         tolerances=options.tolerances,
         tags={decode(key): decode(value) for key, value in options.tags.items()},

@@ -3,7 +3,7 @@ import subprocess
 import psutil
 from support import TRIMTAB, build, need_two_cpus, recorded, until
 
-from trimtab.actuators.slices import Slicer, resume_job
+from trimtab.actuators.slice import Slicer, resume_job
 from trimtab.core.identity import identify
 from trimtab.core.records import Action
 

@@ -87,7 +87,13 @@ def test_teams_shrink_while_a_neighbour_stays(teams, crowd):
 
 @pytest.mark.parametrize(
     ("function", "options", "actuator"),
-    [("main.*", [], "threads"), ("other*", [], "spin"), ("*", ["--exact"], "spin")],
+    [
+        ("main.* identical", [], "threads"),
+        ("main.*", [], "spin"),
+        ("main.*", ["--allow", "threads"], "threads"),
+        ("other* identical", ["--allow", "threads"], "spin"),
+        ("* identical", ["--exact"], "spin"),
+    ],
 )
 def test_the_list_decides_what_may_shrink(teams, crowd, function, options, actuator):
     Path("config/trimtab").mkdir(parents=True)

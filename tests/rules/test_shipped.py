@@ -4,14 +4,14 @@ import pytest
 from simulation import thread, view
 from support import flat_machine
 
+from trimtab.actuators.placement import runners, smallest_repair
 from trimtab.control.memory import INHERITED_TRUST
 from trimtab.core.catalogue import FILE_LOOKS
 from trimtab.core.phases import PHASES
-from trimtab.daemon.agent.controller import Controller
-from trimtab.daemon.agent.files.sight import FileSight
 from trimtab.rules.evaluator import Evaluator
 from trimtab.rules.loader import load_rules
 from trimtab.rules.shipped import SHIPPED
+from trimtab.sensors.file_signals import FileSignals
 
 BASE = load_rules(SHIPPED)
 HEALTHY = [thread(0, wait=0.02), thread(1, wait=0.02)]
@@ -45,38 +45,42 @@ CASES = {
 }  # fmt: skip
 
 
-def settle(controller, threads, idle, ticks=40, **known):
+def new_evaluator():
+    return Evaluator(BASE, ["thread", "job"])
+
+
+def moves(evaluation):
+    signals, stacked = evaluation.view, evaluation.firing.get("stacked", [])
+    return smallest_repair(signals.topology, signals.idle, runners(signals), stacked)
+
+
+def settle(evaluator, threads, idle, ticks=40, **known):
     for tick in range(ticks):
-        verdict = controller.judge(view(tick / 10, (tick + 1) / 10, threads, idle, **known))
-    return verdict
+        evaluation = evaluator.evaluate(view(tick / 10, (tick + 1) / 10, threads, idle, **known))
+    return evaluation
 
 
 @pytest.mark.parametrize(("threads", "idle", "known", "expected"), CASES.values(), ids=CASES)
 def test_findings(threads, idle, known, expected):
-    controller = Controller(BASE, "seed")
-    verdict = settle(controller, threads, idle, **known)
-    assert {name for name in verdict.firing if BASE.outputs[name].finding} == expected
-    assert bool(controller.plan(verdict, range(len(threads)), ())) == ("stacked" in expected)
+    evaluator = new_evaluator()
+    evaluation = settle(evaluator, threads, idle, **known)
+    assert {name for name in evaluation.firing if BASE.outputs[name].finding} == expected
+    assert bool(moves(evaluation)) == ("stacked" in expected)
 
 
 def test_one_bad_look_is_not_enough():
-    controller = Controller(BASE, "seed")
-    assert "stacked" not in settle(controller, STACKED, [0, 1], ticks=1).firing
+    evaluator = new_evaluator()
+    assert "stacked" not in settle(evaluator, STACKED, [0, 1], ticks=1).firing
 
 
 def test_a_full_node_is_unstacked_in_one_step_and_its_helpers_stay():
     threads = [thread(0, cpu=1 / 128, wait=127 / 128)] * 128 + [thread(0, cpu=0.0)] * 16
-    controller = Controller(BASE, "seed")
-    verdict = settle(controller, threads, [0] + [1] * 127, ticks=2)
-    _, moves = controller.plan(verdict, range(144), ())
-    assert sorted(move.runner for move in moves) == sorted(move.cpu for move in moves) == list(range(1, 128))
-
-
-def test_a_moved_thread_rests():
-    controller = Controller(BASE, "seed")
-    controller.acted(settle(controller, STACKED, [0, 1], ticks=2), "stacked", [0, 1])
-    assert controller.plan(settle(controller, STACKED, [0, 1], ticks=15), [0, 1], ()) is None
-    assert controller.plan(settle(controller, STACKED, [0, 1], ticks=40), [0, 1], ())
+    evaluator = new_evaluator()
+    evaluation = settle(evaluator, threads, [0] + [1] * 127, ticks=2)
+    planned = moves(evaluation)
+    assert (
+        sorted(move.runner for move in planned) == sorted(move.cpu for move in planned) == list(range(1, 128))
+    )
 
 
 SHARING = [thread(cpu, {0, 1}, 0.5, 0.5) for cpu in (0, 1)]
@@ -97,24 +101,22 @@ SHARING = [thread(cpu, {0, 1}, 0.5, 0.5) for cpu in (0, 1)]
     ],
 )
 def test_the_choice_of_actuator(threads, idle, known, expected):
-    verdict = settle(Controller(BASE, "seed"), threads, idle, **known)
-    assert {BASE.outputs[name].actuator for name in verdict.firing} - {None} == expected
+    evaluation = settle(new_evaluator(), threads, idle, **known)
+    assert {BASE.outputs[name].actuator for name in evaluation.firing} - {None} == expected
 
 
 def test_a_passing_neighbour_is_waited_out_until_the_remedy_has_proved_itself():
     for trust, looks in ((0, 4), (INHERITED_TRUST, 2), (1, 1)):
         for ticks in filter(None, (looks - 1, looks)):
-            verdict = settle(
-                Controller(BASE, "seed"), SHARING, [0, 0], ticks, can_stop_spin=1, helped_spin=trust
-            )
-            assert ("spinning" in verdict.firing) == (ticks == looks)
+            evaluation = settle(new_evaluator(), SHARING, [0, 0], ticks, can_stop_spin=1, helped_spin=trust)
+            assert ("spinning" in evaluation.firing) == (ticks == looks)
 
 
 @pytest.mark.parametrize(("idle", "renewed"), [([0, 0], True), ([0, 1], False)])
 def test_threads_are_given_back_when_the_neighbour_leaves(idle, renewed):
-    controller = Controller(BASE, "seed")
-    verdict = settle(controller, [thread(0, {0, 1})], idle, asked_threads=2, shrunk=1)
-    assert bool(controller.renewed(verdict, "threads")) == renewed
+    evaluator = new_evaluator()
+    evaluation = settle(evaluator, [thread(0, {0, 1})], idle, asked_threads=2, shrunk=1)
+    assert any("threads" in BASE.outputs[name].renews for name in evaluation.firing) == renewed
 
 
 COLD = {"file_reading": 1, "file_stall": 0.8}
@@ -133,18 +135,23 @@ FILE_CASES = {
 }
 
 
-def judge_file(signals):
-    judge, known = Evaluator(BASE, ["file"]), dict.fromkeys((m.name for m in FILE_LOOKS.metrics), 0) | signals
-    return judge, [judge.judge(FileSight(tick, tick + 1, ["file"], known)) for tick in range(2)][-1]
+def evaluate_file(signals):
+    evaluator, known = (
+        Evaluator(BASE, ["file"]),
+        dict.fromkeys((m.name for m in FILE_LOOKS.metrics), 0) | signals,
+    )
+    return evaluator, [evaluator.evaluate(FileSignals(tick, tick + 1, ["file"], known)) for tick in range(2)][
+        -1
+    ]
 
 
 @pytest.mark.parametrize(("signals", "expected"), FILE_CASES.values(), ids=FILE_CASES)
 def test_hints(signals, expected):
-    actuators = {BASE.outputs[name].actuator for name in judge_file(signals)[1].firing}
+    actuators = {BASE.outputs[name].actuator for name in evaluate_file(signals)[1].firing}
     assert actuators - {None} == {expected} - {None}
 
 
 @pytest.mark.parametrize(("size", "depth"), [(4096, 48), (139264, 30), (2**24, 12)])
 def test_smaller_reads_are_prefetched_deeper(size, depth):
-    judge, verdict = judge_file({"file_request": size})
-    assert judge.value(verdict, "reads_ahead", 0) == pytest.approx(depth, abs=0.5)
+    evaluator, evaluation = evaluate_file({"file_request": size})
+    assert evaluator.values(evaluation, "reads_ahead")[0] == pytest.approx(depth, abs=0.5)

@@ -50,7 +50,7 @@ class Routes:
     def forecast(self, probed: Probed, index: int, state: int) -> Steps:
         return self._predictors[probed.accesses.paths[index]].forecast(state, FORECAST_STEPS - 1)
 
-    def part_with(self, probed: Probed, irregular: set[str]) -> None:
+    def on_exit(self, probed: Probed, irregular: set[str]) -> None:
         """Keeps the longest routes through the files that were read at random."""
         for index, path in probed.accesses.paths.items():
             self._recent.pop((probed, index), None)

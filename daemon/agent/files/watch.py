@@ -1,68 +1,66 @@
-"""When a job's files are looked at and recorded, and what follows from each look."""
+"""When a job's files are recorded, and when the rules see them."""
 
 import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from ....actuators.fadvise import Prefetch
+from ....control.events import Evaluated
 from ....core.records import File, Job, RouteModel
 from ....rules.evaluator import Evaluation, Evaluator
 from ....rules.model import RuleBase
+from ....sensors.file_signals import FileSignals, name_files
 from ....sensors.handles import Process
 from ....sensors.probed import Probed
 from ....sensors.probes import Probes
 from ...findings import Findings
+from ...outbox import Outbox
 from ..recording import Recording
 from ..steering import Steering
 from .accounts import Accounts, accounts_of
-from .hints import DropBehind, Hint, NoReadahead, Prefetch, name_files
+from .observer import FileObserver
 from .routes import Routes
-from .sight import FileSight, Looker
 from .unprobed import Unprobed
 
-LOOK_SECONDS = 0.9
-MIN_LOOK_SECONDS = 0.06
-# A look comes early when reads have stalled for this share of the time, and something might be done.
-STIRRING_STALL = 0.05
-# Those looks grow rarer as the trouble lasts: they are this share of its age apart.
+EVALUATION_SECONDS = 0.9
+MIN_EVALUATION_SECONDS = 0.06
+# An evaluation comes early when reads have stalled for this share of the time, and something might be done.
+CONTENDED_STALL = 0.05
+# Those grow rarer as the trouble lasts: they are this share of its age apart.
 PATIENCE = 0.25
 RECORD_SECONDS = 15.0
 
 
 class FileWatch:
+    """The schedule of one job's files."""
+
     def __init__(
-        self, job: Job, base: RuleBase, probes: Probes, steering: Steering, recording: Recording
+        self,
+        job: Job,
+        base: RuleBase,
+        probes: Probes,
+        steering: Steering,
+        recording: Recording,
+        outbox: Outbox,
     ) -> None:
         self._job, self._probes, self._steering, self._recording = job, probes, steering, recording
-        ledger = steering.ledger
-        self._outbox, self._judge = ledger.outbox, Evaluator(base, ["file"])
-        self.findings = Findings(self._judge, self._outbox)
-        self._accounts, self._routes, self._unprobed = (
-            Accounts(self._outbox),
-            Routes(self._outbox),
-            Unprobed(),
-        )
-        self._looker = Looker(self._routes, job.started_clock)
-        self._prefetch = Prefetch(ledger, self._judge, self._routes)
-        self._hints: list[Hint] = [
-            self._prefetch,
-            NoReadahead(ledger, self._judge),
-            DropBehind(ledger, self._judge),
-        ]
-        steering.other_outputs = self._judge.base.outputs
-        steering.enlist(self._hints)
+        self._outbox, self._control = outbox, steering.controller.state
+        self._evaluator = Evaluator(base, ["file"])
+        self.findings = Findings(self._evaluator, outbox)
+        self._accounts = Accounts(outbox)
+        self._routes = Routes(outbox)
+        self._unprobed = Unprobed()
+        self._observer = FileObserver(self._routes, job.started_clock)
         self.of_job: dict[str, float] = {}
         """The signals that are not a file's own, as last seen."""
         self._calm_at = math.inf
         self._stall_ns, self._record_due = 0, job.started_clock + RECORD_SECONDS
 
-    def obey(self, base: RuleBase) -> None:
-        self._judge = Evaluator(base, ["file"])
-        self.findings.follow(self._judge)
-        self._steering.other_outputs = self._judge.base.outputs
-        for hint in self._hints:
-            hint.judge = self._judge
+    def set_rules(self, base: RuleBase) -> None:
+        self._evaluator = Evaluator(base, ["file"])
+        self.findings.follow(self._evaluator)
 
-    def brief(self, models: Mapping[str, RouteModel]) -> None:
+    def use_routes(self, models: Mapping[str, RouteModel]) -> None:
         self._routes.models = self._routes.models or models
 
     def tick(self, now: float) -> None:
@@ -70,65 +68,60 @@ class FileWatch:
         live = [probed for probed in self._probes.live.values() if probed.header.files_used]
         for probed in live:
             self._routes.follow(probed)
-        seconds, stall_ns = now - self._looker.looked_at, sum(probed.header.file_stall_ns for probed in live)
-        stirring = self._may_act and stall_ns - self._stall_ns > STIRRING_STALL * seconds * 1e9
-        if not stirring and not any(hint.engaged for hint in self._hints):
-            self._calm_at, pause = now, LOOK_SECONDS
+        seconds, stall_ns = (
+            now - self._observer.observed_at,
+            sum(probed.header.file_stall_ns for probed in live),
+        )
+        stalled = self._may_act and stall_ns - self._stall_ns > CONTENDED_STALL * seconds * 1e9
+        if not stalled and not self._hinting:
+            self._calm_at, pause = now, EVALUATION_SECONDS
         else:
             self._calm_at = min(self._calm_at, now)
-            pause = 0.0 if self._prefetch.forecasting else min(PATIENCE * (now - self._calm_at), LOOK_SECONDS)
-        if seconds >= max(pause, MIN_LOOK_SECONDS):
+            pause = 0.0 if self._forecasting else min(PATIENCE * (now - self._calm_at), EVALUATION_SECONDS)
+        if seconds >= max(pause, MIN_EVALUATION_SECONDS):
             self._stall_ns = stall_ns
-            self._judge_files(self._looker.look(now, live, self.of_job))
+            self._evaluate(now, self._observer.observe(now, live, self.of_job))
         if now >= self._record_due:
             self._record_due = now + max(RECORD_SECONDS, self._outbox.at(now) / 20)
             live_files = (file for probed in self._probes.live.values() for file in accounts_of(probed))
             self._accounts.record([*live_files, *self._unprobed.files()])
 
-    def look_without_probe(self, processes: Iterable[Process]) -> None:
+    def read_without_probe(self, processes: Iterable[Process]) -> None:
         self._unprobed.look(process for process in processes if process.pid not in self._probes.live)
 
     @property
     def _may_act(self) -> bool:
-        return self._steering.acting and not self._job.exact
+        return self._control.permissions.acting and not self._job.exact
 
-    def _judge_files(self, sight: FileSight) -> None:
-        stirring = any(trigger.since for trigger in self._judge.triggers.values())
-        if not (sight.rows or stirring or any(hint.engaged for hint in self._hints)):
+    @property
+    def _hinting(self) -> bool:
+        return any(lease.actuator.spec.scope == "file" for lease in self._control.leases.live.values())
+
+    @property
+    def _forecasting(self) -> bool:
+        prefetch = self._control.actuators[Prefetch.spec.name]
+        return isinstance(prefetch, Prefetch) and bool(prefetch.forecasts)
+
+    def _evaluate(self, now: float, signals: FileSignals) -> None:
+        troubled = any(trigger.since for trigger in self._evaluator.triggers.values())
+        if not (signals.files or troubled or self._hinting):
             return
-        verdict, ledger = self._judge.judge(sight), self._steering.ledger
-        self._recording.reducer.add([sight.trail()] if sight.rows else [])
-        self.findings.update(verdict, partial(_fields, verdict))
-        for hint in self._hints:
-            if hint.engaged:
-                hint.follow(verdict, bool(hint.wanted(verdict)))
-            elif self._may_act and not (ledger.measuring or ledger.paused) and hint.signal(verdict):
-                self._start(hint, verdict)
+        evaluation = self._evaluator.evaluate(signals)
+        self._recording.reducer.add([signals.samples()] if signals.files else [])
+        self.findings.update(evaluation, partial(_fields, evaluation))
+        self._steering.send(now, Evaluated(self._evaluator, evaluation, "file", signals))
 
-    def _start(self, hint: Hint, verdict: Evaluation[FileSight]) -> None:
-        now, outbox = verdict.view.end, self._outbox
-        for output in dict.fromkeys(hint.wanted(verdict).values()):
-            trigger = self._judge.triggers[output]
-            if (self._steering.automatic or output in self._steering.accepted) and trigger.rested(now, "job"):
-                row, _ = self._judge.strongest(verdict, output)
-                decision = self._judge.explain(verdict, output, row, outbox.new_key(), outbox.at(now))
-                hint.start(verdict, decision, trigger.troubled_since)
-                trigger.cool(now, ["job"])
-                return
-
-    def part_with(self, probed: Probed) -> None:
+    def on_exit(self, probed: Probed) -> None:
         """Its process has ended, or the watch has."""
-        for hint in self._hints:
-            hint.part_with(probed)
-        self._looker.part_with(probed)
+        self._observer.on_exit(probed)
         self._accounts.retire(files := list(accounts_of(probed)))
         self._routes.follow(probed)
-        self._routes.part_with(probed, {file.path for file in files if _irregular(file)})
+        self._routes.on_exit(probed, {file.path for file in files if _irregular(file)})
 
     def close(self) -> None:
         self.findings.close()
         for probed in self._probes.live.values():
-            self.part_with(probed)
+            self.on_exit(probed)
         self._accounts.record(self._unprobed.files())
         self._routes.close()
         self._unprobed.close()
@@ -138,5 +131,5 @@ def _irregular(file: File) -> bool:
     return 4 * file.reading.get("random", 0) > sum(file.reading.values())
 
 
-def _fields(verdict: Evaluation[FileSight], output: str, _row: int) -> dict[str, str]:
-    return {"files": name_files([verdict.view.rows[i] for i in verdict.firing[output]])}
+def _fields(evaluation: Evaluation[FileSignals], output: str, _row: int) -> dict[str, str]:
+    return {"files": name_files([evaluation.view.files[i] for i in evaluation.firing[output]])}

@@ -1,5 +1,6 @@
 import random
 from math import exp, log, sin, sqrt
+from statistics import median
 
 import pytest
 from scipy import stats
@@ -12,13 +13,13 @@ def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=200
     chance, marks, trial, error, lost = random.Random(seed), [Mark(0, 0, 0)], None, 0.0, 0.0
     for tick in range(1, seconds * 10):
         error = memory * error + sqrt(1 - memory**2) * chance.gauss(0, noise)
-        on = trial is not None and trial.on and trial.verdict != "undo"
+        on = trial is not None and trial.on
         done = marks[-1].amount + rate / 10 * exp(error + drift * sin(tick / 30 + seed)) * (gain if on else 1)
         marks.append(Mark(tick / 10, done, int(done)))
         lost += (1 - (gain if on else 1) / max(gain, 1)) / 10 if trial else 0
         if trial:
             trial.observe(marks[-1])
-            if trial.verdict:
+            if trial.result:
                 break
         elif tick == 4:
             trial = Trial(marks[-1], log_rates(marks), Budget(0), chance)
@@ -30,33 +31,36 @@ def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=200
     [{}, {"noise": 0.5}, {"memory": 0.8}, {"drift": 0.5}, {"rate": 30}],
     ids=["plain", "noisy", "correlated", "drifting", "slow"],
 )
-def test_an_action_that_does_nothing_is_seldom_called_a_gain(conditions):
+def test_an_action_that_does_nothing_is_seldom_called_a_gain_or_a_loss(conditions):
     trials = [simulate(1, seed, **conditions)[0] for seed in range(500)]
     assert sum(trial.gain is not None and trial.gain.low > 1 for trial in trials) <= 0.05 * 500
-    assert sum(trial.verdict == "undo" for trial in trials) >= 0.9 * 500
+    assert sum(trial.result in ("no gain", "loss") for trial in trials) >= 0.9 * 500
+    assert sum(trial.result == "loss" for trial in trials) <= 0.08 * 500
 
 
 def test_a_collapse_is_repaired_for_good_within_a_second():
     trial, lost, seconds = simulate(8, seed=0)
-    assert (trial.verdict, lost, seconds < 1.5) == ("keep", 0, True)
+    assert (trial.result, lost, seconds < 1.5) == ("keep", 0, True)
     assert trial.gain.low < 8 < trial.gain.high
 
 
 def test_a_modest_gain_is_found_within_the_budget_and_its_interval_holds():
     outcomes = [simulate(1.4, seed, noise=0.1) for seed in range(200)]
-    assert sum(trial.verdict == "keep" for trial, _, _ in outcomes) >= 195
+    assert sum(trial.result == "keep" for trial, _, _ in outcomes) >= 195
     assert sum(trial.gain.low <= 1.4 <= trial.gain.high for trial, _, _ in outcomes) >= 180
     assert max(lost for _, lost, _ in outcomes) < 0.02
 
 
-def test_harm_is_undone_quickly():
-    trial, _, seconds = simulate(0.6, seed=0, noise=0.1)
-    assert (trial.verdict, trial.gain.high < 1, seconds < 5) == ("undo", True, True)
+@pytest.mark.parametrize(("gain", "noise", "within"), [(0.5, 0.1, 1.0), (0.5, 0.3, 1.0), (0.85, 0.05, 4.0)])
+def test_harm_is_called_a_loss_and_soon(gain, noise, within):
+    outcomes = [simulate(gain, seed, noise=noise) for seed in range(200)]
+    assert sum(trial.result == "loss" and trial.gain.high < 1 for trial, _, _ in outcomes) >= 190
+    assert median(seconds - 0.4 for _, _, seconds in outcomes) <= within
 
 
-def test_with_no_progress_there_is_no_verdict_and_no_off_window():
+def test_with_no_progress_there_is_no_result_and_no_off_window():
     trial, lost, _ = simulate(2, seed=0, rate=0)
-    assert (trial.verdict, trial.gain, lost) == (None, None, 0)
+    assert (trial.result, trial.gain, lost) == (None, None, 0)
 
 
 def test_windows_stretch_to_hold_enough_events():

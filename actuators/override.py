@@ -1,34 +1,36 @@
-"""What people have set one knob to, for a whole job or for some of its ranks."""
+"""What people have set one thing to, for a whole job or for some of its ranks."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ....core.cpulist import name_ranks
+from ..core.cpulist import name_ranks
+
+Ranks = Collection[int]
+"""Empty for the whole job."""
 
 
-class Wish(NamedTuple):
-    """None leaves a process as it would be without trimtab."""
+class Override(NamedTuple):
+    """A value for each rank. None leaves a process as it would be without a person's setting."""
 
-    everyone: float | None = None
-    by_rank: Mapping[int, float | None] = {}
+    everyone: Any = None
+    by_rank: Mapping[int, Any] = {}
 
-    def of(self, rank: int | None) -> float | None:
+    def of(self, rank: int | None) -> Any:
         return self.everyone if rank is None else self.by_rank.get(rank, self.everyone)
 
-    def changed(self, ranks: Collection[int], value: float | None) -> "Wish":
-        """With no ranks, for all."""
+    def changed(self, ranks: Ranks, value: Any) -> "Override":
         if not ranks:
-            return Wish(value)
+            return Override(value)
         merged = {**self.by_rank, **dict.fromkeys(ranks, value)}
-        return Wish(self.everyone, {rank: own for rank, own in merged.items() if own != self.everyone})
+        return Override(self.everyone, {rank: own for rank, own in merged.items() if own != self.everyone})
 
     @property
     def empty(self) -> bool:
         return self.everyone is None and not self.by_rank
 
-    def words(self, label: Callable[[float], str]) -> str:
+    def words(self, label: Callable[[Any], str]) -> str:
         """Such as '2 threads, but 1 thread in rank 0'."""
-        groups: dict[float | None, list[int]] = {}
+        groups: dict[Any, list[int]] = {}
         for rank, value in self.by_rank.items():
             groups.setdefault(value, []).append(rank)
         parts = " and ".join(

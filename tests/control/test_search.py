@@ -3,7 +3,8 @@ from math import log
 
 import pytest
 
-from trimtab.control.tuner import TeamSearch, Timing, Tuner, spread_over
+from trimtab.actuators.team_search import TeamSearch, Timing
+from trimtab.control.tuner import Tuner, spread_over
 
 
 @pytest.mark.parametrize("best", [2, 48, 700, 4096])
