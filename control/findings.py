@@ -126,6 +126,8 @@ def diagnose(run: RunTotals) -> Diagnosis:
     if any(finding.kind == "throttled" for finding in causes):  # under a quota, any team is too large
         causes = [finding for finding in causes if finding.kind not in TOO_MANY_THREADS]
     passing = [f for f in unexplained(findings) if f not in lasting and f.kind not in SYMPTOMS]
+    if passing and not run.job.scheduler:  # idle CPUs that were not reserved are not worth a second line
+        causes = [finding for finding in causes if finding.kind != "unused_cpus"]
     cures = []
     for finding in findings:
         try:

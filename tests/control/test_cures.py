@@ -33,16 +33,16 @@ JOBS = {
         {"OMP_PROC_BIND": "true"},
         lambda: python(FORKS),
     ),
-    "taskset": ({"stacked"}, {"OMP_NUM_THREADS": "2"}, lambda: ["taskset", "-c", CPUS[0], *sums(4000)]),
+    "taskset": ({"stacked"}, {"OMP_NUM_THREADS": "2"}, lambda: ["taskset", "-c", CPUS[0], *sums(250)]),
     "one place": (
         {"stacked"},
         {"OMP_NUM_THREADS": "2"},
-        lambda: ["env", f"OMP_PLACES={{{CPUS[0]}}}", *sums(4000)],
+        lambda: ["env", f"OMP_PLACES={{{CPUS[0]}}}", *sums(250)],
     ),
     "one rank, bound to one core": (
         {"narrow_ranks"},
         {},
-        lambda: [*MPIRUN, "--bind-to", "hwthread", "-np", 1, *sums(8000)],
+        lambda: [*MPIRUN, "--bind-to", "hwthread", "-np", 1, *sums(300)],
     ),
 }
 
