@@ -134,7 +134,11 @@ class Findings:
         finding.tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
         given, template = fields(name, strongest), output.advice or ""
         words |= {key: value for key, value in given.items() if isinstance(value, str)}
-        numbers = {key: float(value) for key, value in given.items() if not isinstance(value, str)}
+        numbers = {
+            key: float(value)
+            for key, value in given.items()
+            if not isinstance(value, str) and isfinite(value)
+        }
         if template in CURE_TEMPLATES and name in CURES and numbers:
             finding.evidence |= numbers
             self._reword_at[name] = max(2 * finding.seconds, REWORD_SECONDS)
