@@ -36,6 +36,7 @@ class Diagnosis(NamedTuple):
     """What was wrong with a run. Each list has the costliest first."""
 
     findings: list[Finding]
+    """Those that are shown come before the rest."""
     shown: list[Finding]
     """Without those that merely follow from another."""
     causes: list[Finding]
@@ -141,4 +142,6 @@ def diagnose(run: RunTotals) -> Diagnosis:
         if cure.cause and not any(cure.cause in other.text for other in causes):
             finding.text += f" {cure.cause}"
         finding.advice = cure.words()
-    return Diagnosis(findings, [*causes, *passing], causes, cures, list(dict.fromkeys(failures)))
+    shown = [*causes, *passing]
+    findings = [*shown, *(finding for finding in findings if finding not in shown)]
+    return Diagnosis(findings, shown, causes, cures, list(dict.fromkeys(failures)))
