@@ -11,6 +11,12 @@ FILES = (
     "cgroup",
     "program",
     "counters",
+    "devices.gpus",
+    "devices.job_gpus",
+    "devices.energy",
+    "devices.infiniband",
+    "devices.nfs",
+    "devices.lustre",
 )
 
 

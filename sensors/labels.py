@@ -24,7 +24,7 @@ STORED_VARIABLES = frozenset({
     "TF_NUM_INTEROP_THREADS", "R_DATATABLE_NUM_THREADS", "GOMAXPROCS", "OMP_MAX_ACTIVE_LEVELS", "OMP_NESTED",
     "GLIBC_TUNABLES", "OMPI_MCA_mpi_yield_when_idle", "SLURM_JOB_CPUS_PER_NODE",
 })  # fmt: skip
-MAX_VALUE_BYTES = 256
+MAX_VALUE_BYTES = 512
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
 
 # The type and the name of the ELF note that holds a Go program's build id.

@@ -10,17 +10,20 @@ from ..core.scopes import CPU, NODE, Scope
 from ..core.text import decode
 from . import procfs
 from .base import NodeSensor, Reading
+from .devices.state import Gpu, Latest
 from .files import KernelFiles, read_once
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Node:
-    """The kernel's files that the node's sensors share. Only `root` may be used off the loop."""
+    """What the node's sensors share with each other and the jobs'. `files` is not for use off the loop."""
 
     def __init__(self, root: Path = Path("/")) -> None:
         self.root = root
         self.files = KernelFiles(root)
+        self.gpus = Latest[list[Gpu]]()
+        self.cpu_watts = Latest[float]()
         self._stat: procfs.Stat | None = None
 
     def new_tick(self) -> None:

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from ...core.identity import PidStat
 from ...core.records import Usage
+
+VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+CONTAINER_GPUS = "NVIDIA_VISIBLE_DEVICES"
 
 
 class Place(NamedTuple):
@@ -35,6 +39,12 @@ def cgroup_pattern(top: str, job: str, below: str = "") -> re.Pattern[str]:
     return re.compile(f"(?P<path>.*?/{top}/{job}){below}(?:/|$)", re.ASCII)
 
 
+def listed_gpus(environment: Mapping[str, str], *variables: str) -> int:
+    """How many the first of these that is set names. As for CUDA, a list ends at an entry that is none."""
+    text = next((environment[name] for name in variables if name in environment), "")
+    return len(list(takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, text.split(","))))
+
+
 class Scheduler:
     """How one scheduler marks its jobs, and how to ask it for a better allocation."""
 
@@ -48,7 +58,8 @@ class Scheduler:
     step_variable: ClassVar[str] = ""
     rank_variable: ClassVar[str] = ""
     memory_variables: ClassVar[tuple[str, ...]] = ()
-    """These four are stored with each process."""
+    gpu_variables: ClassVar[tuple[str, ...]] = VISIBLE_GPUS
+    """These five are stored with each process."""
     containers: ClassVar[bool] = False
     """Whether its jobs are containers, which share their CPUs and are bounded by a quota."""
 
@@ -86,6 +97,10 @@ class Scheduler:
     def memory_bytes(self, environment: Mapping[str, str], cpus: int) -> float | None:
         """What a job was given on this node."""
         return None
+
+    def gpus(self, environment: Mapping[str, str]) -> int:
+        """How many a job was given on this node."""
+        return listed_gpus(environment, *self.gpu_variables)
 
     def advice(self, nodes: Sequence[Usage], peak_bytes: float) -> list[str]:
         """Lines for a job script that fit each node's use, and the most memory used on any."""

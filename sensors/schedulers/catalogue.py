@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib import import_module
 
-from .base import Scheduler
+from .base import CONTAINER_GPUS, VISIBLE_GPUS, Scheduler, listed_gpus
 
 # Where one's jobs run inside another's, as Slurm's do in a container, the earlier one counts.
 FILES = (
@@ -27,6 +27,7 @@ VARIABLES = frozenset(
         scheduler.step_variable,
         scheduler.rank_variable,
         *scheduler.memory_variables,
+        *scheduler.gpu_variables,
     )
     if name
 )
@@ -35,3 +36,10 @@ VARIABLES = frozenset(
 def scheduler_of(environment: Mapping[str, str]) -> Scheduler | None:
     """By what the environment says, which is the user's to forge."""
     return next((s for s in SCHEDULERS.values() if environment.get(s.job_variable)), None)
+
+
+def gpus_given(environment: Mapping[str, str], *, in_use: bool) -> int:
+    """Outside a scheduler's job, a list of visible GPUs says something only of a program that uses one."""
+    if scheduler := scheduler_of(environment):
+        return scheduler.gpus(environment)
+    return listed_gpus(environment, *VISIBLE_GPUS, CONTAINER_GPUS) if in_use else 0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ...core.identity import PidStat
-from .base import Scheduler, cgroup_pattern
+from .base import CONTAINER_GPUS, Scheduler, cgroup_pattern
 
 # The first twelve digits are what `docker ps`, `podman ps` and `crictl ps` show.
 _ID = r"(?P<job>[0-9a-f]{12})[0-9a-f]{52}"
@@ -14,6 +14,7 @@ class _Runtime(Scheduler):
     """What the container runtimes share."""
 
     containers = True
+    gpu_variables = (CONTAINER_GPUS,)
 
     def is_own(self, stat: PidStat) -> bool:
         """`pause` only holds a pod's namespaces."""

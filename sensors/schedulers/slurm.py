@@ -9,7 +9,7 @@ from ...core.identity import PidStat, read_task_stat
 from ...core.records import Usage
 from ...core.users import owner_of
 from ..files import read_once
-from .base import Place, Scheduler, cgroup_pattern
+from .base import VISIBLE_GPUS, Place, Scheduler, cgroup_pattern, listed_gpus
 
 MIB = 2**20
 MEMORY_MARGIN = 1.25
@@ -32,6 +32,7 @@ class Slurm(Scheduler):
     step_variable = "SLURM_STEP_ID"
     rank_variable = "SLURM_PROCID"
     memory_variables = ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
+    gpu_variables = ("SLURM_GPUS_ON_NODE", "SLURM_JOB_GPUS", *VISIBLE_GPUS)
 
     def find_job_id(self, pid: int) -> str | None:
         """From the title of the slurmstepd above it, such as 'slurmstepd: [12.0]'."""
@@ -68,6 +69,11 @@ class Slurm(Scheduler):
             if (text := environment.get(name, "")).isdecimal() and 0 < float(text) < math.inf:
                 return float(text) * count * MIB
         return None
+
+    def gpus(self, environment: Mapping[str, str]) -> int:
+        count, *lists = self.gpu_variables
+        text = environment.get(count, "")
+        return int(text) if text.isdecimal() and len(text) < 4 else listed_gpus(environment, *lists)
 
     def advice(self, nodes: Sequence[Usage], peak_bytes: float) -> list[str]:
         """For as many CPUs as the job kept busy, but no more than it had."""
