@@ -427,6 +427,61 @@ class Accounting(Record, kw_only=True):
     exit_code: int | None = None
 
 
+class GpuUse(msgspec.Struct):
+    """A job's use of one GPU or MIG instance."""
+
+    id: str
+    name: str
+    seconds: float = 0.0
+    """How long the job had a process on it."""
+    measured_seconds: float = 0.0
+    """How much of that its use was known for. Under MIG it never is."""
+    busy_seconds: float = 0.0
+    working_seconds: float = 0.0
+    """From the job's first kernel to its last."""
+    waited: dict[str, float] = {}
+    """Its idle seconds meanwhile, by what the job's threads did: `cpu_wait`, `storage`, or running flat out
+    in the process that drives it (`main`) or in others (`workers`)."""
+    workers: int = 0
+    """The most that ran flat out at once."""
+    far_seconds: float = 0.0
+    """How long all the job's working threads ran outside `local_cpus`, those of its NUMA node."""
+    local_cpus: str = ""
+    peak_memory_bytes: float | None = None
+    memory_bytes: float | None = None
+    energy_joules: float | None = None
+    throttled_seconds: float = 0.0
+    whole_device: bool = False
+    """Whether the figures include any other program's use, since the job's could not be told apart."""
+
+
+class JobGpus(Record):
+    """A job's GPUs on one node."""
+
+    given: int = 0
+    """How many its environment says that it has."""
+    count: int = 0
+    """That, or as many as it has opened."""
+    seconds: float = 0.0
+    unopened_seconds: float = 0.0
+    """Summed over the GPUs that it was given and had no process on."""
+    gpus: list[GpuUse] = []
+
+
+class Energy(Record):
+    """A job's share of what one node's processors and memory drew, and the whole of that."""
+
+    joules: float
+    node_joules: float
+
+
+class NodeTraffic(Record):
+    """What one whole node moved over its fabric and its shared file systems while the job ran."""
+
+    bytes: dict[str, float]
+    """By metric."""
+
+
 class Gap(Record):
     """A stretch with no samples from one node."""
 
@@ -464,6 +519,7 @@ AnyRecord = (
     Job | Task | Rules | Finding | Decision | Action | Phase | PhaseModel | ActionOutcome | RunMeasures
     | Region | Totals | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries
     | File | Route | Accounting
+    | JobGpus | Energy | NodeTraffic
 )  # fmt: skip
 
 
