@@ -1,11 +1,10 @@
-"""What a process's environment and open files say about it: its rank, its launcher, whether it has a GPU.
+"""What a process's environment and memory map say about it: its rank, its launcher and its libraries.
 
 Reading these can hang, so a thread of its own does it. The environment is the user's to forge: it labels a
 task and never authorises anything.
 """
 
 import contextlib
-import os
 import re
 import struct
 from pathlib import Path
@@ -25,7 +24,6 @@ STORED_VARIABLES = frozenset({
     "GLIBC_TUNABLES", "OMPI_MCA_mpi_yield_when_idle", "SLURM_JOB_CPUS_PER_NODE",
 })  # fmt: skip
 MAX_VALUE_BYTES = 512
-GPU_DEVICES = ("/dev/nvidia", "/dev/kfd")
 
 # The type and the name of the ELF note that holds a Go program's build id.
 _GO_NOTE = b"\4\0\0\0Go\0\0"
@@ -80,14 +78,3 @@ def batch_labels(environment: dict[str, str]) -> dict[str, str | None]:
     if not (scheduler := scheduler_of(environment)):
         return {}
     return scheduler.job_fields(environment[scheduler.job_variable].partition(".")[0])
-
-
-def holds_gpu(pids: list[int], root: Path = Path("/")) -> bool:
-    if not any(f"/dev/{path.name}".startswith(GPU_DEVICES) for path in (root / "dev").iterdir()):
-        return False
-    for pid in pids:
-        for link in (root / f"proc/{pid}/fd").glob("*"):
-            with contextlib.suppress(OSError):
-                if os.fspath(link.readlink()).startswith(GPU_DEVICES):
-                    return True
-    return False

@@ -9,13 +9,12 @@ from ..core.identity import TaskId
 from ..core.records import Libraries, Task
 from ..core.text import decode
 from .handles import Process, Thread
-from .labels import holds_gpu, is_static, loaded_libraries, rank_of, read_environment
+from .labels import is_static, loaded_libraries, rank_of, read_environment
 from .schedulers.base import Place
 from .schedulers.catalogue import scheduler_of
 from .slow_reader import SlowReader
 from .tree import ProcessTree
 
-GPU_CHECK_SECONDS = 5.0
 # Reading a process's maps holds up its page faults, so it is done only at these ages, and for a few programs.
 LIBRARY_AGES = (0.0, 2.0, 20.0)
 MAX_PROGRAMS = 8
@@ -30,7 +29,6 @@ class ProcessInfo:
     def __init__(
         self, tree: ProcessTree, started_clock: float, write: Callable[[Task | Libraries], None]
     ) -> None:
-        self.gpu = False
         self.static: str | None = None
         """The name of a statically linked program in the job."""
         self._tree, self._started_clock, self._write = tree, started_clock, write
@@ -38,7 +36,6 @@ class ProcessInfo:
         self._labelled: deque[tuple[Process, dict[str, str]]] = deque()
         self._programs: dict[Process, tuple[bytes, bytes]] = {}
         self._names: dict[Thread, bytes] = {}
-        self._gpu_due = 0.0
         self._linked: deque[Libraries] = deque()
         self._library_ages = list(LIBRARY_AGES)
         self._library_reads: list[tuple[float, int]] = []
@@ -70,10 +67,6 @@ class ProcessInfo:
         if self._libraries_due(age, len(names)):
             by_name = {decode(process.stat.name): process.pid for process in processes}
             self._reader.submit(partial(self._read_libraries, list(by_name.items())[-MAX_PROGRAMS:]))
-        if not self.gpu and now >= self._gpu_due:
-            # Often at first, when programs open their devices.
-            self._gpu_due = now + min(age / 4, GPU_CHECK_SECONDS) + 0.5
-            self._reader.submit(partial(self._check_gpu, list(self._tree.processes)))
 
     def _libraries_due(self, age: float, threads: int) -> bool:
         reads = self._library_reads
@@ -130,6 +123,3 @@ class ProcessInfo:
                 self._linked.append(
                     Libraries(name.replace("/", " "), sorted(known_names), sorted(known_modules))
                 )
-
-    def _check_gpu(self, pids: list[int]) -> None:
-        self.gpu |= holds_gpu(pids)

@@ -125,6 +125,9 @@ class Signals:
         of_cpus = _share(asked + self.number("foreign_cpus"), self.number("reachable_cpus"))
         return float(np.fmax(of_cpus, _share(asked, max(self.number("cgroup_quota"), 1))))
 
+    def _gpu(self) -> float:
+        return float(self.number("gpu_job_count") > 0)
+
     def _idle_share(self) -> float:
         return _share(sum(self.idle.values()), len(self.idle))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ...core.records import Finding
+from ...core.records import Finding, JobGpus
 from ..detectors.base import RunTotals
 from .cure import Cure
 from .masks import for_mask, for_narrow_ranks
@@ -11,7 +11,7 @@ from .threads import for_crowding
 
 def for_unused_cpus(finding: Finding, run: RunTotals) -> Cure:
     """Idle CPUs cost something only where they were reserved, and prove nothing if the job failed."""
-    if not run.job.scheduler or (run.ending and run.ending.exit_code):
+    if not run.job.scheduler or run.records(JobGpus) or (run.ending and run.ending.exit_code):
         return Cure()
     return Cure(by_hand=["ask for fewer CPUs, unless it can use more threads or ranks"])
 

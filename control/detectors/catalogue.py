@@ -8,6 +8,7 @@ from .base import Detector
 DETECTORS = (
     "bottlenecks",
     "efficiency",
+    "gpus",
     "io",
     "narrow_ranks",
     "scheduler",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...core.records import Finding, Usage
+from ...core.records import Finding, JobGpus, Usage
 from ...core.text import counted, series
 from ...sensors.schedulers.catalogue import SCHEDULERS
 from ..allocation import node_shares
@@ -22,7 +22,8 @@ def describe_efficiency(run: RunTotals) -> dict[str, Any] | None:
     peaks, limits = [share.peak_bytes for share in shares], [share.memory_bytes or 0 for share in shares]
     memory = sum(limits) if all(limits) else None
     widest = {usage.host: usage for usage in sorted(usages, key=lambda usage: usage.threads)}
-    scheduler = SCHEDULERS.get(run.job.scheduler or "")
+    # The CPUs beside a GPU are there to feed it, and idle ones are no reason to ask for fewer.
+    scheduler = None if run.records(JobGpus) else SCHEDULERS.get(run.job.scheduler or "")
     return {
         "nodes": sorted(share.node for share in shares),
         "cpus": round(sum(share.cpus for share in shares)),

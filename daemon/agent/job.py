@@ -248,9 +248,7 @@ class MonitoredJob:
     def _evaluate(self, now: float) -> None:
         self._attached_when_evaluated = self.probes.attached
         self.steering.send(now, Waited(self.sensors.tasks.wait_seconds()))
-        if signals := self.observer.view(
-            now, *self.sensors.tasks.threads(), self.sensors.cpu_seconds, self.sensors.process_info.gpu
-        ):
+        if signals := self.observer.view(now, *self.sensors.tasks.threads(), self.sensors.cpu_seconds):
             threads = self.tree.threads
             signals.learn(self._phases.signals(signals.keys))
             for metric in self._unusual:

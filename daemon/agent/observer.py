@@ -45,9 +45,7 @@ class Observer:
         before = align(self._blocked[1], self._blocked[0], keys, 0.0)
         self._blocked, self._blocked_at = (keys, before + weight * (totals[:, _BLOCKED] - before)), now
 
-    def view(
-        self, now: float, keys: list[str], totals: Floats, cpu_seconds: float, gpu: bool
-    ) -> Signals | None:
+    def view(self, now: float, keys: list[str], totals: Floats, cpu_seconds: float) -> Signals | None:
         """Call `note_blocked` with the same sample first."""
         start = self._rates.time
         if start is not None and now - start < MIN_VIEW_SECONDS:
@@ -71,7 +69,7 @@ class Observer:
             given=self.given,
             topology=self._host.topology,
             latest={sampler.spec.name: sampler.latest for sampler in self._samplers if sampler.latest},
-            extra={"blocked_share": self._blocked[1], "mean_use": mean_use, "gpu": float(gpu)},
+            extra={"blocked_share": self._blocked[1], "mean_use": mean_use},
         )
 
     def _idle_shares(self) -> dict[int, float]:

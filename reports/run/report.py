@@ -28,6 +28,7 @@ from ...core.records import (
 )
 from ...core.users import user_name
 from ...store.reader import Run
+from .devices import describe_energy, describe_gpus, describe_traffic
 from .efficiency import accounting_lines, describe_accounting, efficiency_lines
 from .files import describe_files
 from .names import in_natural_order, task_names
@@ -62,6 +63,9 @@ class Report(msgspec.Struct, kw_only=True):
     phases: Rows
     model: dict[str, Any]
     efficiency: dict[str, Any] | None
+    gpus: Rows
+    energy: dict[str, float | None] | None
+    node_traffic: dict[str, float]
     marks: Rows
     provenance: dict[str, str]
     bottlenecks: Rows
@@ -184,6 +188,9 @@ def report_of(run: Run) -> Report:
         phases=describe_phases(run, wall_seconds),
         model=describe_model(run),
         efficiency=describe_efficiency(totals),
+        gpus=describe_gpus(totals),
+        energy=describe_energy(totals),
+        node_traffic=describe_traffic(totals),
         marks=listed(Mark),
         provenance=provenance_of(run),
         bottlenecks=bottlenecks(totals),

@@ -27,8 +27,8 @@ def find_cards(root: Path) -> list[Card]:
     cards = []
     for folder in sorted(root.glob("sys/class/drm/card*")):
         if re.fullmatch(r"card\d+", folder.name):  # not a connector, such as card1-DP-1
-            lines = (read_once(f"{folder}/device/uevent") or b"").decode(errors="replace").splitlines()
-            facts = dict(line.partition("=")[::2] for line in lines)
+            uevent = (read_once(f"{folder}/device/uevent") or b"").decode(errors="replace")
+            facts: dict[str, str] = dict(re.findall(r"(?m)^(\w+)=(.*)", uevent))
             if (driver := facts.get("DRIVER", "")) in VENDORS and "PCI_SLOT_NAME" in facts:
                 name = f"{VENDORS[driver]} {facts.get('PCI_ID', 'GPU')}"
                 cards.append(Card(folder / "device", driver, facts["PCI_SLOT_NAME"], name))

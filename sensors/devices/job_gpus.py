@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections import Counter
+from collections import defaultdict
 from copy import deepcopy
 from math import isnan, nan
 from pathlib import Path
@@ -71,7 +71,7 @@ class _Account:
         size = None if isnan(gpu.memory_size_bytes) else gpu.memory_size_bytes
         self.use = GpuUse(gpu.id, gpu.name, memory_bytes=size, local_cpus=format_cpulist(gpu.local_cpus))
         self._pause_seconds = 0.0
-        self._waited = Counter[str]()
+        self._waited = defaultdict[str, float](float)
 
     def add(self, share: Share, side: CpuSide, seconds: float) -> None:
         use, card = self.use, share.gpu.parent or share.gpu

@@ -9,7 +9,7 @@ from support import python, until, write_tree
 from trimtab.core.identity import TaskId, identify
 from trimtab.sensors.base import JobSources
 from trimtab.sensors.births import Births
-from trimtab.sensors.labels import holds_gpu, parse_pid_environ, rank_of
+from trimtab.sensors.labels import parse_pid_environ, rank_of
 from trimtab.sensors.node import Node
 from trimtab.sensors.tasks import Io, Processes, Switches
 from trimtab.sensors.tree import ProcessTree
@@ -103,12 +103,6 @@ def test_only_listed_variables_are_kept():
     assert environment == {"SLURM_PROCID": "0", "PMIX_RANK": "3", "OMP_PLACES": "{0}"}
     assert rank_of(environment) == 3
     assert rank_of({"PMI_RANK": "x"}) is None
-
-
-def test_a_gpu_counts_only_if_the_job_holds_it(tmp_path):
-    write_tree(tmp_path, {"dev/nvidia0": "", "proc/1/fd/0": "", "proc/2/fd/0": ""})
-    (tmp_path / "proc/2/fd/5").symlink_to("/dev/nvidia0")
-    assert (holds_gpu([1], tmp_path), holds_gpu([1, 2], tmp_path)) == (False, True)
 
 
 def test_only_its_own_births_make_a_job_search_proc(spawn):
