@@ -132,6 +132,7 @@ class Findings:
         named = Template(output.finding or "").get_identifiers()
         finding.evidence = {key: round(values[key], 4) for key in named if isfinite(values.get(key, nan))}
         finding.tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
+        words["cure"] = ""
         given, template = fields(name, strongest), output.advice or ""
         words |= {key: value for key, value in given.items() if isinstance(value, str)}
         numbers = {

@@ -10,7 +10,18 @@ Shape = Literal["triangle", "trapezoid", "gaussian"]
 HEDGE_POWERS = {"very": 2.0, "extremely": 3.0, "slightly": 0.5, "somewhat": 0.5}
 START_PREFIXES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "BLIS_")
 """The variables that a rule file may set: only those of threading libraries."""
-TEXT_FIELDS = ("tasks", "sharers", "cpus", "idle_cpus", "given", "given_count", "binding", "share")
+TEXT_FIELDS = (
+    "tasks",
+    "sharers",
+    "cpus",
+    "idle_cpus",
+    "given",
+    "given_count",
+    "binding",
+    "share",
+    "crowd",
+    "cure",
+)
 """What `finding` and `advice` may name after a '$', besides the inputs."""
 RANK_TEXT_FIELDS = ("tasks", "nodes", "evidence", "difference")
 """The same, in scope 'ranks'."""

@@ -58,7 +58,7 @@ def _fewer_threads(finding: Finding, run: RunTotals, environment: Mapping[str, s
         who = "ranks" if launcher_of(environment) and number(finding, "ranks") > 1 else "workers"
         cure.cause = f"Its {workers} {who} ran up to {team} threads each, in {whose}."
     else:
-        cure.cause = f"It ran {team} threads, in {whose}."
+        cure.cause = f"The threads are those of {whose}."
     if 0 < (quota := number(finding, "quota")) < len(run.job.cpus):
         cure.cause += f" The quota is worth {quota:g} CPU{'' if quota == 1 else 's'}."
     if hurt(run, "threads", "blas"):

@@ -11,6 +11,8 @@ from ...sensors.demand import ThreadDemand
 from ...sensors.signals import Signals
 from ...sensors.thread_names import name_threads
 
+MIN_NAMED_FOREIGN_CPUS = 0.3
+
 
 @cache
 def _cores(cpus: frozenset[int]) -> int:
@@ -52,7 +54,10 @@ def text_fields(
     busy = [i for i, demand in enumerate(view.column("demand").tolist()) if demand > NOISE]
     sharers = [threads[i] for i in sorted(firing.union(i for i in busy if view.cpus[i] in cpus))]
     working = [threads[i] for i in busy]
+    foreign = view.number("foreign_cpus")
+    others = f", of which other programs used {foreign:.1f}" if foreign >= MIN_NAMED_FOREIGN_CPUS else ""
     return {
+        "crowd": f"{counted(round(crowd.asked), 'thread')} on {counted(len(view.given), 'CPU')}{others}",
         "tasks": name_threads([threads[i] for i in sorted(firing)], working),
         "sharers": name_threads(sharers, working)
         + (" and another program" if len(sharers) <= len(cpus) else ""),

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from ...actuators.catalogue import ACTUATORS
 from ...control.detectors.base import RunTotals
 from ...control.findings import Diagnosis, diagnose
 from ...core.errors import UserError, suggest
@@ -74,8 +75,12 @@ def _held_back(closest: Closest, output: Output, base: RuleBase) -> str:
 def _why_no_action(run: Run, output: Output) -> str:
     if not run.job.steer:
         return "--observe rules out any action"
-    if run.job.exact and output.actuator not in ("pin", "spin", "slice"):
+    spec = ACTUATORS[output.actuator].spec if output.actuator in ACTUATORS else None
+    if run.job.exact and (spec is None or spec.exact_bars != "nobody"):
         return "--exact rules that out"
+    allowed = {*run.job.allow, *(["threads"] if "shrink" in run.job.allow else [])}
+    if spec and spec.allowance and spec.allowance not in allowed:
+        return f"that needs --allow {spec.allowance}"
     return f"`{output.actuator}` had nothing safe to change, was resting, or had been set by a person"
 
 
