@@ -10,6 +10,7 @@ from ..core.usage import Charge, JobCharges, total
 from .advice import next_time
 from .allocation import NodeShare, node_shares
 from .detectors.base import RunTotals
+from .detectors.gpus import energy_joules, gpu_seconds
 from .findings import Diagnosis, diagnose, saved_seconds
 
 # In the time that these cost, the job's threads spin or poll, and so look busy.
@@ -54,6 +55,7 @@ def _spinning(run: RunTotals, diagnosis: Diagnosis) -> tuple[str, float]:
 
 def _node_charge(run: RunTotals, share: NodeShare, spin_share: float) -> Charge:
     allocated, memory = share.cpus * share.seconds, share.memory_bytes or 0.0
+    allocated_gpu, wasted_gpu = gpu_seconds(run, share.node)
     return Charge(
         share.node,
         1,
@@ -63,6 +65,9 @@ def _node_charge(run: RunTotals, share: NodeShare, spin_share: float) -> Charge:
         saved_cpu_seconds=share.cpus * _saved_seconds(run, share.node),
         memory_byte_seconds=min(share.peak_bytes, memory) * share.seconds,
         allocated_memory_byte_seconds=memory * share.seconds,
+        allocated_gpu_seconds=allocated_gpu,
+        wasted_gpu_seconds=wasted_gpu,
+        energy_joules=energy_joules(run, share.node) or 0.0,
     )
 
 

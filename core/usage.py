@@ -28,6 +28,9 @@ class Charge(msgspec.Struct, array_like=True):
     saved_cpu_seconds: float = 0.0
     memory_byte_seconds: float = 0.0
     allocated_memory_byte_seconds: float = 0.0
+    allocated_gpu_seconds: float = 0.0
+    wasted_gpu_seconds: float = 0.0
+    energy_joules: float = 0.0
 
     @property
     def amounts(self) -> tuple[float, ...]:

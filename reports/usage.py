@@ -27,7 +27,23 @@ def hours(seconds: float) -> str:
     return f"{amount:,.{next((d for d in range(4) if amount >= 10 ** (2 - d)), 4) if amount else 0}f}"
 
 
-def charge_cells(charge: Charge) -> list[object]:
+def charge_table(charges: Sequence[Charge]) -> tuple[list[str], list[list[object]]]:
+    """The headers after the first, and the rows. GPUs and energy have columns only where there are any."""
+    headers: list[str] = [*HEADERS]
+    rows = [_cells(charge) for charge in charges]
+    if any(charge.allocated_gpu_seconds for charge in charges):
+        headers += ["GPU-H ALLOCATED", "GPU-H WASTED"]
+        for row, charge in zip(rows, charges, strict=True):
+            amounts = charge.allocated_gpu_seconds, charge.wasted_gpu_seconds
+            row.extend(hours(amount) if charge.allocated_gpu_seconds else None for amount in amounts)
+    if any(charge.energy_joules for charge in charges):
+        headers.append("kWh")
+        for row, charge in zip(rows, charges, strict=True):
+            row.append(hours(charge.energy_joules / 1000) if charge.energy_joules else None)
+    return headers, rows
+
+
+def _cells(charge: Charge) -> list[object]:
     allocated, memory = charge.allocated_cpu_seconds, charge.allocated_memory_byte_seconds
     return [
         charge.key or None,

@@ -62,7 +62,8 @@ def usage(
     elif not rows:
         say("No job that you may see has ended in that time.")
     elif not html:
-        show_table([by.upper(), *wording.HEADERS], map(wording.charge_cells, rows))
+        headers, cells = wording.charge_table(rows)
+        show_table([by.upper(), *headers], cells)
         show("", wording.UNITS, *wording.worst_lines(found.worst))
 
 

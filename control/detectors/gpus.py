@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...core.records import Energy, Finding, GpuUse, JobGpus
 from ...core.text import counted
-from .base import RunTotals, finding
+from .base import R, RunTotals, finding
 
 MIN_SECONDS = 5.0
 IDLE = 0.01
@@ -15,22 +15,27 @@ MIN_CAUSE_SHARE = 0.5
 MIN_SEEN_SHARE = 0.6
 
 
-def gpu_uses(run: RunTotals) -> list[GpuUse]:
-    return [use for node in run.records(JobGpus) for use in node.gpus]
+def _on(run: RunTotals, kind: type[R], node: str | None) -> list[R]:
+    records = run.records(kind)
+    return [record for record in records if node in (None, record.key.rpartition("/")[0] or run.job.host)]
 
 
-def gpu_seconds(run: RunTotals) -> tuple[float, float] | None:
+def gpu_uses(run: RunTotals, node: str | None = None) -> list[GpuUse]:
+    return [use for record in _on(run, JobGpus, node) for use in record.gpus]
+
+
+def gpu_seconds(run: RunTotals, node: str | None = None) -> tuple[float, float]:
     """Those that it held, and those of them in which it is known to have run no kernel."""
-    if not (nodes := run.records(JobGpus)):
-        return None
-    idle = sum(use.measured_seconds - use.busy_seconds for use in gpu_uses(run))
-    return sum(node.count * node.seconds for node in nodes), idle + sum(n.unopened_seconds for n in nodes)
+    records = _on(run, JobGpus, node)
+    idle = sum(use.measured_seconds - use.busy_seconds for use in gpu_uses(run, node))
+    held = sum(record.count * record.seconds for record in records)
+    return held, idle + sum(record.unopened_seconds for record in records)
 
 
-def energy_joules(run: RunTotals) -> float | None:
+def energy_joules(run: RunTotals, node: str | None = None) -> float | None:
     """The job's share of what was measured, of the CPUs and of its GPUs."""
-    parts = [record.joules for record in run.records(Energy)]
-    parts += [use.energy_joules for use in gpu_uses(run) if use.energy_joules is not None]
+    parts = [record.joules for record in _on(run, Energy, node)]
+    parts += [use.energy_joules for use in gpu_uses(run, node) if use.energy_joules is not None]
     return sum(parts) if parts else None
 
 

@@ -25,10 +25,11 @@ MAX_PAGE_RUNS = 1000
 MAX_PAGE_BYTES = 2**22
 MAX_ROWS = 100_000
 CATCH_UP_SECONDS = 1.0
-_SUMS = ", ".join(
-    f"sum({column})"
-    for column in ("jobs", "used", "allocated", "wasted", "saved", "memory", "allocated_memory")
-)
+_AMOUNTS = (
+    "jobs", "used", "allocated", "wasted", "saved", "memory", "allocated_memory", "allocated_gpu",
+    "wasted_gpu", "energy",
+)  # fmt: skip
+_SUMS = ", ".join(f"sum({column})" for column in _AMOUNTS)
 # The level of the charges that each grouping adds up, and the column that it groups by.
 _GROUPS: dict[GroupBy, tuple[str, str]] = {
     "user": ("job", "uid"),

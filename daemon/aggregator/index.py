@@ -34,7 +34,7 @@ from ...store.reader import Run
 log = logging.getLogger(__name__)
 
 INDEX_FILE = "index.sqlite"
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 # Looking through the whole folder for others' changes takes this share of the time.
 SCAN_SHARE = 0.005
 RECHECK_SECONDS = 60.0
@@ -59,7 +59,8 @@ CREATE INDEX IF NOT EXISTS unfinished ON runs (name) WHERE running;
 CREATE TABLE IF NOT EXISTS charges (
     level TEXT, started REAL, run INTEGER, key TEXT, uid INTEGER, account TEXT, "partition" TEXT,
     program TEXT, work TEXT, seconds REAL, jobs INTEGER, used REAL, allocated REAL, wasted REAL, saved REAL,
-    memory REAL, allocated_memory REAL, PRIMARY KEY (level, started, run, key)
+    memory REAL, allocated_memory REAL, allocated_gpu REAL, wasted_gpu REAL, energy REAL,
+    PRIMARY KEY (level, started, run, key)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS ledgers (name TEXT PRIMARY KEY, read INTEGER);
 PRAGMA user_version = {INDEX_VERSION};
@@ -351,7 +352,7 @@ def _put(db: sqlite3.Connection, name: str, entry: Entry | None, file: tuple[flo
         job, levels = entry.summary.job, {"job": [own.whole], "node": own.nodes, "cause": own.causes}
         about = job.uid, own.account, own.partition, own.program, own.work, own.wall_seconds
         db.executemany(
-            f"INSERT OR REPLACE INTO charges VALUES ({', '.join('?' * 17)})",
+            f"INSERT OR REPLACE INTO charges VALUES ({', '.join('?' * 20)})",
             [
                 (level, job.started_unix, run, charge.key, *about, charge.jobs, *charge.amounts)
                 for level, charges in levels.items()

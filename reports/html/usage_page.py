@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from ...core.messages import UsageReply
 from ...core.text import counted
 from ...core.usage import Charge, RunFilter, total
-from ..usage import HEADERS, UNITS, charge_cells, hours
+from ..usage import UNITS, charge_table, hours
 from .page import COLOURS, WIDTH_INCHES, Part, picture, table, write_page
 
 MAX_ROWS = 100
@@ -38,7 +38,8 @@ def _parts(found: UsageReply, runs: RunFilter) -> Iterator[Part]:
     yield _trend(found.days)
     for by, rows in found.tables.items():
         yield Part("heading", f"By {by}")
-        yield table([by.upper(), *(f">{header}" for header in HEADERS)], map(charge_cells, rows[:MAX_ROWS]))
+        headers, cells = charge_table(rows[:MAX_ROWS])
+        yield table([by.upper(), *(f">{header}" for header in headers)], cells)
         if len(rows) > MAX_ROWS:
             yield Part("quiet", f"And {len(rows) - MAX_ROWS} more; --csv has them all.")
     if found.worst:
