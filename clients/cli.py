@@ -19,6 +19,7 @@ GROUPS = {
         "watch": ("watching", "The same for a process tree that is already running."),
         "jobs": ("live", "List the live jobs."),
         "attach": ("live", "Watch and steer them in the terminal."),
+        "stacks": ("stacks", "Show where one's processes and ranks are now."),
         "set": ("live", "Steer one from a script."),
         "undo": ("live", "Undo every change to one."),
         "verify": ("verify", "Check whether a program's OpenMP teams may be shrunk."),

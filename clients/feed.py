@@ -18,6 +18,7 @@ from .remote import ReachableJob, ask, live_jobs
 
 SNAPSHOT_SECONDS = 3.0
 TREND_SNAPSHOTS = 240
+TIME_SNAPSHOTS = 12
 
 
 class Moment(NamedTuple):
@@ -41,6 +42,8 @@ class NodeFeed:
         self.samples: dict[str, Samples] = {}
         """The latest of each sensor."""
         self.trend: deque[Moment] = deque(maxlen=TREND_SNAPSHOTS)
+        self.times: deque[Floats] = deque(maxlen=TIME_SNAPSHOTS)
+        """The latest totals of the time sensor."""
         self._rates: dict[str, Rates] = {}
 
     def take(self, snapshot: Snapshot, least_seconds: float) -> None:
@@ -52,6 +55,8 @@ class NodeFeed:
                 totals = np.frombuffer(data, "<f8").reshape(len(rows), len(spec.metrics))
                 values = self._rates.setdefault(sensor, Rates(spec)).update(time, rows, totals)
                 self.samples[sensor] = Samples(sensor, time, rows, values, totals)
+                if sensor == "time" and rows:
+                    self.times.append(totals[0])
                 if sensor == "job" and rows:
                     self.trend.append(Moment(time, snapshot.progress or np.nan, *totals[0, :2].tolist()))
 
@@ -71,9 +76,12 @@ class Feed:
         *,
         tasks: bool = False,
         regions_of: int | None = None,
+        stacks: bool = False,
     ) -> list[NodeFeed] | None:
         """The nodes that answered. None if the job has ended, or its services are away."""
-        request = SnapshotRequest(self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of)
+        request = SnapshotRequest(
+            self.live.job.key, list(hosts), sorted(sensors), tasks, regions_of, stacks=stacks
+        )
         if not (reply := self._ask(request)):
             # A restarted aggregator has a new address, and the job's own agent can stand in for it.
             found = [live for live in live_jobs(lambda _: None) if live.job.key == request.job]

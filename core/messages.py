@@ -155,6 +155,7 @@ class SnapshotRequest(Message, tag=25):
     regions_of: int | None = None
     """A PID."""
     ticket: int = 0
+    stacks: bool = False
 
 
 class SnapshotReply(Message, tag=26):
@@ -263,6 +264,12 @@ class Finished(Message, tag=16):
     stored: bool
 
 
+class Alert(Message, tag=57):
+    """What a job's owner should hear at once."""
+
+    text: str
+
+
 class Refused(Message, tag=17):
     reason: str
     kind: RefusalKind = "failure"
@@ -272,6 +279,7 @@ AnyMessage = (
     Hello | Welcome | Rejoin | Batch | Plan | Found | Counters | Ack | ListJobs | JobList | Command | Reply
     | Adopt | Adopted | Ping | Finish | Finished | Refused | PriorRuns | ListRuns | RunList | Fetch | Rows
     | Relay | Relayed | SnapshotRequest | SnapshotReply | Restart | UsageRequest | UsageReply
+    | Alert
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

@@ -14,6 +14,7 @@ from .identity import TaskId
 RAW_VALUE_BYTES = 4
 """Savings are counted against float32."""
 MAX_ROUTE_STEPS = 32768
+URGENT_GROWTH = 3.0
 
 
 class Record(msgspec.Struct, tag=str.lower, tag_field="record"):
@@ -67,6 +68,8 @@ class Job(Record, kw_only=True):
     """The age from which its aggregator's reviews use scikit-learn."""
     array_task: str | None = None
     """Its other id if it is a task of an array, such as '1234_5'."""
+    profile: bool = False
+    """Whether its functions are sampled from the start."""
     of_step: bool = False
     """Whether it stands for all the ranks of a scheduler's step on its node."""
 
@@ -482,6 +485,128 @@ class NodeTraffic(Record):
     """By metric."""
 
 
+class Growth(msgspec.Struct):
+    """Memory that has grown steadily until `end`."""
+
+    since: float
+    end: float
+    bytes_per_second: float
+    held_bytes: float
+    seconds_left: float | None = None
+    """Until the job's limit, or the node's memory, is reached."""
+    process: str = ""
+    """The name of the largest."""
+
+    @property
+    def urgent(self) -> bool:
+        """A program that is only loading its data stops long before it has grown so many times as much."""
+        return self.seconds_left is not None and self.seconds_left < URGENT_GROWTH * (self.end - self.since)
+
+
+class Memory(Record):
+    """What one agent has seen of the job's memory on its node."""
+
+    host: str
+    peak_bytes: int = 0
+    limit_bytes: int | None = None
+    oom_kills: int = 0
+    possible_bytes: int = 0
+    """What it may have held unseen, just before one of its processes ended."""
+    growth: Growth | None = None
+
+
+class Kill(Record):
+    """A process, which is its key, that was killed or crashed."""
+
+    at: float
+    name: str
+    pid: int
+    rank: int | None
+    signal: int
+    out_of_memory: bool
+    child: bool
+    """False for the command itself."""
+
+    @property
+    def who(self) -> str:
+        return f"{self.name} (PID {self.pid})" if self.rank is None else f"rank {self.rank} (PID {self.pid})"
+
+
+class Stall(Record):
+    """A time in which none of the job's threads on one node could go on."""
+
+    since: float
+    end: float
+    """When that was last seen."""
+    waits: list[str]
+    """Who waits for what, in clauses."""
+    ranks: int = 0
+    world_size: int = 0
+    """How many ranks the node has, and how many the job has."""
+    in_mpi: bool = False
+    forked: bool = False
+    """Whether a forked child waits for a lock that no other process can release."""
+    resumed: bool = False
+
+
+class Stretch(msgspec.Struct):
+    """All the intervals in which a job lost time in one way."""
+
+    seconds: float = 0.0
+    lost_seconds: float = 0.0
+    threads: float = 0.0
+    """The mean number of threads, or of requests, that had a part in it."""
+    count: float = 0.0
+    """Of files, bytes, regions or replies."""
+    subject: str = ""
+    """A process, a peer or a folder."""
+    size_bytes: float = 0.0
+
+    def joined(self, other: "Stretch") -> "Stretch":
+        longer = max(self, other, key=lambda stretch: stretch.seconds)
+        return msgspec.structs.replace(
+            longer,
+            seconds=self.seconds + other.seconds,
+            lost_seconds=self.lost_seconds + other.lost_seconds,
+            count=self.count + other.count,
+        )
+
+
+class TimeSplit(Record):
+    """Where the job's threads' time went on one node, while one agent watched it."""
+
+    seconds: dict[str, float]
+    """By the names in core.time_uses."""
+    stretches: dict[str, Stretch] = {}
+
+
+class Frame(msgspec.Struct, frozen=True, array_like=True):
+    """One function in a stack."""
+
+    name: str
+    file: str
+    """Its source, or else its binary."""
+    line: int | None = None
+    own: bool = False
+    """Whether it is the program's, and not an installed library's."""
+
+    @property
+    def place(self) -> str:
+        """'solve (heat.c:40)'."""
+        if not self.file or self.name.startswith("["):
+            return self.name
+        return f"{self.name} ({self.file.rpartition('/')[2]}{f':{self.line}' if self.line else ''})"
+
+
+class StackSamples(Record):
+    """The CPU time of each stack that was sampled on one node."""
+
+    frames: list[Frame]
+    stacks: list[tuple[list[int], float]]
+    """Places in `frames`, from the outermost in, and seconds."""
+    spinning_seconds: float = 0.0
+
+
 class Gap(Record):
     """A stretch with no samples from one node."""
 
@@ -520,6 +645,7 @@ AnyRecord = (
     | Region | Totals | Volume | Bounds | Grouping | Note | Usage | Gap | Event | Ending | Mark | Libraries
     | File | Route | Accounting
     | JobGpus | Energy | NodeTraffic
+    | Memory | Kill | Stall | TimeSplit | StackSamples
 )  # fmt: skip
 
 

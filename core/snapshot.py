@@ -2,7 +2,7 @@
 
 import msgspec
 
-from .records import Action, Finding, Mark, Region
+from .records import Action, Finding, Frame, Mark, Region
 
 
 class Reading(msgspec.Struct, array_like=True):
@@ -32,6 +32,27 @@ class OwnKnob(msgspec.Struct):
     value: str
 
 
+class ThreadStack(msgspec.Struct):
+    """Where one thread is."""
+
+    pid: int
+    tid: int
+    name: str
+    """Of its process."""
+    rank: int | None
+    state: str
+    """'runs', 'sleeps', or 'waits' and for what."""
+    frames: list[Frame] = []
+    """From the outermost in."""
+
+
+class Stacks(msgspec.Struct):
+    """Where a job's threads on one node are."""
+
+    threads: list[ThreadStack]
+    notes: list[str]
+
+
 class Snapshot(msgspec.Struct):
     node: str
     at: float
@@ -53,3 +74,5 @@ class Snapshot(msgspec.Struct):
     readings: list[Reading]
     tasks: list[LiveTask] = []
     regions: list[Region] = []
+    stacks: Stacks | None = None
+    """None until they have been read."""

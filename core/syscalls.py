@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterable
 from itertools import pairwise
 
+# The same on every architecture.
+_SYS_PIDFD_OPEN = 434
 _MFD_CLOEXEC = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
@@ -24,6 +26,11 @@ def memfd_create(name: str, *, inherited: bool = False) -> int:
     """A file in memory. If `inherited`, it stays open over an exec."""
     flags = 0 if inherited else _MFD_CLOEXEC
     return _checked(ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), flags))
+
+
+def pidfd_open(pid: int) -> int:
+    """A descriptor that stands for the process, also after it has ended."""
+    return _checked(ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, (_SYS_PIDFD_OPEN, pid, 0))))
 
 
 def signalfd(numbers: Iterable[int]) -> int:

@@ -41,6 +41,14 @@ def size(amount: float) -> str:
     return f"{amount:,.{0 if unit == 'bytes' or amount >= 10 or amount.is_integer() else 1}f} {unit}"
 
 
+def duration(seconds: float) -> str:
+    """'4.2 s', '95 s', '12 minutes', '3 hours' or '9 days'."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+
+
 def variables(block: bytes) -> dict[str, str]:
     """An environment, from its entries with a NUL after each."""
     entries = (os.fsdecode(entry).partition("=") for entry in block.split(b"\0"))

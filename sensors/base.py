@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ..core.metric import SensorSpec
-from ..core.records import AnyRecord
+from ..core.records import AnyRecord, Job
 from ..core.samples import Floats
 
 if TYPE_CHECKING:
     from .cgroup import Cgroup
+    from .exits import Exits
     from .node import Node
     from .probes import Probes
     from .tasks import Tasks
@@ -31,6 +32,11 @@ class JobSources(NamedTuple):
     cgroup: Cgroup
     probes: Probes
     node: Node
+    exits: Exits
+    record: Job
+    from_start: bool
+    """Whether the job's counters were zero when it began to be watched."""
+    uses_gpu: Callable[[], bool]
 
 
 class Sensor(ABC):
@@ -49,6 +55,9 @@ class Sensor(ABC):
     def take_records(self) -> Iterable[AnyRecord]:
         """What a job's sensor has to add to the run besides samples. It must not block."""
         return ()
+
+    def finish(self) -> None:  # noqa: B027
+        """Called when the job has ended, before its last records are taken."""
 
     def close(self) -> None:  # noqa: B027
         """Called when the job ends, or the sensor is switched off."""

@@ -17,6 +17,9 @@ FILES = (
     "devices.infiniband",
     "devices.nfs",
     "devices.lustre",
+    "diagnosis.time_split",
+    "diagnosis.memory",
+    "diagnosis.stall",
 )
 
 

@@ -96,6 +96,12 @@ class Cgroup:
         quota_us = self._number(f"{folder}/cpu.cfs_quota_us")
         return quota_us / self._number(f"{folder}/cpu.cfs_period_us") if quota_us > 0 else inf
 
+    def quota_cpus(self) -> float:
+        """The tightest on it or above it; infinite if there is none."""
+        self._follow()
+        version, folders = self._where.get("cpu", (2, []))
+        return min((self._quota_cpus(version, folder) for folder in folders), default=inf)
+
     def _quota(self) -> list[float]:
         version, folders = self._where.get("cpu", (2, []))
         quota, folder = min(((self._quota_cpus(version, f), f) for f in folders), default=(inf, ""))

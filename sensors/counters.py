@@ -33,14 +33,19 @@ _USER_ONLY = 0b1100000
 _CLOSE_ON_EXEC = 8
 
 
-def open_event(kind: int, config: int, tid: int) -> int:
-    attributes = struct.pack("IIQQQQQ16x", kind, 64, config, 0, 0, _TIMES_ENABLED_AND_RUNNING, _USER_ONLY)
+def perf_event_open(attributes: bytes, tid: int) -> int:
+    """For one thread, on any CPU."""
     words = map(ctypes.c_long, (tid, -1, -1, _CLOSE_ON_EXEC))
     number = ctypes.c_long(_SYSCALL.get(os.uname().machine, -1))
     descriptor = ctypes.CDLL(None, use_errno=True).syscall(number, attributes, *words)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def open_event(kind: int, config: int, tid: int) -> int:
+    attributes = struct.pack("IIQQQQQ16x", kind, 64, config, 0, 0, _TIMES_ENABLED_AND_RUNNING, _USER_ONLY)
+    return perf_event_open(attributes, tid)
 
 
 def scaled(data: bytes) -> float:

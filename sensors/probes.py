@@ -16,6 +16,8 @@ class Progress(NamedTuple):
     """The sum of the amounts that the program itself has reported."""
     file_calls: int = 0
     file_bytes: int = 0
+    files_opened: int = 0
+    nested_regions: int = 0
 
     @property
     def work(self) -> tuple[int, int, float]:
@@ -31,6 +33,8 @@ def _progress(start: Progress, probes: list[Probed]) -> Progress:
         start.reported + sum(header.progress for header in headers if 0 < header.progress < 1e200),
         start.file_calls + sum(header.file_calls for header in headers),
         start.file_bytes + sum(header.file_bytes for header in headers),
+        start.files_opened + sum(header.files_opened for header in headers),
+        start.nested_regions + sum(header.nested_regions for header in headers),
     )
 
 

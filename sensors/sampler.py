@@ -102,6 +102,13 @@ class Sampler:
             self._fail(error)
             return None
 
+    def finish(self) -> None:
+        try:
+            if self._sensor:
+                self._sensor.finish()
+        except Exception as error:
+            self._fail(error)
+
     def take_records(self) -> list[AnyRecord]:
         try:
             return list(self._sensor.take_records()) if self._sensor else []
@@ -194,6 +201,10 @@ class Samplers:
         taken = self.poll(now)
         futures.wait([sampler.pending for sampler in self._blocking if sampler.pending], seconds)
         return taken + self.poll(now)
+
+    def finish(self) -> None:
+        for sampler in self.by_name.values():
+            sampler.finish()
 
     def take_records(self) -> Iterator[AnyRecord]:
         for sampler in self.by_name.values():

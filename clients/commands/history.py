@@ -114,12 +114,13 @@ def report(run: str, html: Path | None, brief: bool, detail: bool, as_json: bool
 )  # fmt: skip
 @options.bounds
 @click.option(
-    "--format", "form", type=click.Choice(["csv", "perfetto"], case_sensitive=False), default="csv",
+    "--format", "form", type=click.Choice(["csv", "perfetto", "speedscope"], case_sensitive=False),
+    default="csv",
     help=("perfetto is JSON for ui.perfetto.dev, with the job, its processes and its threads unless"
-    " --scope is given."),
+    " --scope is given. speedscope is JSON for speedscope.app, with the sampled functions."),
 )  # fmt: skip
 def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
-    """Print a run's samples, as CSV or as a trace for Perfetto.
+    """Print a run's samples as CSV or for Perfetto, or its functions for speedscope.
 
     The columns are time, task, and one for each metric.
     Counters are given as rates per second. An empty cell is missing, not zero.
@@ -128,6 +129,7 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
     Example:
       trimtab export last --scope thread > threads.csv
       trimtab export last --format perfetto > trace.json
+      trimtab export last --format speedscope > functions.json
     """
     from ...core.records import Task
     from ...reports.run.export import write_csv
@@ -136,8 +138,16 @@ def export(run: str, scopes: tuple[str, ...], bounds: bool, form: str) -> None:
     from ...sensors.catalogue import METRICS
     from ..runs import open_run
 
-    if form == "perfetto" and bounds:
+    if form != "csv" and bounds:
         raise UserError("--bounds is only for CSV; leave it out")
+    if form == "speedscope":
+        from ...reports.run.speedscope import speedscope
+
+        if scopes:
+            raise UserError("--scope is not for speedscope; leave it out")
+        with open_run(run) as found:
+            show_json(speedscope(found))
+        return
     if form == "perfetto" and not scopes:
         scopes = ("job", "process", "thread", "variable")
     with open_run(run) as found, seconds_bar(found.recorded_seconds() * (not sys.stdout.isatty())) as advance:

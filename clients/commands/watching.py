@@ -30,6 +30,8 @@ _shared_options = options.together(
                       "job, in turns with others that allow it."),
     click.option("--no-probe", is_flag=True, help="Load nothing into the job. Pinning still works."),
     click.option("--counters", is_flag=True, help="Record performance counters, such as cycles."),
+    click.option("--profile", is_flag=True,
+                 help="Sample functions from the start, and not only once a finding calls for it."),
     click.option("--cpus", metavar="LIST", help="Move threads only among these CPUs, such as 0-3,8."),
     click.option("--rules", type=options.FILE, help="Use this rule file, not the shipped one."),
     click.option("--tag", "tags", metavar="KEY=VALUE", multiple=True, help="Store a tag with the run."),
@@ -171,6 +173,6 @@ def watch(pid: int, **given: Any) -> int:
     def adopted(job: str) -> None:
         say(f"trimtab: watching {pid} as job {job}. Ctrl-C undoes any change and leaves it running.")
 
-    if outcome := supervise_watch(pid, Options(**_check(**given)), adopted):
+    if outcome := supervise_watch(pid, Options(**_check(**given)), adopted, say):
         say(*_summary(outcome))
     return 1 if outcome and outcome.failure else 0

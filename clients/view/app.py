@@ -64,7 +64,7 @@ class View(App[None]):
     AUTO_FOCUS = None
     CSS = """
     #title, #said, #keys, Input { height: 1; }
-    #trends { height: 2; }
+    #trends { height: 3; }
     TableWidget, #log { height: 1fr; }
     #log, Input { display: none; }
     Input, Input:focus { border: none; padding: 0; }

@@ -65,7 +65,7 @@ class Painter:
             *([place.node] if place.node else feed.hosts[shown.start : shown.stop][:MAX_LOOKED]),
         ]
         nodes = feed.poll(
-            SENSORS if place.node else ["job"], hosts, tasks=bool(place.node), regions_of=place.pid
+            SENSORS if place.node else ["job", "time"], hosts, tasks=bool(place.node), regions_of=place.pid
         )
         if nodes and place.node is None and len(feed.hosts) == 1:
             return self.paint(place._replace(node=feed.hosts[0]), shown, order)

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import inf, isfinite, nan
 
+import numpy as np
+
 from ...control.findings import unexplained
+from ...core.time_uses import USES
+from ...reports.run.diagnosis import shares_of
 from ...reports.run.summary import action_line
 from ..feed import Moment, NodeFeed
 from .picture import Line, figure, sparkline
@@ -38,7 +42,14 @@ def trend_lines(nodes: Sequence[NodeFeed]) -> list[Line]:
         if isfinite(progress[-1])
         else "no progress signal"
     )
-    return [Line("  ".join(parts).replace("nan", "-")), _effect(nodes)]
+    return [Line("  ".join(parts).replace("nan", "-")), _time_split(nodes), _effect(nodes)]
+
+
+def _time_split(nodes: Sequence[NodeFeed]) -> Line:
+    """Over the last few snapshots."""
+    seconds = sum((node.times[-1] - node.times[0] for node in nodes if node.times), np.zeros(len(USES)))
+    shares = shares_of(dict(zip(USES, seconds.tolist(), strict=True)))
+    return Line("  ".join(f"{share:.0%} {name.replace('_', ' ')}" for name, share in shares), "dim")
 
 
 def _effect(nodes: Sequence[NodeFeed]) -> Line:

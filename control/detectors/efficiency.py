@@ -8,6 +8,7 @@ from ...core.text import counted, series
 from ...sensors.schedulers.catalogue import SCHEDULERS
 from ..allocation import node_shares
 from .base import RunTotals, finding
+from .memory import memory_use, needed_bytes
 
 MIN_SECONDS = 10.0
 
@@ -20,6 +21,8 @@ def describe_efficiency(run: RunTotals) -> dict[str, Any] | None:
     cpu_seconds = sum(share.cpu_seconds for share in shares)
     allocated = sum(share.cpus * share.seconds for share in shares)
     peaks, limits = [share.peak_bytes for share in shares], [share.memory_bytes or 0 for share in shares]
+    if len(peaks) == 1:  # the reaper may know more than the agent saw
+        peaks = [max(peaks[0], memory_use(run).peak_bytes or 0)]
     memory = sum(limits) if all(limits) else None
     widest = {usage.host: usage for usage in sorted(usages, key=lambda usage: usage.threads)}
     # The CPUs beside a GPU are there to feed it, and idle ones are no reason to ask for fewer.
@@ -33,7 +36,9 @@ def describe_efficiency(run: RunTotals) -> dict[str, Any] | None:
         "peak_memory_bytes": sum(peaks),
         "allocated_memory_bytes": memory,
         "memory_efficiency": memory and round(sum(peaks) / memory, 4),
-        "settings": scheduler.advice(list(widest.values()), max(peaks)) if scheduler else [],
+        "settings": scheduler.advice(list(widest.values()), max(*peaks, needed_bytes(run)))
+        if scheduler
+        else [],
     }
 
 

@@ -16,6 +16,7 @@ from ...core.messages import (
     Ack,
     Adopt,
     Adopted,
+    Alert,
     AnyMessage,
     Command,
     Counters,
@@ -205,7 +206,7 @@ class Agent:
             return b""
         return self._snapshots.setdefault(monitored, SnapshotCache()).show(now, monitored, request)
 
-    def tick(self, now: float) -> list[tuple[Caller, Finished]]:
+    def tick(self, now: float) -> list[tuple[Caller, Finished | Alert]]:
         """Does what is due, and gives the callers whose jobs are now closed."""
         host, job_table = self._host, self._job_table
         host.node.new_tick()

@@ -133,7 +133,7 @@ class MonitoredJob:
         self.give(tenant.cpus if first else {*job.cpus, *tenant.cpus})
         if first:
             job.steer, job.exact, job.allow = tenant.steer, tenant.exact, tenant.allow
-            job.probe, job.counters = tenant.probe, tenant.counters
+            job.probe, job.counters, job.profile = tenant.probe, tenant.counters, tenant.profile
             job.shrinkable, job.identical = tenant.shrinkable, tenant.identical
             job.tags, job.tolerances = job.tags | tenant.tags, tenant.tolerances or job.tolerances
             if not job.program:

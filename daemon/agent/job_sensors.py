@@ -7,6 +7,7 @@ from ...core.text import decode
 from ...probe.page import Page
 from ...sensors.base import JobSources
 from ...sensors.cgroup import Cgroup
+from ...sensors.exits import Exits
 from ...sensors.handles import has_schedstat
 from ...sensors.probed import Probed
 from ...sensors.probes import Probes
@@ -18,10 +19,13 @@ from ...sensors.tree import ProcessTree
 from ...sensors.usage import Meter
 from ..outbox import Outbox
 from .host import Host
+from .live_findings import LiveFindings
 from .regions import Regions
+from .stacks import StackCache
 
 # A scheduler's job that is found later than this was running while the agent was not.
 LATE_SECONDS = 3.0
+RECORDS_SECONDS = 0.5
 _WITHOUT_PROBE = "Pinning works, but not thread control, regions or measured gains."
 
 
@@ -54,7 +58,14 @@ class JobSensors:
         late = job.mode == "batch" and now - job.started_clock > LATE_SECONDS
         if late:
             outbox.write(Gap(outbox.new_key(), 0.0, outbox.at(now), 0))
-        sources = JobSources(self.tree, self.tasks, self.cgroup, self.probes, host.node)
+        self.exits = Exits()
+        self.live_findings = LiveFindings(job)
+        self.stacks = StackCache(self.tree, self.probes)
+        self._records_due = 0.0
+        sources = JobSources(
+            self.tree, self.tasks, self.cgroup, self.probes, host.node, self.exits, job,
+            launched and not late, lambda: self.process_info.gpu,
+        )  # fmt: skip
         settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
         if job.counters:
             settings["counters"] = SensorSettings()
@@ -101,6 +112,7 @@ class JobSensors:
         self.tasks.update()
         self.process_info.update(now)
         processes = self.tree.processes
+        self.exits.update(now, processes.values())
         if self.cgroup.pid not in processes:
             self.cgroup.pid = next(iter(processes), self.cgroup.pid)
         if self._cpu_before is None:
@@ -119,15 +131,26 @@ class JobSensors:
         """From the sensors that are due. Call after `read_details`."""
         self.peak_resident_bytes = max(self.peak_resident_bytes, self.tasks.resident_bytes())
         self.samplers.set_tick(tick_seconds)
-        return self.samplers.poll(now)
+        samples = self.samplers.poll(now)
+        if now >= self._records_due:
+            self._records_due = now + RECORDS_SECONDS
+            self._write_records()
+        return samples
 
-    def write_usage(self) -> None:
-        """And the sensors' other records."""
+    def _write_records(self) -> None:
         for record in self.samplers.take_records():
             if isinstance(record, Note):
                 self._outbox.note(record.key, record.text)
             else:
                 self._outbox.write(record)
+                self.live_findings.note(record)
+
+    def finish(self) -> None:
+        """Brings the sensors' records up to date, when the job or a command inside it has ended."""
+        self.samplers.finish()
+        self._write_records()
+
+    def write_usage(self) -> None:
         if self._job.mode == "batch" and not self._job.program:
             self._name_after_busiest()
         if self.meter:
@@ -160,6 +183,7 @@ class JobSensors:
     def close(self, cpu_seconds: float) -> None:
         """`cpu_seconds` is the job's total, which its reaper knows better than any sample."""
         self.regions.close(self.probes.live.values())
+        self.finish()
         self.note_limits()
         self._cpu_before = min(self._cpu_before or 0.0, self.tree.cpu_seconds - cpu_seconds)
         self.write_usage()
@@ -168,5 +192,6 @@ class JobSensors:
                 self._outbox.note(name, f"The {name} sensor failed: {sampler.failure}.")
         self.samplers.close()
         self.process_info.close()
+        self.exits.close()
         self.cgroup.close()
         self.tree.close()

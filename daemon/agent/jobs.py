@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...control.detectors.memory import LAUNCHER_BYTES
 from ...core.errors import UserError
-from ...core.messages import Finish, Finished
-from ...core.records import AnyRecord, Ending, Job, Note
+from ...core.messages import Alert, Finish, Finished
+from ...core.records import AnyRecord, Ending, Job, Memory, Note
 from ...probe.page import Arrival, PageListener
 from ...rules.model import RuleBase
 from ...sensors.schedulers.scan import Member
@@ -36,6 +37,7 @@ ADOPTION_SECONDS = 10.0
 MAX_EARLY_PAGES = 4096
 JOB_ENDED = "the job ended"
 SPOOLED = "The agent holds the run, and will store it once the aggregator can."
+_OF_THE_CGROUP = ("oom_kills", "memory_limit_bytes")
 
 
 class _Client(NamedTuple):
@@ -180,6 +182,9 @@ class JobTable:
         if client.run_id not in self._followers:
             self._followers.add(client.run_id)
             monitored.obey(now, self.spec.rules)
+        monitored.sensors.finish()
+        if ending and (largest := int(ending.totals.get("largest_process_bytes", 0))) > LAUNCHER_BYTES:
+            monitored.outbox.write(Memory(client.job.key, monitored.job.host, largest))
         records = [*monitored.outbox.summary(), *filter(None, [ending])]
         self.closing.append(
             _Closing([client.caller], records, self.batcher.send(now, flush=True), now + STORE_SECONDS)
@@ -266,8 +271,16 @@ class JobTable:
         callers = [client.caller for client in clients]
         self.closing.append(_Closing(callers, monitored.outbox.summary(), sequence, now + STORE_SECONDS))
 
-    def closed(self, now: float) -> list[tuple[Caller, Finished]]:
-        durable, answers = self._uplink.own.durable, []
+    def _alerts(self, now: float) -> Iterator[tuple[Caller, Alert]]:
+        """Of the ranks that share a job, only the first is told."""
+        for key, monitored in self.jobs.items():
+            for text in monitored.sensors.live_findings.take_alerts(monitored.outbox.at(now)):
+                yield from ((client.caller, Alert(text)) for client in self._clients_of(key)[:1])
+
+    def closed(self, now: float) -> list[tuple[Caller, Finished | Alert]]:
+        """What the jobs' owners are to be told."""
+        durable = self._uplink.own.durable
+        answers: list[tuple[Caller, Finished | Alert]] = list(self._alerts(now))
         for entry in [entry for entry in self.closing if entry.sequence <= durable or entry.deadline <= now]:
             self.closing.remove(entry)
             stored = entry.sequence <= durable
@@ -289,5 +302,8 @@ def _together(endings: list[Ending]) -> Ending:
         worst,
         wall_seconds=max(ending.wall_seconds for ending in endings),
         cpu_seconds=round(sum(ending.cpu_seconds for ending in endings), 6),
-        totals={name: sum(ending.totals.get(name, 0) for ending in endings) for name in worst.totals},
+        totals={
+            name: (max if name in _OF_THE_CGROUP else sum)(ending.totals.get(name, 0) for ending in endings)
+            for name in worst.totals
+        },
     )

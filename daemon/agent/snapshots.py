@@ -32,7 +32,8 @@ class SnapshotCache:
         """The kinds of request that have been answered since the last refresh."""
 
     def show(self, now: float, monitored: MonitoredJob, request: SnapshotRequest) -> bytes:
-        began, kind = time.monotonic(), (tuple(request.sensors), request.tasks, request.regions_of)
+        began = time.monotonic()
+        kind = tuple(request.sensors), request.tasks, request.regions_of, request.stacks
         if now >= self._stale_at:
             monitored.host.node.new_tick()
             monitored.refresh(now, monitored.host.node.newest_pid())
@@ -57,6 +58,7 @@ def _snapshot(now: float, monitored: MonitoredJob, request: SnapshotRequest) -> 
         for index, knob in probed.knobs.items()
     }
     probed = monitored.probes.live.get(request.regions_of or 0)
+    detected = monitored.sensors.live_findings.current(monitored.outbox.at(now))
     return Snapshot(
         monitored.host.name,
         monitored.outbox.at(now),
@@ -65,8 +67,8 @@ def _snapshot(now: float, monitored: MonitoredJob, request: SnapshotRequest) -> 
         monitored.control.permissions.automatic,
         progress.reported or progress.steps or None,
         "units" if progress.reported else "steps",
-        findings=[record for record in records if isinstance(record, Finding)],
-        active=monitored.holding,
+        findings=[*(record for record in records if isinstance(record, Finding)), *detected],
+        active=[*monitored.holding, *(finding.key for finding in detected)],
         acceptable=monitored.steering.controller.rules.acceptable(monitored.holding),
         actions=[record for record in records if isinstance(record, Action)][-MAX_LISTED:],
         marks=[record for record in records if isinstance(record, Mark)][-MAX_LISTED:],
@@ -74,6 +76,7 @@ def _snapshot(now: float, monitored: MonitoredJob, request: SnapshotRequest) -> 
         readings=list(_readings(now, monitored, request.sensors)),
         tasks=list(_tasks(monitored)) if request.tasks else [],
         regions=monitored.regions.current(probed) if probed else [],
+        stacks=monitored.sensors.stacks.get(now) if request.stacks else None,
     )
 
 

@@ -9,7 +9,7 @@ from ...actuators.journal import recover
 from ...actuators.slice import resume_job
 from ...core import clock, paths
 from ...core.identity import read_task_stat
-from ...core.messages import PROTOCOL_VERSION, Adopt, Adopted, Finish, Finished, Ping, Refused
+from ...core.messages import PROTOCOL_VERSION, Adopt, Adopted, Alert, Finish, Finished, Ping, Refused
 from ...core.records import AnyRecord, Ending, Job, Note
 from ...rules.model import RuleBase
 from ...rules.shipped import shipped_rules
@@ -80,6 +80,8 @@ class AgentClient:
         self._failed_at = 0.0
         self.failure: str | None = None
         self.run_id: str | None = None
+        self.alerts: list[str] = []
+        """What the user should hear at once. The caller takes them out."""
 
     def settle(self) -> None:
         """Waits until its agent is up, and its aggregator has had a moment."""
@@ -130,6 +132,8 @@ class AgentClient:
             match message:
                 case Adopted(job=run_id):
                     self.run_id = run_id
+                case Alert(text=text):
+                    self.alerts.append(f"trimtab: {text}")
                 case Finished():
                     self._finished = message
                 case Refused(reason=reason):

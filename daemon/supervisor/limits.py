@@ -1,15 +1,18 @@
 """Whether trimtab fits beside a job, under the limits that they would share."""
 
 import contextlib
+import os
 import resource
 from pathlib import Path
 
 from ...core.cgroups import locate
+from ...core.memory_cgroup import MemoryCgroup
 
 MIB = 2**20
 # Trimtab's processes together hold about 70 MiB and a dozen tasks. Under these it would take half or more.
 MIN_MEMORY_BYTES = 150 * MIB
 MIN_TASKS = 24
+GIVE_WAY_BYTES = 2048 * MIB
 # The libraries map far more than they touch, and some abort when they cannot.
 MIN_ADDRESS_SPACE_BYTES = 512 * MIB
 
@@ -19,12 +22,10 @@ def tight_limit() -> str | None:
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if 0 <= address_space < MIN_ADDRESS_SPACE_BYTES:
         return f"`ulimit -v` allows {address_space // MIB} MiB, under {MIN_ADDRESS_SPACE_BYTES // MIB}"
+    if (limit := MemoryCgroup(os.getpid()).limit_bytes()) is not None and limit < MIN_MEMORY_BYTES:
+        return f"its cgroup allows {limit // MIB} MiB of memory, under {MIN_MEMORY_BYTES // MIB}"
     with contextlib.suppress(OSError):  # the kernel may have no cgroups
         found = locate(Path("/proc/self/cgroup").read_bytes(), Path("/proc/self/mountinfo").read_bytes())
-        if memory := found.get("memory"):
-            name = "memory.limit_in_bytes" if memory.version == 1 else "memory.max"
-            if (limit := _least(memory.folders, name)) is not None and limit < MIN_MEMORY_BYTES:
-                return f"its cgroup allows {limit // MIB} MiB of memory, under {MIN_MEMORY_BYTES // MIB}"
         if pids := found.get("pids"):
             limit = _least(pids.folders, "pids.max")
             if limit is not None and limit < MIN_TASKS:
@@ -41,6 +42,12 @@ def _least(folders: list[str], name: str) -> int | None:
 
 
 def volunteer_for_oom_killer() -> None:
-    """When memory runs out, the kernel then takes this process and its children before any of the job's."""
+    """When memory runs out, the kernel then takes this process and its children before any of the job's.
+
+    Where there is much memory, trimtab's own would save no job, and it stays to say what happened.
+    """
+    limit = MemoryCgroup(os.getpid()).limit_bytes()
+    if limit is None or limit > GIVE_WAY_BYTES:
+        return
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")

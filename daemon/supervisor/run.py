@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...core import clock
 from .launch import Launch
 from .monitor import Channel, Message, start_monitor
+from .oom_kills import OomKills
 from .probe_setup import ProbeSetup
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 SUMMARY_SECONDS = 90.0
 # A signal that comes this soon after the command's end was meant for the command.
 INTERRUPT_SECONDS = 1.0
+OOM_CHECK_SECONDS = 0.2
 
 
 class Request(NamedTuple):
@@ -55,6 +57,7 @@ class Supervisor:
         self._failed_at = 0.0
         self._done = False
         self._pair: list[int] = []
+        self._oom_kills = OomKills()
 
     def follow(self) -> Iterator[str]:
         """Gives the lines that the user should see, as they come. It ends after the command has."""
@@ -70,8 +73,10 @@ class Supervisor:
             yield f"trimtab: cannot watch the job ({self._failure}). It goes on, with its own settings."
             yield from self._serve(self._undo)
         while launch.status is None:
-            _readable([launch.signals], None)
+            _readable([launch.signals], OOM_CHECK_SECONDS)
             launch.take_signals()
+            if self._oom_kills.is_news(gone=launch.helpers.isdisjoint(self._pair)) and launch.status is None:
+                yield "trimtab: the kernel has killed a process for lack of memory."
         yield from self._serve(self._salvage)
         if not self._done:
             yield f"trimtab: the run is not stored ({self._failure})."
@@ -122,7 +127,8 @@ class Supervisor:
     def _ending(self) -> Message:
         launch = self._launch
         seconds = (launch.ended_clock or clock.now()) - launch.started_clock
-        return {"returncode": launch.returncode, "seconds": seconds, "totals": launch.totals}
+        totals = launch.totals | self._oom_kills.totals(launch.returncode, launch.totals)
+        return {"returncode": launch.returncode, "seconds": seconds, "totals": totals}
 
     # These three run in a monitor.
 

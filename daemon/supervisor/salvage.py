@@ -4,9 +4,24 @@ import contextlib
 from pathlib import Path
 
 from ...core.errors import UserError
-from ...core.records import Action, AnyRecord, Ending, Finding, Job, Note
+from ...core.records import (
+    Action,
+    AnyRecord,
+    Ending,
+    Finding,
+    Job,
+    Kill,
+    Memory,
+    Note,
+    StackSamples,
+    Stall,
+    TimeSplit,
+    Volume,
+)
 from ...store.reader import Run
 from ...store.writer import STORE_ERRORS, RunWriter
+
+_SUMMARISED = (Finding, Action, Note, Memory, Kill, Stall, TimeSplit, StackSamples, Volume)
 
 
 def complete_run(
@@ -21,7 +36,7 @@ def complete_run(
         records = [record for record in told if not (ending and isinstance(record, Ending))]
     elif writer.path.exists():
         with contextlib.suppress(UserError), Run(writer.path) as run:
-            records = [*run.records(Finding), *run.records(Action), *run.records(Note)]
+            records = [record for kind in _SUMMARISED for record in run.records(kind)]
     for record in records:
         if isinstance(record, Action) and record.undone_at is None:
             record.undone_at = failed_at

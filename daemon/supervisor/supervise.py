@@ -41,6 +41,7 @@ class Options(NamedTuple):
     exact: bool
     allow: list[str]
     counters: bool
+    profile: bool
     shrinkable: list[ListedRegion]
     cpus: frozenset[int] | None
     rules: RuleBase | None
@@ -102,6 +103,7 @@ def _new_job(
         exact=options.exact,
         allow=options.allow,
         counters=options.counters,
+        profile=options.profile,
         shrinkable=[entry[:2] for entry in options.shrinkable],
         identical=[entry[:2] for entry in options.shrinkable if entry.identical],
         interval_seconds=options.interval_seconds,
@@ -177,7 +179,8 @@ def supervise_run(
     job = _launched_job(launch, owner, request, probe_setup)
     agent_client.start(job)
     while "returncode" not in heard and agent_client.active and not agent_client.wait(channel.fileno()):
-        pass
+        while agent_client.alerts:
+            channel.send(lines=[agent_client.alerts.pop(0)])
     if agent_client.failure:
         channel.send(lines=[f"trimtab: {agent_client.failure}. The job goes on, with its own settings."])
     if not await_key("returncode"):
@@ -225,7 +228,9 @@ def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
     return cpus
 
 
-def supervise_watch(pid: int, options: Options, adopted: Callable[[str], None]) -> Outcome | None:
+def supervise_watch(
+    pid: int, options: Options, adopted: Callable[[str], None], alert: Callable[[str], None]
+) -> Outcome | None:
     """Returns when the process tree has ended, or on a signal. `adopted` is given the job's id."""
     import psutil
 
@@ -261,5 +266,6 @@ def supervise_watch(pid: int, options: Options, adopted: Callable[[str], None]) 
         raise UserError(f"cannot watch {pid}: {agent_client.failure}")
     adopted(agent_client.run_id or job.key)
     while agent_client.active and not agent_client.wait(stop):
-        pass
+        while agent_client.alerts:
+            alert(agent_client.alerts.pop(0))
     return _outcome(job, agent_client, *agent_client.finish(None))

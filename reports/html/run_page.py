@@ -16,6 +16,7 @@ from ..run.report import account, describe_run, region_rows
 from ..run.savings import grouping_lines, run_sizes, sizes_line
 from ..run.summary import action_line
 from . import run_plots
+from .diagnosis_parts import diagnosis_parts
 from .digest import Digest
 from .page import Listing, Part, picture, table, write_page
 
@@ -71,6 +72,8 @@ def _parts(run: Run, advance: Callable[[float], None]) -> Iterator[Part]:
     head, *lines = account(totals)
     yield Part("verdict", head.text.replace("run", "Run", 1))
     yield from (Part(*line) for line in lines)
+
+    yield from diagnosis_parts(totals)
 
     digest = Digest(run, wall, advance)
     events = sorted([*run.records(Action), *run.records(Mark)], key=lambda event: event.at)

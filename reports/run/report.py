@@ -10,6 +10,7 @@ import msgspec
 from ...control.advice import Next, next_time
 from ...control.detectors.base import RunTotals
 from ...control.detectors.efficiency import describe_efficiency
+from ...control.detectors.memory import memory_use
 from ...control.findings import SYMPTOMS, diagnose, saved_seconds
 from ...core.cpulist import format_cpulist
 from ...core.phases import phase_label
@@ -29,6 +30,7 @@ from ...core.records import (
 from ...core.users import user_name
 from ...store.reader import Run
 from .devices import describe_energy, describe_gpus, describe_traffic
+from .diagnosis import functions, time_split
 from .efficiency import accounting_lines, describe_accounting, efficiency_lines
 from .files import describe_files
 from .names import in_natural_order, task_names
@@ -56,6 +58,9 @@ class Report(msgspec.Struct, kw_only=True):
     decisions: Rows
     advice: list[str]
     next: Next
+    memory: dict[str, int | None]
+    time: dict[str, float]
+    functions: Rows
     notes: list[str]
     tasks: Rows
     reduction: dict[str, Any]
@@ -181,6 +186,9 @@ def report_of(run: Run) -> Report:
         decisions=listed(Decision),
         advice=advice.lines(totals),
         next=advice,
+        memory=memory_use(totals)._asdict(),
+        time=time_split(totals),
+        functions=[function._asdict() for function in functions(totals)],
         notes=[*(note.text for note in run.records(Note)), *diagnosis.failures],
         tasks=[_plain(task, names) | {"totals": totals.totals[task.key]} for task in tasks],
         reduction=describe_reduction(run, names),

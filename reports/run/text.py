@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...control.detectors.base import RunTotals
 from ...core.records import File, Region, Task
 from ...store.reader import Run
+from .diagnosis import FUNCTION_HEADERS, function_rows, time_line
 from .files import FILE_HEADERS, file_advice, file_rows
 from .names import task_names
 from .phases import phase_lines
@@ -39,6 +40,10 @@ def report_sections(run: Run, *, detail: bool) -> Iterator[list[str] | Table]:
         "File": about["path"],
     }
     yield [f"{name + ':':9}{value}" for name, value in facts.items() if value]
+    if line := time_line(totals):
+        yield [line]
+    if rows := function_rows(totals):
+        yield Table("The hottest functions, in the sampled CPU time:", FUNCTION_HEADERS, rows)
     phases = phase_lines(run, about["wall_seconds"])
     yield phases if detail else phases[:1]
     if rows := region_rows(totals.records(Region), least_seconds=least):

@@ -1,0 +1,1 @@
+"""Samples of where a job's threads are, taken without stopping them."""
