@@ -9,12 +9,12 @@ from math import isnan
 from typing import Any, TypeVar
 
 from ..actuators.catalogue import SETTINGS
-from ..core.catalogue import SENSORS
 from ..core.errors import UserError, suggest
 from ..core.messages import MAX_LOOKED_NODES
 from ..core.naming import choose_job
 from ..reports.run.names import task_name
 from ..reports.run.report import describe_job
+from ..sensors.catalogue import SENSORS
 from .feed import Feed, NodeFeed
 from .remote import ReachableJob, command, live_jobs
 

@@ -12,11 +12,11 @@ from ..control.cures.catalogue import CURES
 from ..control.cures.cure import Cure
 from ..control.cures.masks import for_mask
 from ..control.detectors.base import RunTotals
-from ..core.catalogue import RULE_INPUTS
 from ..core.errors import UserError
 from ..core.phases import PHASE_SIGNALS, PHASES, phase_label
 from ..core.records import Finding
 from ..rules.evaluator import Evaluation, Evaluator, S
+from ..sensors.catalogue import RULE_INPUTS
 from .outbox import Outbox
 
 MAX_NAMED_TASKS = 64

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..actuators.catalogue import JOB_ACTUATORS
-from ..core.catalogue import PROGRAM_SENSOR, RULE_INPUTS
 from ..core.phases import PHASES
 from ..core.samples import Floats
+from ..sensors.catalogue import RULE_INPUTS
+from ..sensors.derived import PROGRAM_SENSOR
 from .engine import Engine
 from .grammar import KEYWORDS, parse_rule
 from .loader import phase_input

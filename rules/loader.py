@@ -10,10 +10,11 @@ from typing import Any, cast
 from ..actuators.catalogue import FILE_ACTUATORS, JOB_ACTUATORS
 from ..actuators.catalogue import SIGNALS as ACTUATOR_SIGNALS
 from ..actuators.start import PINNINGS
-from ..core.catalogue import FILE_LOOKS, FILE_SIGNALS, PROGRAM_SENSOR, RANK_SIGNALS, RULE_INPUTS
 from ..core.errors import UserError, suggest
 from ..core.phases import PHASE_SIGNALS, PHASES
 from ..core.yamlfile import Entry, read_yaml
+from ..sensors.catalogue import RULE_INPUTS
+from ..sensors.derived import FILE_LOOKS, FILE_SIGNALS, PROGRAM_SENSOR, RANK_SIGNALS
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
 from .model import (
     FILE_TEXT_FIELDS,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.catalogue import FILE_LOOKS
 from ..core.samples import Floats, Samples
 from ..core.text import series
+from .derived import FILE_LOOKS
 from .probed import Probed
 
 

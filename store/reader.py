@@ -12,11 +12,11 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from ..core.catalogue import Metric
 from ..core.errors import UserError
 from ..core.frames.layout import Block
 from ..core.frames.playback import Frames, Tick, in_time_order, play
 from ..core.identity import boot_id
+from ..core.metric import Metric
 from ..core.records import Accounting, Ending, Job, Record, Summary, Usage, Volume
 from ..core.samples import Floats
 from .format import APPLICATION_ID, FORMAT_VERSION, TABLES, Source

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.catalogue import METRICS
 from ..core.frames.decoder import is_replay
 from ..core.frames.playback import Frames
 from ..core.records import AnyRecord, Job
+from ..sensors.catalogue import METRICS
 from .folder import run_path
 from .format import SCHEMA, Source
 from .locking import connect, transaction

@@ -5,10 +5,10 @@ from math import nan
 import numpy as np
 from support import flat_machine
 
-from trimtab.core.catalogue import SENSORS
 from trimtab.core.identity import TaskId
 from trimtab.core.records import Job
 from trimtab.core.samples import Samples
+from trimtab.sensors.catalogue import SENSORS
 from trimtab.sensors.signals import Signals
 
 UNPROBED = dict.fromkeys(("can_stop_spin", "can_shrink", "can_limit_blas", "can_slice", "shrunk"), 0.0)

@@ -4,9 +4,9 @@ from math import exp
 
 import numpy as np
 
-from ...core.catalogue import SENSORS
 from ...core.records import Job
 from ...core.samples import Floats, Samples
+from ...sensors.catalogue import SENSORS
 from ...sensors.cgroup import Cgroup
 from ...sensors.procfs import CpuTicks
 from ...sensors.sampler import Samplers

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...control.events import InPhase
-from ...core.catalogue import ACTIVITY
 from ...core.phases import PHASES
 from ...core.records import Hmm
 from ...core.samples import Floats, Samples
@@ -14,6 +13,7 @@ from ...rules.phases.general import GENERAL
 from ...rules.phases.timeline import MAX_PHASES, Timeline
 from ...rules.phases.tracker import Seen, Tracker
 from ...sensors.activity import Activity
+from ...sensors.derived import ACTIVITY
 from ...sensors.windows import align
 from ..outbox import Outbox
 from .recording import Recording

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from ...core.catalogue import SENSORS
 from ...core.records import Bounds, Gap, Job, Totals, Volume
 from ...core.samples import Samples
+from ...sensors.catalogue import SENSORS
 from ..outbox import Outbox
 from ..reduction.reducer import Flush, Reducer
 from ..reduction.stream import PLANNED_SCOPES

@@ -13,7 +13,6 @@ import zstandard
 from msgspec.structs import replace
 
 from ...control.detectors.baseline import MAX_RUNS, signature_of
-from ...core.catalogue import ACTIVITY
 from ...core.errors import UserError
 from ...core.messages import PriorRuns
 from ...core.phases import activity_of
@@ -30,6 +29,7 @@ from ...core.records import (
 from ...core.samples import Floats
 from ...rules.patterns import routes
 from ...rules.phases.training import CannotLearnError, train
+from ...sensors.derived import ACTIVITY
 from ...store.folder import RunFolder, open_each, run_path
 
 # An action's outcome lapses after this many runs that do not repeat it.

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...core.catalogue import SENSORS, TRAILS
 from ...core.frames.playback import Frames
 from ...core.messages import STREAMS_PER_JOB, Plan
 from ...core.samples import Samples
 from ...core.tolerances import Tolerances
+from ...sensors.catalogue import SENSORS
+from ...sensors.derived import TRAILS
 from .scales import live_scale
 from .stream import Stream
 

@@ -3,7 +3,9 @@
 import math
 from itertools import chain
 
-from ...core.catalogue import METRICS, TRAILS, Metric
+from ...core.metric import Metric
+from ...sensors.catalogue import METRICS
+from ...sensors.derived import TRAILS
 
 MIB = 2.0**20
 _LIMITS = ("node_memory_size", "cgroup_memory_limit")

@@ -8,9 +8,9 @@ from ...control.life_cycle import SET_AGAIN
 from ...control.memory import relieved
 from ...control.outcomes import LOSS, NO_GAIN
 from ...control.user_actions import AGAIN, UNDONE
-from ...core.catalogue import JOB_LOOKS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...core.records import Action, Finding
 from ...rules.learning import UNKNOWN, UNWANTED, Examples
+from ...sensors.derived import JOB_LOOKS, PROGRAM_SENSOR, THREAD_LOOKS
 from ...store.reader import Run
 from .rule_inputs import looks
 

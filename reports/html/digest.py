@@ -12,9 +12,12 @@ from ...store.reader import Run
 
 MAX_STEPS = 360
 MAX_SERIES = 30000
-SENSORS = ("job", "threads", "processes", "io", "probe")
+SENSORS = ("job", "threads", "processes", "io", "probe", "job_gpus", "job_energy")
 JOINED_VALUES = 2**17
-_TIMED = ("job_cpu", "job_wait", "job_resident", "cpu", "wait", "progress", "omp_regions", "mpi_calls")
+_TIMED = (
+    "job_cpu", "job_wait", "job_resident", "cpu", "wait", "progress", "omp_regions", "mpi_calls",
+    "gpu_job_busy", "gpu_job_energy", "energy_job",
+)  # fmt: skip
 # Their means over the run place a task in the projection. The others say where it was, not what it did.
 _NOT_BEHAVIOUR = ("current_cpu", "process_virtual")
 

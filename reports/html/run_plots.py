@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from ...core.catalogue import METRICS
 from ...core.phases import phase_label
 from ...core.records import Action, Finding, Grouping, Mark, Phase, Task
 from ...core.samples import Floats
 from ...core.text import series
+from ...sensors.catalogue import METRICS
 from .digest import Digest
 from .page import COLOURS, WIDTH_INCHES, label
 
@@ -28,6 +28,7 @@ _PHASES = {
     "communication": "#cc79a7",
     "io": "#e69f00",
 }
+_DEVICES = {"gpu_job_busy": "GPUs busy", "gpu_job_energy": "GPUs, W", "energy_job": "CPUs, W"}
 _PROGRESS = {"progress": "progress", "omp_regions": "regions", "mpi_calls": "MPI calls"}
 
 
@@ -45,7 +46,10 @@ def timeline(
     """`events` are numbered in order, as in the table beside it."""
     unit, unit_name = _time_unit(digest.seconds)
     signal = next((metric for metric in _PROGRESS if metric in digest.series), None)
-    heights = [0.25 * (2 + min(len(findings), 8)), *([1.6, 0.9, 0.9] if signal else [1.6, 0.9])]
+    # A run has panels only for what it has samples of.
+    others = {signal: f"{_PROGRESS[signal]}/s"} if signal else {}
+    others |= {metric: label for metric, label in _DEVICES.items() if metric in digest.series}
+    heights = [0.25 * (2 + min(len(findings), 8)), 1.6, *[0.9] * len(others), 0.9]
     # The margins are fixed, in inches: a constrained layout gives up the panels to fit any stray artist.
     gap, top, bottom = 0.35, 0.35, 0.5
     height = sum(heights) + gap * (len(heights) - 1) + top + bottom
@@ -65,9 +69,9 @@ def timeline(
     panels[0].axhline(cpus, color="grey", linestyle=":", label="CPUs given")
     panels[0].legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 0.97))
     panels[0].set_ylabel("threads")
-    if signal:
-        plot(panels[1], signal, color=COLOURS[2])
-        panels[1].set_ylabel(f"{_PROGRESS[signal]}/s")
+    for axes, (metric, title) in zip(panels[1:], others.items(), strict=False):
+        plot(axes, metric, color=COLOURS[2])
+        axes.set_ylabel(title)
     plot(panels[-1], "job_resident", 2**20, color=COLOURS[6])
     panels[-1].set(ylabel="memory, MiB", xlabel=unit_name, xlim=(0, edges[-1]))
     for axes in panels:

@@ -6,7 +6,7 @@ from itertools import count
 from math import isfinite
 from typing import Any, TextIO
 
-from ...core.catalogue import Metric
+from ...core.metric import Metric
 from ...core.phases import phase_label
 from ...core.records import Action, Finding, Mark, Phase, Task
 from ...store.reader import Run

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.catalogue import ACTIVITY
 from ...core.phases import PHASES
 from ...core.records import Hmm
 from ...core.samples import Floats
+from ...sensors.derived import ACTIVITY
 from ...sensors.windows import align
 from .forward import ForwardFilter
 

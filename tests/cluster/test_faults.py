@@ -8,8 +8,8 @@ import pytest
 from hosts import OTHER, OWNER, SERVICE, masks
 from support import CPUS, TRIMTAB, build, need, until
 
-from trimtab.core.catalogue import SENSORS
 from trimtab.core.records import Gap, Volume
+from trimtab.sensors.catalogue import SENSORS
 from trimtab.store.folder import find_run
 
 IDLE = ["sh", "-c", "until [ -e ../end ]; do sleep 0.5; done"]

@@ -9,7 +9,6 @@ import pytest
 from simulation import new_job
 from support import MPIRUN, build, need, need_two_cpus, trimtab, trimtab_json
 
-from trimtab.core.catalogue import SENSORS
 from trimtab.core.errors import UserError
 from trimtab.core.messages import PROTOCOL_VERSION, Batch, Found, Hello, Plan, Restart
 from trimtab.core.records import Ending, Task
@@ -21,6 +20,7 @@ from trimtab.daemon.reduction.reducer import Reducer
 from trimtab.reports.run.report import full_report
 from trimtab.rules.loader import load_live_rules, load_rules
 from trimtab.rules.shipped import SHIPPED
+from trimtab.sensors.catalogue import SENSORS
 from trimtab.store.folder import find_run
 
 RULES = msgspec.to_builtins(load_rules(SHIPPED))

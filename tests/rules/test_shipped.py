@@ -6,11 +6,11 @@ from support import flat_machine
 
 from trimtab.actuators.placement import runners, smallest_repair
 from trimtab.control.memory import INHERITED_TRUST
-from trimtab.core.catalogue import FILE_LOOKS
 from trimtab.core.phases import PHASES
 from trimtab.rules.evaluator import Evaluator
 from trimtab.rules.loader import load_rules
 from trimtab.rules.shipped import SHIPPED
+from trimtab.sensors.derived import FILE_LOOKS
 from trimtab.sensors.file_signals import FileSignals
 
 BASE = load_rules(SHIPPED)

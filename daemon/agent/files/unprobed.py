@@ -6,8 +6,8 @@ from functools import partial
 
 from ....core.records import File, Traffic
 from ....sensors.handles import Process
-from ....sensors.labels import SlowReader
 from ....sensors.positions import Movement, Positions, movements, read_positions
+from ....sensors.slow_reader import SlowReader
 
 MIN_BYTES = 2**16
 MAX_PROCESSES = 16
