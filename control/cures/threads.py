@@ -90,13 +90,13 @@ def _fewer_workers(finding: Finding, run: RunTotals, environment: Mapping[str, s
         if "OMPI_COMM_WORLD_RANK" in environment:
             cure.set["OMPI_MCA_mpi_yield_when_idle"] = "1"
         return cure
-    names = {task.name for task in run.processes}
-    for pool in known_pools():
-        if pool.workers and (pool.in_tasks(names) or pool.in_libraries(run.libraries)):
-            workers = round(number(finding, "workers"))
-            return Cure(
-                cause=f"It ran {workers} workers.", by_hand=[Template(pool.by_hand).safe_substitute(n=room)]
-            )
+    pools = [pool for pool in known_pools() if pool.workers]
+    # make is not among the busy processes, but it may also merely have started the program that is.
+    for processes in (processes_of(finding, run), run.processes):
+        for pool in pools:
+            if pool.in_tasks({task.name for task in processes}) or pool.in_libraries(run.libraries):
+                step = Template(pool.by_hand).safe_substitute(n=room)
+                return Cure(cause=f"It ran {round(number(finding, 'workers'))} workers.", by_hand=[step])
     return Cure(by_hand=[f"run at most {room} of its processes at once, or ask for more CPUs"])
 
 
@@ -139,7 +139,7 @@ def for_crowding(finding: Finding, run: RunTotals) -> Cure:
             return cure
     if team > room:
         cure = _fewer_threads(finding, run, environment)
-        if workers > given:
+        if workers > given + 1:  # one more is often a parent that shares the work
             cure.by_hand += _fewer_workers(finding, run, environment).by_hand
     elif workers > 1:
         cure = _fewer_workers(finding, run, environment)

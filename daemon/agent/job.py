@@ -12,6 +12,8 @@ import numpy as np
 from ...actuators.base import Subject
 from ...actuators.journal import Journal
 from ...control.events import Evaluated, ProcessEnded, Stop, Waited
+from ...control.rule_findings import RuleFindings
+from ...control.text_fields import text_fields
 from ...core.clock import next_tick
 from ...core.messages import PriorRuns
 from ...core.records import Ending, Job, Rules
@@ -24,7 +26,6 @@ from ...sensors.demand import ThreadDemand
 from ...sensors.derived import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
 from ...sensors.handles import Thread
 from ...sensors.schedulers.scan import Member
-from ..findings import Findings
 from ..outbox import Outbox
 from .contract import Contract
 from .files.watch import FileWatch
@@ -35,7 +36,6 @@ from .phases import Phases
 from .recording import Recording
 from .steering import Steering
 from .trail import trail, unusual
-from .wording import text_fields
 
 SCOPES = ("thread", "job")
 POLL_SECONDS = 0.1
@@ -70,7 +70,7 @@ class MonitoredJob:
         self.tree, self.probes = self.sensors.tree, self.sensors.probes
         self.samplers, self.regions = self.sensors.samplers, self.sensors.regions
         self._evaluator = Evaluator(base, SCOPES)
-        self.findings = Findings(self._evaluator, self.outbox)
+        self.findings = RuleFindings(self._evaluator, self.outbox)
         self.recording = Recording(job, self.outbox)
         self.observer = Observer(job, host, self.tree, self.sensors.cgroup, self.samplers)
         subject = Subject(

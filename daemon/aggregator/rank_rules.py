@@ -7,11 +7,11 @@ from functools import partial
 import msgspec
 import numpy as np
 
+from ...control.rule_findings import RuleFindings
 from ...core.records import AnyRecord, Job, Rules, Task
 from ...core.text import series
 from ...rules.evaluator import Evaluation, Evaluator, OnEvaluation
 from ...rules.model import RuleBase
-from ..findings import Findings
 from ..outbox import Outbox
 from ..reduction.planner import Review
 from ..reduction.recent import Window
@@ -26,7 +26,7 @@ class RankRules:
 
     def __init__(self, job: Job, on_evaluation: OnEvaluation = lambda *_: None) -> None:
         self._job, self._rules = job, job.rules
-        self._evaluating: tuple[object, Evaluator, Findings] | None = None
+        self._evaluating: tuple[object, Evaluator, RuleFindings] | None = None
         self._on_evaluation = on_evaluation
         self._ranks: dict[str, int] = {}
         self._outbox = Outbox(0.0, f"{os.urandom(2).hex()}-")
@@ -37,13 +37,13 @@ class RankRules:
         elif isinstance(record, Rules):
             self._rules = record.rules
 
-    def _current(self) -> tuple[Evaluator, Findings]:
+    def _current(self) -> tuple[Evaluator, RuleFindings]:
         if not self._evaluating or self._evaluating[0] is not self._rules:
             evaluator = Evaluator(msgspec.convert(rules := self._rules, RuleBase), ["ranks"])
             findings = (
                 self._evaluating[2]
                 if self._evaluating
-                else Findings(evaluator, self._outbox, refresh_seconds=0)
+                else RuleFindings(evaluator, self._outbox, refresh_seconds=0)
             )
             findings.follow(evaluator)
             self._evaluating = rules, evaluator, findings

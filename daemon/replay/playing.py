@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from ...control.rule_findings import RuleFindings
 from ...core.errors import UserError
 from ...core.messages import STREAMS_PER_JOB
 from ...core.records import AnyRecord, Decision, Rules, Task
@@ -11,7 +12,6 @@ from ...rules.evaluator import Evaluator, OnEvaluation
 from ...rules.model import RuleBase
 from ...store.reader import Run
 from ..aggregator.rank_rules import RankRules
-from ..findings import Findings
 from ..outbox import Outbox
 from ..reduction.planner import Planner
 from .rule_inputs import file_looks, looks
@@ -41,7 +41,7 @@ def _on_the_node(
 ) -> list[AnyRecord]:
     outbox, judges = Outbox(run.job.started_clock), [(at, Evaluator(b, scopes)) for at, b in bases]
     metrics = {variable.metric for _, judge in judges for variable in judge.base.inputs.values()}
-    findings = Findings(judge := judges.pop(0)[1], outbox)
+    findings = RuleFindings(judge := judges.pop(0)[1], outbox)
     seen = file_looks(run) if "file" in scopes else ((look.at, look) for look in looks(run, metrics))
     for at, look in seen:
         while judges and judges[0][0] < at:

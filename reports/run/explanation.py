@@ -8,11 +8,11 @@ import msgspec
 from ...actuators.catalogue import ACTUATORS
 from ...control.detectors.base import RunTotals
 from ...control.findings import Diagnosis, diagnose
+from ...control.rule_findings import quantity
 from ...core.errors import UserError, suggest
 from ...core.phases import phase_label
 from ...core.records import Action, Decision, Task
 from ...core.text import series
-from ...daemon.findings import quantity
 from ...daemon.replay.playing import own_rules, replay
 from ...rules.evaluator import Evaluation, Evaluator
 from ...rules.model import Output, RuleBase, clauses

@@ -6,6 +6,7 @@ from functools import partial
 
 from ....actuators.fadvise import Prefetch
 from ....control.events import Evaluated
+from ....control.rule_findings import RuleFindings
 from ....core.records import File, Job, RouteModel
 from ....rules.evaluator import Evaluation, Evaluator
 from ....rules.model import RuleBase
@@ -13,7 +14,6 @@ from ....sensors.file_signals import FileSignals, name_files
 from ....sensors.handles import Process
 from ....sensors.probed import Probed
 from ....sensors.probes import Probes
-from ...findings import Findings
 from ...outbox import Outbox
 from ..recording import Recording
 from ..steering import Steering
@@ -46,7 +46,7 @@ class FileWatch:
         self._job, self._probes, self._steering, self._recording = job, probes, steering, recording
         self._outbox, self._control = outbox, steering.controller.state
         self._evaluator = Evaluator(base, ["file"])
-        self.findings = Findings(self._evaluator, outbox)
+        self.findings = RuleFindings(self._evaluator, outbox)
         self._accounts = Accounts(outbox)
         self._routes = Routes(outbox)
         self._unprobed = Unprobed()

@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from math import inf, isfinite, isnan, nan
 from string import Template
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from ..control.cures.catalogue import CURES
-from ..control.cures.cure import Cure
-from ..control.cures.masks import for_mask
-from ..control.detectors.base import RunTotals
 from ..core.errors import UserError
 from ..core.phases import PHASE_SIGNALS, PHASES, phase_label
-from ..core.records import Finding
+from ..core.records import AnyRecord, Finding, Job
 from ..rules.evaluator import Evaluation, Evaluator, S
 from ..sensors.catalogue import RULE_INPUTS
-from .outbox import Outbox
+from .cures.catalogue import CURES
+from .cures.cure import Cure
+from .cures.masks import for_mask
+from .detectors.base import RunTotals
 
 MAX_NAMED_TASKS = 64
 MAX_EXPLAINED_EPISODES = 100
@@ -53,9 +53,24 @@ def quantity(value: float, metric: str) -> str:
     return f"{value:.0%}" if ratio else f"{round(value, 1):g}"
 
 
-class Findings:
-    def __init__(self, judge: Evaluator, outbox: Outbox, refresh_seconds: float = REFRESH_SECONDS) -> None:
-        self._judge, self._outbox, self._refresh_seconds = judge, outbox, refresh_seconds
+class RecordSink(Protocol):
+    """Where one job's records go."""
+
+    job: Job | None
+
+    def at(self, now: float) -> float: ...
+    def new_key(self) -> str: ...
+    def write(self, record: AnyRecord) -> None: ...
+    def summary(self) -> list[AnyRecord]: ...
+
+
+class RuleFindings:
+    """Turns the evaluations of one set of rules into findings and their decisions."""
+
+    def __init__(
+        self, evaluator: Evaluator, outbox: RecordSink, refresh_seconds: float = REFRESH_SECONDS
+    ) -> None:
+        self._evaluator, self._outbox, self._refresh_seconds = evaluator, outbox, refresh_seconds
         self._findings: dict[str, Finding] = {}
         self._written_at: dict[str, float] = {}
         """For those that hold now."""
@@ -67,29 +82,28 @@ class Findings:
     def holding(self) -> list[str]:
         return list(self._written_at)
 
-    def follow(self, judge: Evaluator) -> None:
+    def follow(self, evaluator: Evaluator) -> None:
         """For new rules, under which every episode begins anew."""
         self.close()
-        self._judge, self._written_at, self._on = judge, {}, ()
+        self._evaluator, self._written_at, self._on = evaluator, {}, ()
 
-    def update(self, verdict: Evaluation[S], fields: Fields) -> None:
-        now = self._outbox.at(verdict.view.end)
-        for name in self._written_at.keys() - verdict.firing.keys():
+    def update(self, evaluation: Evaluation[S], fields: Fields) -> None:
+        now = self._outbox.at(evaluation.view.end)
+        for name in self._written_at.keys() - evaluation.firing.keys():
             del self._written_at[name]
             self._outbox.write(self._findings[name])
-        before, self._on = self._on, verdict.firing.keys()
-        for name in verdict.firing:
-            output = self._judge.base.outputs[name]
+        before, self._on = self._on, evaluation.firing.keys()
+        for name in evaluation.firing:
+            output = self._evaluator.base.outputs[name]
             if name not in before and (output.finding is not None or output.actuator):
-                self._note_onset(name, verdict)
+                self._note_onset(name, evaluation)
             if output.finding is None:
                 continue
             if name not in self._written_at:
-                self._begin(name, verdict, fields)
-            if self._has_grown(name, verdict) or self._findings[name].seconds >= self._reword_at.get(
-                name, inf
-            ):
-                self._word(name, verdict, fields)
+                self._begin(name, evaluation, fields)
+            aged = self._findings[name].seconds >= self._reword_at.get(name, inf)
+            if aged or self._has_grown(name, evaluation):
+                self._word(name, evaluation, fields)
             finding = self._findings[name]
             finding.seconds, finding.end = round(finding.seconds + now - finding.end, 3), now
             if now - self._written_at.setdefault(name, float("-inf")) >= self._refresh_seconds:
@@ -100,38 +114,40 @@ class Findings:
         for name in self._written_at:
             self._outbox.write(self._findings[name])
 
-    def _begin(self, name: str, verdict: Evaluation[S], fields: Fields) -> None:
-        judge, outbox, output = self._judge, self._outbox, self._judge.base.outputs[name]
-        since = max(outbox.at(min(judge.triggers[name].since.values())), 0.0)
+    def _begin(self, name: str, evaluation: Evaluation[S], fields: Fields) -> None:
+        evaluator, outbox, output = self._evaluator, self._outbox, self._evaluator.base.outputs[name]
+        since = max(outbox.at(min(evaluator.triggers[name].since.values())), 0.0)
         if name not in self._findings:
             self._findings[name] = Finding(name, name, since, since, 0.0, 0.0, "", "", [], output.unless)
-            self._word(name, verdict, fields)
+            self._word(name, evaluation, fields)
         finding = self._findings[name]
         finding.end = max(finding.end, since)
-        finding.degree = max(finding.degree, judge.degree(verdict, name))
+        finding.degree = max(finding.degree, evaluator.degree(evaluation, name))
 
-    def _note_onset(self, name: str, verdict: Evaluation[S]) -> None:
-        judge, outbox = self._judge, self._outbox
+    def _note_onset(self, name: str, evaluation: Evaluation[S]) -> None:
+        evaluator, outbox = self._evaluator, self._outbox
         self._episodes[name] += 1
         if self._episodes[name] <= MAX_EXPLAINED_EPISODES:
-            strongest, _ = judge.strongest(verdict, name)
-            decision = judge.explain(verdict, name, strongest, outbox.new_key(), outbox.at(verdict.view.end))
+            strongest, _ = evaluator.strongest(evaluation, name)
+            decision = evaluator.explain(
+                evaluation, name, strongest, outbox.new_key(), outbox.at(evaluation.view.end)
+            )
             decision.onset = True
             outbox.write(decision)
 
-    def _has_grown(self, name: str, verdict: Evaluation[S]) -> bool:
+    def _has_grown(self, name: str, evaluation: Evaluation[S]) -> bool:
         """Nodes report at different moments, so the first ranks to be found may not be all."""
-        named = min(len(verdict.firing[name]), MAX_NAMED_TASKS)
-        return self._judge.base.outputs[name].scope == "ranks" and named > len(self._findings[name].tasks)
+        named = min(len(evaluation.firing[name]), MAX_NAMED_TASKS)
+        return self._evaluator.base.outputs[name].scope == "ranks" and named > len(self._findings[name].tasks)
 
-    def _word(self, name: str, verdict: Evaluation[S], fields: Fields) -> None:
-        judge, finding, output = self._judge, self._findings[name], self._judge.base.outputs[name]
-        strongest, _ = judge.strongest(verdict, name)
-        values = dict(zip(judge.base.inputs, verdict.inputs[:, strongest].tolist(), strict=True))
-        words = {key: quantity(value, judge.base.inputs[key].metric) for key, value in values.items()}
+    def _word(self, name: str, evaluation: Evaluation[S], fields: Fields) -> None:
+        evaluator, finding, output = self._evaluator, self._findings[name], self._evaluator.base.outputs[name]
+        strongest, _ = evaluator.strongest(evaluation, name)
+        values = dict(zip(evaluator.base.inputs, evaluation.inputs[:, strongest].tolist(), strict=True))
+        words = {key: quantity(value, evaluator.base.inputs[key].metric) for key, value in values.items()}
         named = Template(output.finding or "").get_identifiers()
         finding.evidence = {key: round(values[key], 4) for key in named if isfinite(values.get(key, nan))}
-        finding.tasks = [verdict.view.keys[i] for i in verdict.firing[name][:MAX_NAMED_TASKS]]
+        finding.tasks = [evaluation.view.keys[i] for i in evaluation.firing[name][:MAX_NAMED_TASKS]]
         words["cure"] = ""
         given, template = fields(name, strongest), output.advice or ""
         words |= {key: value for key, value in given.items() if isinstance(value, str)}
@@ -155,7 +171,6 @@ class Findings:
         """From what is known so far, for the terminal view. A report chooses it again."""
         if job := self._outbox.job:
             with contextlib.suppress(UserError):
-                return choose(
-                    finding, RunTotals.of_records(job, self._outbox.summary(), running=True)
-                ).words()
+                run = RunTotals.of_records(job, self._outbox.summary(), running=True)
+                return choose(finding, run).words()
         return ""
