@@ -33,6 +33,7 @@ GROUPS = {
         "nodes": ("usage", "Name the nodes that are slower than their peers."),
     },
     "Experiment and analyse": {
+        "tune": ("tune", "Find the fastest way to start a command, and prove it."),
         "experiment": ("experiment", "Run designed experiments, and report on them."),
         "compare": ("analysis", "Compare runs or experiments, and their systems."),
         "anova": ("analysis", "Say which factors matter."),

@@ -1,8 +1,9 @@
 """Where a task's cgroups are mounted, under v1, v2 or a mixture."""
 
+import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -40,3 +41,12 @@ def locate(cgroup: bytes, mountinfo: bytes, controllers: Iterable[str] = CONTROL
     return {
         name: hierarchy for name in controllers if (hierarchy := found.get(name if name in paths else ""))
     }
+
+
+def quota_cpus(version: int, folder: str, read: Callable[[str], bytes | None]) -> float:
+    """The CPU quota on one cgroup, which is infinite if it has none."""
+    if version == 2:
+        quota, period = (read(f"{folder}/cpu.max") or b"max 1").split()
+    else:
+        quota, period = ((read(f"{folder}/cpu.cfs_{name}_us") or b"").strip() for name in ("quota", "period"))
+    return int(quota) / int(period) if quota.isdigit() and period.isdigit() else math.inf

@@ -13,6 +13,8 @@ from .spec import STEERING, Spec, arguments, filled
 
 
 class Commands(NamedTuple):
+    """All that one trial runs."""
+
     folder: Path
     """Of its build, which trials of one block share if they would build alike."""
     build: list[list[str]]

@@ -16,9 +16,12 @@ MAX_TRIED_FRACTIONS = 3000
 
 
 class Trial(NamedTuple):
+    """One run that is planned."""
+
     number: int
     block: int
     setting: Setting
+    timeout_seconds: float | None = None
 
 
 def _aberration(base: int, words: Sequence[int]) -> list[int]:
@@ -44,7 +47,8 @@ def generators(factors: int, fraction: int) -> Sequence[int]:
             chosen.append(
                 min(set(pool).difference(chosen), key=lambda word: (_aberration(base, [*chosen, word]), word))
             )
-        found += [chosen] * bool(chosen)
+        if chosen:
+            found.append(chosen)
     return min(found, key=lambda chosen: _aberration(base, chosen))
 
 
@@ -108,10 +112,12 @@ def _plots(spec: Spec) -> list[list[str]]:
 
 def plan(spec: Spec) -> list[Trial]:
     """A block's order depends only on the seed and its number, so more blocks can be added later."""
+    if spec.design == "adaptive":
+        return [Trial(i, one.block, one.setting, one.timeout_seconds) for i, one in enumerate(spec.trials, 1)]
     own, trials = settings(spec), list[Trial]()
     for block in range(1, spec.blocks + 1):
         for setting in _shuffled(random.Random(f"{spec.seed}/{block}"), own, _plots(spec)):
-            trials.append(Trial(len(trials) + 1, block, setting))
+            trials.append(Trial(len(trials) + 1, block, setting, spec.timeout_seconds))
     return trials
 
 

@@ -23,7 +23,8 @@ from .designs import Trial, plan
 from .loader import NAME_PATTERN
 from .spec import TIME, Setting, Spec, setting_words
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only an adaptive design needs it. The others are still written as format 1."""
 HEAD = "experiment.json"
 # Below these, what trimtab takes from a run, or what it takes to start a process, can pass 5% of it.
 SHORTEST_WATCHED_SECONDS = 2.0
@@ -31,10 +32,12 @@ SHORTEST_BARE_SECONDS = 0.02
 
 
 class Result(msgspec.Struct):
+    """What one trial gave."""
+
     trial: int
     block: int
     setting: Setting
-    status: Literal["ok", "failed", "timeout", "wrong"]
+    status: Literal["ok", "failed", "timeout", "wrong", "memory"]
     problem: str = ""
     started_unix: float = 0.0
     run: str | None = None
@@ -44,9 +47,13 @@ class Result(msgspec.Struct):
     provenance: dict[str, str] = {}
     watched: bool = True
     """Whether trimtab was at work while it was timed, as it always was in the first release."""
+    elapsed_seconds: float = 0.0
+    """All that the trial took, with its build and its checks."""
 
 
 class Head(msgspec.Struct):
+    """What experiment.json holds."""
+
     format: int
     spec: Spec
     source: str
@@ -78,7 +85,7 @@ def agree(first: str, second: str, tolerance: float) -> bool:
 
 def short_run_notes(results: Sequence[Result]) -> list[str]:
     """Says so if some runs are too short for their times to be compared."""
-    sound = [result for result in results if result.status == "ok"]
+    sound = [result for result in results if result.status == "ok" and result.block]
     watched = sum(r.watched and r.values[TIME] < SHORTEST_WATCHED_SECONDS for r in sound)
     bare = sum(not r.watched and r.values[TIME] < SHORTEST_BARE_SECONDS for r in sound)
     notes = []
@@ -140,8 +147,14 @@ class Experiment:
             repeats = old.head.repeats
         for part in ("results", "logs", "builds"):
             (folder / part).mkdir(parents=True, exist_ok=True)
-        _write(folder / HEAD, Head(FORMAT_VERSION, spec, str(source), repeats))
+        version = FORMAT_VERSION if spec.design == "adaptive" else 1
+        _write(folder / HEAD, Head(version, spec, str(source), repeats))
         return cls(folder)
+
+    def replace_spec(self, spec: Spec) -> None:
+        """For an adaptive design that has gained trials."""
+        self.head.spec = self.spec = spec
+        _write(self.folder / HEAD, self.head)
 
     def log(self, trial: int | str, kind: str) -> Path:
         return self.folder / f"logs/{trial}.{kind}"
@@ -203,7 +216,8 @@ class Experiment:
             name: {level: i for i, level in enumerate(factor.levels)} for name, factor in spec.factors.items()
         }
         sound = sorted(
-            (r for r in results if r.status == "ok"), key=lambda r: [places[n][r.setting[n]] for n in places]
+            (r for r in results if r.status == "ok" and r.block),
+            key=lambda r: [places[n][r.setting[n]] for n in places],
         )
         if not sound:
             why = f"; the first says: {results[0].problem}" if results else "; run it first"

@@ -7,6 +7,7 @@ Its sensors' metrics come from a second run, under `trimtab run`. Only a steered
 import contextlib
 import fcntl
 import math
+import os
 import re
 import shlex
 import subprocess
@@ -19,7 +20,9 @@ from typing import IO, NamedTuple
 
 import msgspec
 
+from ..core.answers import read_output
 from ..core.errors import UserError
+from ..core.memory_cgroup import MemoryCgroup
 from ..core.provenance import system_facts
 from ..core.records import Receipt
 from ..core.text import variables
@@ -28,10 +31,11 @@ from .bare_runs import store_bare_run
 from .commands import Commands, commands_of
 from .designs import Trial
 from .execution import Execution, execute
+from .limits import limit_facts
 from .measures import TOTALS, exact_totals, run_means
 from .provenance import build_facts
 from .results import Experiment, Result, agree
-from .spec import TIME
+from .spec import TIME, Spec
 
 BUILD_SECONDS = 4 * 3600
 CHECK_SECONDS = 600
@@ -40,6 +44,7 @@ REPEATED_SECONDS = 10.0
 # What `trimtab run` may take to start and to store its run, on top of a time-out.
 WATCH_SECONDS = 2.0
 MAX_READ_BYTES = 16 * 2**20
+_NO_MEMORY = re.compile(r"(?i)MemoryError|bad_alloc|out of memory|can(no|')t allocate|unable to allocate")
 # `module` is a shell function, which a login shell has.
 _LOAD = 'type module > /dev/null 2>&1 || . /etc/profile >&2; module load "$@" >&2 && exec env -0'
 
@@ -64,6 +69,10 @@ def _tail(path: Path, size: int) -> str:
         return file.read().decode(errors="replace")
 
 
+def _stamp(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.is_file() else None
+
+
 def _last_words(log: Path) -> str:
     lines = [line.strip() for line in _tail(log, 8192).splitlines() if line.strip()]
     return next(
@@ -79,11 +88,15 @@ class Runner:
         self, experiment: Experiment, open_run: Callable[[str], Run], environment: Mapping[str, str]
     ) -> None:
         self._experiment = experiment
-        self._spec = experiment.spec
         self._open_run = open_run
         self._environment = environment
+        self._memory = MemoryCgroup(os.getpid())
         self._built: dict[Path, _Built] = {}
         self._facts: dict[object, dict[str, str]] = {}
+
+    @property
+    def _spec(self) -> Spec:
+        return self._experiment.spec
 
     def run(self, trials: Iterable[Trial], starting: Callable[[Trial], None]) -> None:
         """A run that is interrupted is not recorded, and is done again on resuming."""
@@ -97,6 +110,7 @@ class Runner:
                     ) from None
                 done = self._experiment.done()
                 for trial in (trial for trial in own if trial.number not in done):
+                    began = time.monotonic()
                     starting(trial)
                     result = Result(
                         trial.number,
@@ -104,7 +118,7 @@ class Runner:
                         trial.setting,
                         "ok",
                         started_unix=time.time(),
-                        provenance=system_facts(),
+                        provenance=system_facts() | limit_facts(),
                         watched=False,
                     )
                     try:
@@ -113,6 +127,7 @@ class Runner:
                         result = msgspec.structs.replace(
                             result, status=failure.status, problem=failure.problem
                         )
+                    result.elapsed_seconds = time.monotonic() - began
                     self._experiment.record(result)
 
     def _execute(
@@ -156,28 +171,44 @@ class Runner:
         if problem := self._built[commands.folder].problem:
             raise _FailedError(problem)
         environment = self._built[commands.folder].environment | commands.variables
+        for name in spec.method(trial.setting).unset:
+            environment.pop(name, None)
         if (key := (commands.folder, *commands.run, *commands.variables.values())) not in self._facts:
             self._facts[key] = build_facts(commands, experiment.source, environment)
         result.provenance |= self._facts[key]
 
-        limit = spec.timeout_seconds
+        limit = trial.timeout_seconds
         for _ in range(spec.warmups if fresh else 0):
             self._run_logged(str(trial.number), commands.run, environment, limit)
-        result.watched = spec.watch == "timed" or trial.setting.get("steering", "off") != "off"
+        steered = trial.setting.get("steering", "off") != "off"
+        result.watched = steered or spec.watch == "timed" or trial.block == 0
+        stamps = [_stamp(experiment.source / name) for name in spec.outputs]
+        kills = self._memory.oom_kills()
         if result.watched:
             done = self._run_watched(str(trial.number), trial, commands, environment, limit, result)
         else:
             done = self._run_logged(str(trial.number), commands.run, environment, limit)
         result.values |= {TIME: done.seconds, **exact_totals(done.cpu_seconds, done.totals)}
+        if done.status != 0 and self._memory.oom_kills() > kills:
+            raise _FailedError("it ran out of memory, and the kernel killed a process", "memory")
         self._check(done, commands, environment, limit, result)
+        self._keep_outputs(trial, stamps)
 
         if result.watched:
             return
         if self._needs_sensors(trial, done.seconds):
             self._run_watched(f"{trial.number}.watched", trial, commands, environment, limit, result)
-        else:
+        elif spec.design != "adaptive":
             tags = self._tags(trial)
             result.run = store_bare_run(commands.run, done, result.started_unix, tags, result.provenance)
+
+    def _keep_outputs(self, trial: Trial, stamps: Sequence[int | None]) -> None:
+        for index, (name, stamp) in enumerate(zip(self._spec.outputs, stamps, strict=True)):
+            if _stamp(path := self._experiment.source / name) in (None, stamp):
+                raise _FailedError(f"it did not write {name}", "wrong")
+            with path.open("rb") as file:
+                lines = read_output(file, ())
+            self._experiment.log(trial.number, f"file{index}").write_bytes(b"\n".join(lines))
 
     def _tags(self, trial: Trial) -> dict[str, str]:
         return {"experiment": self._spec.name, "trial": str(trial.number), **trial.setting}
@@ -196,8 +227,9 @@ class Runner:
         with (
             self._experiment.log(name, "out").open("wb") as out,
             self._experiment.log(name, "err").open("wb") as errors,
+            Path(self._spec.stdin or os.devnull).open("rb") as stdin,
         ):
-            return self._execute(command, environment, out, errors, limit)
+            return self._execute(command, environment, out, errors, limit, stdin)
 
     def _run_watched(
         self, name: str, trial: Trial, commands: Commands, environment: Mapping[str, str],
@@ -238,7 +270,9 @@ class Runner:
             raise _FailedError(f"it was stopped after {limit:g} s", "timeout")
         if status := done.status:
             how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            raise _FailedError(f"it {how}{_last_words(errors)}")
+            if _NO_MEMORY.search(words := _last_words(errors)):
+                raise _FailedError(f"it ran out of memory{words}", "memory")
+            raise _FailedError(f"it {how}{words}")
         self._read_output(_tail(out, MAX_READ_BYTES) + "\n" + _tail(errors, MAX_READ_BYTES), result)
         if commands.check:
             with out.open("rb") as output, errors.open("ab") as log:

@@ -29,10 +29,13 @@ _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|(?<!\$)\{([^\W\d]\w*)\}")
 
 
 class Method(msgspec.Struct):
+    """One way to solve the problem."""
+
     run: Annotated[list[str], _SOME]
     build: list[Annotated[list[str], _SOME]] = []
     environment: dict[str, str] = {}
     modules: list[str] = []
+    unset: list[str] = []
 
     def placeholders(self) -> set[str]:
         texts = chain(self.run, *self.build, self.environment.values(), self.modules)
@@ -40,18 +43,24 @@ class Method(msgspec.Struct):
 
 
 class Factor(msgspec.Struct):
+    """Something that the experiment varies."""
+
     levels: Annotated[dict[str, list[str]], msgspec.Meta(min_length=1, max_length=MAX_LEVELS)]
     """Each label with its arguments."""
     plot: Literal["whole", "sub", "run"] = "run"
 
 
 class Response(msgspec.Struct):
+    """Something that it measures."""
+
     pattern: str | None = None
     """Its one group is a figure in the output. Without it, the response is the time or a metric."""
     maximised: bool = False
 
 
 class Check(msgspec.Struct):
+    """How a run's answer is checked."""
+
     command: list[str] = []
     pattern: str | None = None
     expected: str | None = None
@@ -59,7 +68,17 @@ class Check(msgspec.Struct):
     tolerance: float = 0.0
 
 
+class PlannedTrial(msgspec.Struct):
+    """One run of an adaptive design. Block 0 is a first run under watch, whose time is not compared."""
+
+    block: Annotated[int, msgspec.Meta(ge=0, le=MAX_BLOCKS)]
+    setting: Setting
+    timeout_seconds: float | None = None
+
+
 class Spec(msgspec.Struct, kw_only=True):
+    """A whole experiment."""
+
     name: str
     problem: str
     methods: Annotated[dict[str, Method], _SOME]
@@ -67,7 +86,7 @@ class Spec(msgspec.Struct, kw_only=True):
     """From the whole plot's inwards. The method is one, if there are several."""
     given: list[str] = []
     """The factors that describe the problem, and are no choice."""
-    design: Design = "factorial"
+    design: Design | Literal["adaptive"] = "factorial"
     fraction: Annotated[int, msgspec.Meta(ge=1)] = 1
     blocks: Annotated[int, msgspec.Meta(ge=1, le=MAX_BLOCKS)] = 3
     seed: int = 1
@@ -80,6 +99,11 @@ class Spec(msgspec.Struct, kw_only=True):
     watch: Watch | None = None
     """Whether sensors are read in a second run, in the timed one, or not at all. Left out, it is the first,
     unless there are no warm-ups: then the command must run no more often than it is timed."""
+    trials: list[PlannedTrial] = []
+    """Of an adaptive design, which `tune` adds to as it goes."""
+    stdin: str | None = None
+    outputs: list[str] = []
+    """Files that each run must write. What is compared of them is kept with its logs."""
 
     def method(self, setting: Setting) -> Method:
         return self.methods[setting[METHOD]] if METHOD in setting else next(iter(self.methods.values()))
@@ -88,16 +112,22 @@ class Spec(msgspec.Struct, kw_only=True):
         varying = {name: factor for name, factor in self.factors.items() if len(factor.levels) > 1}
         plots = list(dict.fromkeys(factor.plot for factor in varying.values()))
         wanted = _DESIGN_PLOTS.get(self.design)
+        for trial in self.trials:
+            levels = trial.setting.items()
+            if trial.setting.keys() != self.factors.keys() or any(
+                level not in self.factors[name].levels for name, level in levels
+            ):
+                return f"{setting_words(trial.setting)} is no setting of its factors"
         if wanted and plots != wanted:
-            marks = " and one with 'plot: sub'" * (len(wanted) > 2)
+            marks = " and one with 'plot: sub'" if len(wanted) > 2 else ""
             return f"a {self.design} needs a varying factor with 'plot: whole'{marks}, and one with no plot"
         if not wanted and set(plots) - {"run"}:
             return "a factor has a 'plot', so the design must be split-plot or split-split-plot"
         if wanted and self.blocks < 2:
             return f"a {self.design} needs at least 2 blocks, or its whole plots have no replicates"
         if self.design == "fractional":
-            for name in (name for name, factor in varying.items() if len(factor.levels) != 2):
-                return f"a fractional design takes two levels of each factor, and {name} has more"
+            if wide := [name for name, factor in varying.items() if len(factor.levels) != 2]:
+                return f"a fractional design takes two levels of each factor, and {wide[0]} has more"
             if (
                 self.fraction < 2
                 or self.fraction.bit_count() != 1
@@ -123,6 +153,11 @@ def level_problem(name: str, levels: Collection[str], methods: Collection[str]) 
 
 def placeholders(text: str) -> list[str]:
     return [name for _, name in _PLACEHOLDER.findall(text) if name]
+
+
+def literal(text: str) -> str:
+    """The template that gives this text."""
+    return re.sub(r"\{\w+\}", lambda match: f"{{{match[0]}}}", text)
 
 
 def filled(text: str, values: Mapping[str, Sequence[str]]) -> str:

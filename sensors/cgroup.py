@@ -3,7 +3,7 @@
 from math import inf, isinf, nan
 from pathlib import Path
 
-from ..core.cgroups import Hierarchy, locate, parse_pid_cgroup
+from ..core.cgroups import Hierarchy, locate, parse_pid_cgroup, quota_cpus
 from ..core.cpulist import parse_cpulist
 from ..core.metric import GIB, describe
 from ..core.scopes import JOB
@@ -89,22 +89,17 @@ class Cgroup:
                 return self._keyed(f"{folders[0]}/cpu.stat").get(b"usage_usec", nan) / 1e6
         return nan
 
-    def _quota_cpus(self, version: int, folder: str) -> float:
-        if version == 2:
-            quota, period = (self._files.read(f"{folder}/cpu.max") or b"max 1").split()
-            return inf if quota == b"max" else int(quota) / int(period)
-        quota_us = self._number(f"{folder}/cpu.cfs_quota_us")
-        return quota_us / self._number(f"{folder}/cpu.cfs_period_us") if quota_us > 0 else inf
-
     def quota_cpus(self) -> float:
         """The tightest on it or above it; infinite if there is none."""
         self._follow()
         version, folders = self._where.get("cpu", (2, []))
-        return min((self._quota_cpus(version, folder) for folder in folders), default=inf)
+        return min((quota_cpus(version, folder, self._files.read) for folder in folders), default=inf)
 
     def _quota(self) -> list[float]:
         version, folders = self._where.get("cpu", (2, []))
-        quota, folder = min(((self._quota_cpus(version, f), f) for f in folders), default=(inf, ""))
+        quota, folder = min(
+            ((quota_cpus(version, f, self._files.read), f) for f in folders), default=(inf, "")
+        )
         if isinf(quota):
             return [nan] * 4
         get = self._keyed(f"{folder}/cpu.stat").get

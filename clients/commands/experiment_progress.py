@@ -1,6 +1,7 @@
 """Sees an experiment through, here or under Slurm, and shows how far it has come."""
 
 import contextlib
+import math
 import shlex
 import sys
 import time
@@ -27,7 +28,7 @@ POLL_SECONDS = 1.0
 QUEUE_SECONDS = 10.0
 
 
-def _environment() -> dict[str, str]:
+def job_environment() -> dict[str, str]:
     return variables(b"\0".join(given_environment({})))
 
 
@@ -46,7 +47,7 @@ def show_plan(spec: Spec, trials: Sequence[Trial], as_json: bool) -> None:
         show(f"{trial.number}. Block {trial.block}: {setting_words(trial.setting)}")
         if commands.folder not in built:
             built.add(commands.folder)
-            loads = [["module", "load", *commands.modules]] * bool(commands.modules)
+            loads = [["module", "load", *commands.modules]] if commands.modules else []
             show(*(f"    {shlex.join(command)}" for command in (*loads, *commands.build)))
         show(
             "    "
@@ -65,7 +66,9 @@ def show_plan(spec: Spec, trials: Sequence[Trial], as_json: bool) -> None:
 
 
 @contextlib.contextmanager
-def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
+def progress_bar(
+    total: int, budget_seconds: float | None = None, *, at_most: bool = False
+) -> Iterator[Callable[[int, str], None]]:
     """Tell it how many runs are done, and what comes now. Without a terminal, it prints a line each time."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -85,11 +88,11 @@ def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
         task = bar.add_task("", total=total)
 
         def advance(done: int, doing: str) -> None:
-            left = (
-                f"{timedelta(seconds=round((time.monotonic() - began) / done * (total - done)))} left  "
-                if done
-                else ""
-            )
+            left = ""
+            if done:
+                spent = time.monotonic() - began
+                seconds = min(spent / done * (total - done), max((budget_seconds or math.inf) - spent, 0))
+                left = f"{'up to ' if at_most else ''}{timedelta(seconds=round(seconds))} left  "
             if bar.disable:
                 say(f"{done}/{total}  {left}{doing}")
             bar.update(
@@ -102,17 +105,19 @@ def _bar(total: int) -> Iterator[Callable[[int, str], None]]:
         yield advance
 
 
+def new_runner(experiment: Experiment) -> Runner:
+    return Runner(experiment, open_run, job_environment())
+
+
 def run_here(experiment: Experiment, trials: Sequence[Trial]) -> None:
     done = count()
-    with _bar(len(trials)) as advance:
-        Runner(experiment, open_run, _environment()).run(
-            trials, lambda trial: advance(next(done), setting_words(trial.setting))
-        )
+    with progress_bar(len(trials)) as advance:
+        new_runner(experiment).run(trials, lambda trial: advance(next(done), setting_words(trial.setting)))
 
 
 def _follow(experiment: Experiment, total: int) -> None:
     before, shown, check_due = len(experiment.done()), None, time.monotonic() + QUEUE_SECONDS
-    with _bar(total) as advance:
+    with progress_bar(total) as advance:
         while (done := len(experiment.done()) - before) < total:
             if done != shown:
                 advance(shown := done, "in Slurm's queue, or running")
@@ -126,16 +131,16 @@ def _follow(experiment: Experiment, total: int) -> None:
             time.sleep(POLL_SECONDS)
 
 
-def conduct(experiment: Experiment, *, slurm: bool, wait: bool) -> None:
+def conduct(experiment: Experiment, *, slurm: bool, wait: bool, resuming: bool = True) -> None:
     if not (trials := experiment.remaining()):
         return
-    if done := len(experiment.done()):
+    if resuming and (done := len(experiment.done())):
         say(f"Resuming {experiment.spec.name} after {counted(done, 'run')}.")
     try:
         if not slurm:
             run_here(experiment, trials)
             return
-        say(f"It is Slurm job {array.submit(experiment, _environment())}.")
+        say(f"It is Slurm job {array.submit(experiment, job_environment())}.")
         if wait:
             _follow(experiment, len(trials))
     except KeyboardInterrupt:

@@ -11,6 +11,7 @@ import click
 
 from ...actuators.base import ALLOWANCES
 from ...actuators.shrinkable import read_list
+from ...core import paths
 from ...core.cpulist import name_cpus, parse_cpulist
 from ...core.errors import UserError, suggest
 from ..output import say
@@ -18,6 +19,7 @@ from . import options
 
 if TYPE_CHECKING:
     from ...daemon.supervisor.supervise import Outcome
+    from ...experiments.tuning.applying import Applied
 
 
 _shared_options = options.together(
@@ -91,9 +93,10 @@ def _summary(outcome: "Outcome") -> list[str]:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @_shared_options
+@click.option("--tuned", is_flag=True, help="Start it as `trimtab tune` found best.")
 @click.option("--receipt", type=click.Path(path_type=Path), hidden=True)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given: Any) -> None:
+def run(command: tuple[str, ...], no_probe: bool, tuned: bool, receipt: Path | None, **given: Any) -> None:
     """Run a command: watch it, repair it, and store the run.
 
     Its input, output, terminal, signals and exit status are its own. The summary goes to stderr.
@@ -115,8 +118,15 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
 
         prefix, variables, _ = start_with(start.threads, start.pinning, cpus)
         variables |= start.environment
+    argv, changes, applied = command, dict[str, str | None](variables), None
+    if tuned:
+        from ...experiments.tuning.applying import apply_tuned
+
+        applied = apply_tuned(command, exact=checked["exact"])
+        say(*applied.lines)
+        argv, changes = applied.argv, applied.variables | changes
     try:
-        _supervise([*prefix, *command], command, variables, cpus, checked, no_probe, receipt)
+        _supervise([*prefix, *argv], command, changes, cpus, checked, no_probe, receipt, applied)
     except CannotRunError as error:
         say(f"trimtab: {error}")
         sys.exit(error.status)
@@ -124,7 +134,7 @@ def run(command: tuple[str, ...], no_probe: bool, receipt: Path | None, **given:
 
 def _supervise(
     argv: Sequence[str], command: Sequence[str], variables: Mapping[str, str | None], cpus: frozenset[int],
-    checked: dict[str, Any], no_probe: bool, receipt: Path | None,
+    checked: dict[str, Any], no_probe: bool, receipt: Path | None, applied: "Applied | None",
 ) -> NoReturn:  # fmt: skip
     """`argv` is what is started, and `command` what the user gave."""
     from ...daemon.supervisor.launch import Launch, replace_process
@@ -135,6 +145,8 @@ def _supervise(
     if limit := tight_limit():
         say(f"trimtab: {limit}, so the job runs unwatched, with all of that to itself.")
         replace_process(argv, variables)
+    if preloaded := variables.get("LD_PRELOAD"):
+        os.environ["LD_PRELOAD"] = preloaded  # for the probe to be added to
     probe_setup = ProbeSetup(
         wanted=not no_probe, command=argv, blas=not (checked["exact"] or checked["observe"])
     )
@@ -150,6 +162,12 @@ def _supervise(
         )
         request = Request(new_key(), command, cpus, checked, receipt, _summary)
         for line in Supervisor(launch, request, probe_setup).follow():
+            say(line)
+    if not receipt and os.access(paths.state_folder() / "tuned", os.F_OK):
+        from ...experiments.tuning.applying import after_run
+
+        seconds = (launch.ended_clock or 0) - launch.started_clock if launch.returncode == 0 else None
+        for line in after_run(command, applied, seconds):
             say(line)
     launch.exit_alike()
 
