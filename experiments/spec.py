@@ -22,7 +22,7 @@ Watch = Literal["apart", "timed", "never"]
 Setting = dict[str, str]
 """Each factor's level, by its label."""
 METHOD, TIME = "method", "time"
-STEERING = {"off": ["--observe"], "on": [], "exact": ["--exact"]}
+STEERING = {"off": ["--observe"], "on": ["--allow=threads"], "exact": ["--exact"]}
 PLOTS = ("whole", "sub", "run")
 _DESIGN_PLOTS = {"split-plot": ["whole", "run"], "split-split-plot": list(PLOTS)}
 _PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|(?<!\$)\{([^\W\d]\w*)\}")
