@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := actuators analysis clients control core daemon experiments probe reports rules sensors store
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench corpus clean
 
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
@@ -20,9 +20,14 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 # One at a time, with nothing else running: make bench ONLY="engine repair"
-ONLY ?= scale models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost repair faulty neighbour healthy soak
+BENCHMARKS := scale models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost repair faulty neighbour healthy soak
 bench: .venv/dev.stamp
-	@set -e; for name in $(ONLY); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
+	@set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
+
+# Other people's programs, which it installs: make corpus ONLY=sameness PART="mkl pypi.torch"
+CORPORA := sameness slowdown
+corpus: .venv/dev.stamp
+	@set -e; for name in $(or $(ONLY),$(CORPORA)); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py $(PART); done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

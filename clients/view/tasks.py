@@ -15,8 +15,7 @@ from ..feed import NodeFeed, column
 from .picture import Location, Row, figure, percent, sparkline
 from .story import SPARK_SNAPSHOTS
 
-JOB_SENSORS = ("job", "time", "job_gpus", "job_energy")
-SENSORS = (*JOB_SENSORS, "threads", "processes", "probe")
+SENSORS = ("job", "time", "threads", "processes", "probe")
 PROCESS_HEADERS = ("TASK", ">PID", ">THR", ">CPU", ">WAIT", ">MPI", ">MiB", "RECENT CPU")
 THREAD_HEADERS = ("THREAD OR REGION", ">ID/CALLS", ">CPU", ">WAIT", ">ON", ">MAY USE", "RECENT CPU")
 ORDERS = ("rank", "CPU", "wait")

@@ -8,7 +8,6 @@ from ...control.detectors.base import RunTotals
 from ...control.findings import Diagnosis, diagnose, saved_seconds
 from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
-from .devices import device_lines
 from .diagnosis import hottest_line, memory_line
 
 MAX_LISTED = 8
@@ -117,9 +116,7 @@ def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Line]:
     lines += _action_lines(run)
     if len(lines) == 1 and not notes and not run.records(Gap):
         lines.append(_nothing_found(run))
-    lines += [
-        Line("plain", text) for text in (hottest_line(run), memory_line(run), *device_lines(run)) if text
-    ]
+    lines += [Line("plain", text) for text in (hottest_line(run), memory_line(run)) if text]
     for i, text in enumerate(next_time(run, diagnosis).lines(run)):
         lines.append(Line("advice", f"{'Also' if i else 'Next time'}: {text}"))
     for mark in run.records(Mark)[-MAX_LISTED:]:
