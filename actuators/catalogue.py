@@ -5,7 +5,7 @@ from typing import Any
 
 from .base import Actuator
 
-_NAMES = (
+CLASSES = (
     "pin:Pin",
     "spin:StopSpin",
     "threads:ShrinkTeams",
@@ -15,7 +15,7 @@ _NAMES = (
     "fadvise:NoReadahead",
     "fadvise:DropBehind",
 )
-_TYPES: list[type[Actuator[Any]]] = [resolve_name(f"{__package__}.{name}") for name in _NAMES]
+_TYPES: list[type[Actuator[Any]]] = [resolve_name(f"{__package__}.{name}") for name in CLASSES]
 ACTUATORS = {kind.spec.name: kind for kind in _TYPES}
 """Besides these, each of a program's own knobs is an actuator, named 'knob.NAME'."""
 JOB_ACTUATORS = tuple(name for name, kind in ACTUATORS.items() if kind.spec.scope == "job")

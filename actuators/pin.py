@@ -20,7 +20,7 @@ from ..sensors.thread_names import name_threads
 from .affinity import Lineage, PinUndo, cgroup_of, read_mask, restore, session_of, set_mask
 from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Subject
 from .override import Override, Ranks
-from .placement import POLICIES, cpu_order, runners, smallest_repair
+from .placement import POLICIES, deal, runners, smallest_repair
 
 _STAMP = struct.Struct("d")
 
@@ -118,9 +118,9 @@ class Pin(Actuator[ThreadDemand]):
         setting, subject = override.of(next(iter(ranks), None)), self.subject
         threads = [thread for thread in subject.tree.threads if not ranks or thread.process.rank in ranks]
         if setting in POLICIES:
-            order = cpu_order(setting, subject.topology(), subject.given())
             chosen = sorted(set(subject.busy()).intersection(threads) or threads, key=_precedence)
-            placings = [_Placing(t, frozenset({order[i % len(order)]})) for i, t in enumerate(chosen)]
+            cpus = deal(setting, subject.topology(), subject.given(), [t.process.rank for t in chosen])
+            placings = [_Placing(thread, frozenset({cpu})) for thread, cpu in zip(chosen, cpus, strict=True)]
         else:
             placings = [_Placing(thread, setting) for thread in threads]
         if not (changes := self._changes(placings)):

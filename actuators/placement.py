@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..core.topology import NOISE, Topology
@@ -61,6 +62,29 @@ def cpu_order(policy: str, topology: Topology, given: Collection[int]) -> list[i
     return sorted(cpus, key=keys.__getitem__)
 
 
+def deal(policy: str, topology: Topology, given: Collection[int], ranks: Sequence[int | None]) -> list[int]:
+    """A CPU for each thread, given their ranks in order. Spread keeps a rank on one socket if it fits."""
+    order = cpu_order(policy, topology, given)
+    free: list[int] = []
+    dealt: list[int] = []
+    for rank, threads in groupby(ranks):
+        count = len(list(threads))
+        free = free or list(order)
+        if policy == "spread" and rank is not None:
+            sockets = {cpu: topology.cpus[cpu].socket for cpu in free}
+            room = Counter(sockets.values())
+            roomiest = max(room, key=room.__getitem__)
+            if room[roomiest] >= count:
+                chosen = [cpu for cpu in free if sockets[cpu] == roomiest][:count]
+                free = [cpu for cpu in free if cpu not in chosen]
+                dealt += chosen
+                continue
+        for _ in range(count):
+            free = free or list(order)
+            dealt.append(free.pop(0))
+    return dealt
+
+
 def _slowness(topology: Topology) -> dict[int, int]:
     return {cpu: rank for rank, kind in enumerate(reversed(topology.kinds)) for cpu in kind}
 
@@ -70,8 +94,10 @@ def smallest_repair(
 ) -> list[Move]:
     """The fewest moves that even out the load between crowded CPUs and idle ones.
 
-    `idle` is the idle share of each CPU that the job was given, and no thread goes elsewhere or leaves
-    its NUMA node. `movable` lists the runners that may move; the first stay where they are if any do.
+    `idle` is the idle share of each CPU that the job was given, and no thread goes elsewhere. One leaves
+    its NUMA node only to stop sharing a CPU.
+
+    `movable` lists the runners that may move; the first stay where they are if any do.
     """
     load: defaultdict[int, float] = defaultdict(float)
     used: defaultdict[int, float] = defaultdict(float)
@@ -92,13 +118,15 @@ def smallest_repair(
         runner = runners[index]
         if (home := topology.cpus.get(runner.cpu)) is None:
             continue
-        choices = [
-            (round(load[cpu]), round(on_core[place.core]), slowness[cpu], place.l3 != home.l3, cpu)
-            for cpu in spare
-            if (place := topology.cpus[cpu]).node == home.node
-            and topology.out_of_reach(cpu, runner.cpu, runner.mask)
-            and load[cpu] + runner.demand < load[runner.cpu] - NOISE / 2
-        ]
+        choices = []
+        for cpu in spare:
+            place = topology.cpus[cpu]
+            remote = place.node != home.node
+            unstacks = load[cpu] + runner.demand < load[runner.cpu] - NOISE / 2
+            unpacks = on_core[place.core] < NOISE and on_core[home.core] > 2 - 2 * NOISE and not remote
+            if (unstacks or unpacks) and topology.out_of_reach(cpu, runner.cpu, runner.mask):
+                core_load, other_cache = round(on_core[place.core]), place.l3 != home.l3
+                choices.append((round(load[cpu]), remote, core_load, slowness[cpu], other_cache, cpu))
         if choices:
             target = min(choices)[-1]
             for cpu, change in ((runner.cpu, -runner.demand), (target, runner.demand)):

@@ -17,6 +17,10 @@ inputs:
   remote_spare_cpu:
     range: [0, 1]
     terms: {idle: {trapezoid: [0.45, 0.75, 1, 1]}}
+  spare_core:
+    range: [0, 1]
+    missing: 0
+    terms: {idle: {trapezoid: [0.6, 0.9, 1, 1]}}
   runnable_per_cpu:
     range: [0, 4]
     terms: {excessive: {trapezoid: [1.1, 1.4, 4, 4]}}
@@ -25,6 +29,10 @@ inputs:
     terms: {any: {trapezoid: [0, 1, 16384, 16384]}}
   idle_share:
     range: [0, 1]
+    terms: {high: {trapezoid: [0.2, 0.4, 1, 1]}}
+  idle_cores:               # one thread on each core leaves half the CPUs idle, and is healthy
+    range: [0, 1]
+    missing: 1
     terms: {high: {trapezoid: [0.2, 0.4, 1, 1]}}
   mean_use:
     range: [0, 1]
@@ -52,6 +60,10 @@ inputs:
   crowding:                 # 1.5 for two threads and a busy neighbour on two CPUs
     range: [0, 4]
     terms: {high: {trapezoid: [1.1, 1.3, 4, 4]}}
+  excess_threads:           # one busy neighbour holds back a team of any size
+    range: [0, 16384]
+    missing: 0
+    terms: {some: {trapezoid: [0.25, 0.45, 16384, 16384]}}
   asked_threads:
     range: [0, 16384]
     terms: {any: {trapezoid: [0, 1, 16384, 16384]}}
@@ -117,15 +129,26 @@ outputs:
     hold: 0
     renews: [pin, slice]
 
-  stacked_across_numa:      # advice only: a moved thread's memory would stay behind
+  stacked_across_numa:      # a moved thread's memory stays behind, but a CPU of its own is worth more
     when: wait is high and own_cpu_busy is full and spare_cpu is not idle and remote_spare_cpu is idle
-    hold: 1
+    hold: 0.35
+    actuator: pin
     finding: $sharers shared $cpus while $idle_cpus, on another NUMA node, sat idle.
     advice: $binding
+    unless: stacked
+
+  packed_cores:
+    when: spare_core is idle and wait is not high
+    hold: 1
+    actuator: pin
+    finding: $tasks shared cores as hardware threads, while whole cores sat idle.
+    advice: $binding
+    unless: [stacked, stacked_across_numa]
 
   # Where a CPU is spare, pinning is the cure. Where teams can shrink, that beats stopping the spin.
   teams_too_large:
-    when: wait is high and crowding is high and spare_cpu is not idle and can_shrink is mostly
+    when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
+      can_shrink is mostly
     hold: 0.35              # longer than most passing neighbours
     rehold: 0.05
     cooldown: 0.2
@@ -135,8 +158,8 @@ outputs:
     advice: OMP_NUM_THREADS=$share, or give the job more CPUs of its own
 
   spinning:
-    when: wait is high and crowding is high and spare_cpu is not idle and can_stop_spin is yes and (can_shrink
-      is not mostly or shrunk is yes)
+    when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
+      can_stop_spin is yes and (can_shrink is not mostly or shrunk is yes)
     hold: 0.35
     rehold: 0.05
     cooldown: 0.2
@@ -147,7 +170,8 @@ outputs:
     unless: teams_too_large
 
   blas_too_large:
-    when: wait is high and crowding is high and spare_cpu is not idle and can_limit_blas is yes
+    when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
+      can_limit_blas is yes
     hold: 0.35
     rehold: 0.05
     cooldown: 0.2
@@ -157,21 +181,21 @@ outputs:
     advice: OPENBLAS_NUM_THREADS=$share
 
   competing:
-    when: wait is high and crowding is high and spare_cpu is not idle and can_slice is yes and can_stop_spin
-      is not yes and can_shrink is not mostly and can_limit_blas is not yes
+    when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
+      can_slice is yes and can_stop_spin is not yes and can_shrink is not mostly and can_limit_blas is not yes
     hold: 0.35
     cooldown: 0.2
     scope: job
     actuator: slice
 
   crowded:                  # the threads are given back when this ends
-    when: crowding is high
+    when: crowding is high or (excess_threads is some and wait is high)
     hold: 0
     scope: job
     renews: [threads, spin, blas]
 
   contended:
-    when: wait is high and crowding is high and foreign_cpus is some
+    when: wait is high and (crowding is high or excess_threads is some) and foreign_cpus is some
     hold: 1
     scope: job
     finding: Other programs competed for its $given, and used about $foreign_cpus.
@@ -187,13 +211,13 @@ outputs:
     unless: [teams_too_large, spinning, blas_too_large]
 
   unused_cpus:
-    when: idle_share is high and mean_use is low and gpu is not held and throttled_share is not high and phase
-      is not io
+    when: idle_share is high and idle_cores is high and mean_use is low and gpu is not held and
+      throttled_share is not high and phase is not io
     hold: 2
     scope: job
     finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
     advice: ask for fewer CPUs, or run more threads or ranks
-    unless: [stacked, stacked_across_numa, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
+    unless: [stacked, stacked_across_numa, packed_cores, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
 
   throttled:
     when: throttled_share is high

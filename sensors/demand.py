@@ -64,7 +64,8 @@ class ThreadDemand:
     def _foreign(self) -> float:
         signals = self.signals
         busy = sum(1 - signals.idle.get(cpu, 1.0) for cpu in self.reach)
-        return max(busy - float(np.nansum(signals.column("cpu"))), 0.0)
+        trimtabs = float(np.fmax(signals.number("trimtab_cpus"), 0))
+        return max(busy - float(np.nansum(signals.column("cpu"))) - trimtabs, 0.0)
 
     def share(self, member: BusyProcess) -> int:
         """The threads that a process can run without crowding."""

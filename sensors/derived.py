@@ -12,10 +12,12 @@ SIGNALS = describe("signals", THREAD, "fast",
     ("own_cpu_busy", "gauge", "ratio", 1, "How busy its CPU is"),
     ("spare_cpu", "gauge", "ratio", 1, "How idle the job's best CPU is, of those it cannot reach"),
     ("remote_spare_cpu", "gauge", "ratio", 1, "The same, on other NUMA nodes"),
+    ("spare_core", "gauge", "ratio", 1, "How idle a whole core out of its reach is, while it shares its own"),
     ("blocked_share", "gauge", "ratio", 1, "Share of about the last second in uninterruptible sleep"),
     ("runnable_threads", "gauge", "threads", 64, "The job's demand, summed over threads"),
     ("runnable_per_cpu", "gauge", "threads", 2, "That, for each CPU that the job was given"),
     ("idle_share", "gauge", "ratio", 1, "How idle the job's CPUs are"),
+    ("idle_cores", "gauge", "ratio", 1, "How idle the job's cores are, each as its busiest hardware thread"),
     ("mean_use", "gauge", "ratio", 1, "Share of its CPUs that the job has used since the start"),
     ("gpu", "gauge", "", 1, "1 if the job holds a GPU"),
     ("quota_use", "gauge", "ratio", 1, "Share of the CPU quota in use"),
@@ -26,9 +28,10 @@ SIGNALS = describe("signals", THREAD, "fast",
     ("reachable_cpus", "gauge", "", 64, "The job's CPUs that its busy processes may run on"),
     ("foreign_cpus", "gauge", "CPUs", 64, "How many of those other programs keep busy"),
     ("crowding", "gauge", "threads", 2, "Asked threads and other programs, per CPU within reach or quota"),
+    ("excess_threads", "gauge", "threads", 2, "How many more of those there are than CPUs or quota"),
     ("can_stop_spin", "gauge", "", 1, "1 if the job has OpenMP threads whose spin can be stopped"),
     ("can_shrink", "gauge", "ratio", 1, "Share of the time in parallel regions that may be shrunk to fit"),
-    ("can_limit_blas", "gauge", "", 1, "1 if the job has BLAS pools that may be limited to fit"),
+    ("can_limit_blas", "gauge", "", 1, "1 if the job has BLAS pools that could be limited to fit"),
     ("can_slice", "gauge", "", 1, "1 if the job may take turns with others"),
     ("shrunk", "gauge", "", 1, "1 while its teams are shrunk"),
     ("phase", "gauge", "", 1, "The job's phase: compute, serial, contended, communication, io or waiting"),
@@ -76,7 +79,15 @@ ACTIVITY = describe("activity", JOB, "fast",
 """What phases are told apart by."""
 # fmt: on
 
-_OWN = ("demand", "own_cpu_busy", "spare_cpu", "remote_spare_cpu", "blocked_share", "task_phase")
+_OWN = (
+    "demand",
+    "own_cpu_busy",
+    "spare_cpu",
+    "remote_spare_cpu",
+    "spare_core",
+    "blocked_share",
+    "task_phase",
+)
 _SPAN = Metric("span_ms", "gauge", "", 1000, "How long the evaluation covered", "job", "looks")
 JOB_LOOKS = SensorSpec("looks", JOB, "fast", (_SPAN, *(m for m in SIGNALS.metrics if m.name not in _OWN)))
 THREAD_LOOKS = SensorSpec(

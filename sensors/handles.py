@@ -43,8 +43,8 @@ class Thread:
     """One thread's latest times and details."""
 
     __slots__ = (
-        "_demand_at_details", "_schedstat", "_stat", "cpu_seconds", "details", "key", "mask", "process",
-        "stat", "tid", "wait_seconds",
+        "_cpu_at_details", "_demand_at_details", "_schedstat", "_stat", "cpu_seconds", "details",
+        "key", "mask", "process", "stat", "tid", "wait_seconds",
     )  # fmt: skip
 
     def __init__(self, process: "Process", tid: int) -> None:
@@ -73,6 +73,11 @@ class Thread:
         """Whether it has run and waited no more than this since its details were read."""
         return self.cpu_seconds + self.wait_seconds - self._demand_at_details <= seconds
 
+    @property
+    def runnable(self) -> bool:
+        """Whether it is known to want a CPU now. One that did cannot have stopped without running."""
+        return self.stat.state == b"R" and self.cpu_seconds == self._cpu_at_details
+
     def read_mask(self) -> frozenset[int]:
         if (mask := os.sched_getaffinity(self.tid)) != self.mask:
             self.mask = _shared(frozenset(mask))
@@ -83,6 +88,7 @@ class Thread:
         stat = self.stat = parse_pid_stat(os.pread(self._stat, RECORD_BYTES, 0))
         if self._schedstat is None:
             self.cpu_seconds = (stat.user_ticks + stat.system_ticks) / TICKS_PER_SECOND
+        self._cpu_at_details = self.cpu_seconds
         self._demand_at_details = self.cpu_seconds + self.wait_seconds
         self.details = (
             stat.system_ticks / TICKS_PER_SECOND, stat.minor_faults, stat.major_faults, stat.cpu,

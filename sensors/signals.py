@@ -1,6 +1,7 @@
 """What the rules see of a job over one short stretch of time, and the signals derived from it."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import isnan, nan
 
@@ -45,9 +46,11 @@ class Signals:
         topology: Topology,
         latest: Mapping[str, Samples],
         extra: Mapping[str, Floats | float],
+        runnable: Sequence[bool] = (),
     ) -> None:
         """`threads` and `idle` (a share for each CPU) cover the time since `start`. `latest` has the last
-        samples of the other sensors, and `extra` the signals that need a memory of the job."""
+        samples of the other sensors, and `extra` the signals that need a memory of the job. `runnable` says
+        which threads want a CPU at the end."""
         self.start, self.end, self.keys = start, threads.time, threads.rows
         self.masks, self.topology, self.given = masks, topology, given
         self.idle = {cpu: idle[cpu] for cpu in given if cpu in idle}
@@ -55,6 +58,19 @@ class Signals:
         names = (metric.name for metric in SENSORS["threads"].metrics)
         self._known: dict[str, Floats | float] = {**dict(zip(names, threads.values.T, strict=True)), **extra}
         self.cpus: list[int] = self.column("current_cpu").astype(int).tolist()
+        self._known["wait"] = self._whole_waits(runnable)
+
+    def _whole_waits(self, runnable: Sequence[bool]) -> Floats:
+        """The kernel books a wait only when the thread next runs, so in a long queue most show none yet."""
+        wait = np.minimum(self.column("wait"), 1)
+        if len(runnable):
+            queued, cpus, use = np.array(runnable), np.array(self.cpus), self.column("cpu")
+            lengths = Counter(cpus[queued].tolist())
+            # Where a thread got no turn at all, the queue is longer than the stretch.
+            if long := [cpu for cpu in set(cpus[queued & (use == 0)].tolist()) if lengths[cpu] > 1]:
+                queued &= np.isin(cpus, long)
+                wait[queued] = 1 - use[queued]
+        return wait
 
     def value(self, name: str) -> Floats | float:
         """A metric or signal: one value for each thread, or one for all. NaN where it is unknown."""
@@ -113,6 +129,41 @@ class Signals:
 
     def _remote_spare_cpu(self) -> Floats:
         return self._spares[:, 1]
+
+    @cached_property
+    def _core_idleness(self) -> dict[int, float]:
+        """For each core that has one of the job's CPUs, that of its busiest hardware thread."""
+        places, idleness = self.topology.cpus, {}
+        for cpu, share in self._all_idle.items():
+            if cpu in places:
+                idleness[places[cpu].core] = min(share, idleness.get(places[cpu].core, 1.0))
+        return {places[cpu].core: idleness[places[cpu].core] for cpu in self.idle if cpu in places}
+
+    def _idle_cores(self) -> float:
+        return _share(sum(self._core_idleness.values()), len(self._core_idleness))
+
+    def _spare_core(self) -> Floats | float:
+        places, idleness = self.topology.cpus, self._core_idleness
+        spare = [cpu for cpu in self.idle if cpu in places and idleness[places[cpu].core] > 0.5]
+        if not spare or len(idleness) == len(self.idle):
+            return 0.0
+        busy = {cpu for cpu, use in zip(self.cpus, self.column("cpu").tolist(), strict=True) if use > 0.5}
+        sharing = Counter(places[cpu].core for cpu in busy if cpu in places)
+        spare.sort(key=lambda cpu: -idleness[places[cpu].core])
+
+        def best(own: int, mask: frozenset[int]) -> float:
+            if own not in busy or own not in places or sharing[places[own].core] < 2:
+                return 0.0
+            near = (cpu for cpu in spare if places[cpu].node == places[own].node)
+            found = (cpu for cpu in near if self.topology.out_of_reach(cpu, own, mask))
+            return next((idleness[places[cpu].core] for cpu in found), 0.0)
+
+        return np.array(list(map(best, self.cpus, self.masks)))
+
+    def _excess_threads(self) -> float:
+        asked = self.number("asked_threads")
+        over_cpus = asked + self.number("foreign_cpus") - self.number("reachable_cpus")
+        return float(np.fmax(np.fmax(over_cpus, asked - np.maximum(self.number("cgroup_quota"), 1)), 0))
 
     def _runnable_threads(self) -> float:
         return float(np.fmax(self.column("demand"), 0).sum())

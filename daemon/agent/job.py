@@ -88,6 +88,7 @@ class MonitoredJob:
         self._busy: list[Thread] = []
         self._attached_when_evaluated = 0
         self._waits: dict[Thread, float] = {}
+        self._own_seconds = self.observer.own_time.seconds()
         self._polled_at = self._evaluation_due = self._poll_due = 0.0
 
     @property
@@ -221,7 +222,10 @@ class MonitoredJob:
 
         It decides only that the rules are asked now, and not at their next turn.
         """
-        before, most = self._waits, CONTENDED_WAIT * (now - self._polled_at)
+        # On a full node trimtab itself makes a thread wait. To answer that with more work would feed it.
+        own_before, self._own_seconds = self._own_seconds, self.observer.own_time.seconds()
+        most = CONTENDED_WAIT * (now - self._polled_at) + self._own_seconds - own_before
+        before = self._waits
         self._waits, self._polled_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
         for thread, wait in self._waits.items():
             if wait - before.get(thread, 0.0) > most:

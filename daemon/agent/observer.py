@@ -8,6 +8,7 @@ from ...core.records import Job
 from ...core.samples import Floats, Samples
 from ...sensors.catalogue import SENSORS
 from ...sensors.cgroup import Cgroup
+from ...sensors.own_time import OwnTime
 from ...sensors.procfs import CpuTicks
 from ...sensors.sampler import Samplers
 from ...sensors.signals import Signals
@@ -34,6 +35,8 @@ class Observer:
         self._blocked: tuple[list[str], Floats] = [], np.empty(0)
         self._cpuset_due = self._blocked_at = 0.0
         self.given = frozenset(job.cpus)
+        self.own_time = OwnTime(job.helpers)
+        self._own_seconds = 0.0
 
     def reconsider(self) -> None:
         """The job's CPUs have changed."""
@@ -56,6 +59,7 @@ class Observer:
             self.given = cpus & (self._cgroup.cpuset() or cpus) or cpus
         rates = self._rates.update(now, keys, totals)
         idle = self._idle_shares()
+        own_before, self._own_seconds = self._own_seconds, self.own_time.seconds()
         if start is None or not keys:
             return None
         mean_use = cpu_seconds / (now - self._job.started_clock) / len(self.given)
@@ -69,7 +73,12 @@ class Observer:
             given=self.given,
             topology=self._host.topology,
             latest={sampler.spec.name: sampler.latest for sampler in self._samplers if sampler.latest},
-            extra={"blocked_share": self._blocked[1], "mean_use": mean_use},
+            extra={
+                "blocked_share": self._blocked[1],
+                "mean_use": mean_use,
+                "trimtab_cpus": (self._own_seconds - own_before) / (now - start),
+            },
+            runnable=[thread.runnable for thread in self._tree.threads],
         )
 
     def _idle_shares(self) -> dict[int, float]:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import flat_machine, unpack
 
-from trimtab.actuators.placement import POLICIES, Move, Runner, cpu_order, smallest_repair
+from trimtab.actuators.placement import POLICIES, Move, Runner, cpu_order, deal, smallest_repair
 from trimtab.core.topology import Cpu, Topology, read_topology
 
 MACHINES = [
@@ -67,8 +67,19 @@ def test_repairs_on_real_machines_take_whole_cores_of_the_same_node(name):
     assert len({place.node for place in places}) == 1
 
 
-def test_it_never_crosses_numa_nodes():
-    assert repair(flat_machine(4, nodes=2), [0, 0, 1]) == []
+def test_it_crosses_numa_nodes_only_when_its_own_is_full():
+    assert [move.cpu for move in repair(flat_machine(8, nodes=2), [0, 0, 0, 0])] == [3, 2, 1]
+    assert [move.cpu for move in repair(flat_machine(4, nodes=2), [0, 0, 1])] == [2]
+
+
+@pytest.mark.parametrize(("ranks", "threads"), [(1, 4), (2, 8), (4, 5), (8, 8)])
+def test_spread_keeps_each_rank_on_one_socket(ranks, threads):
+    topology = machine("xeon-6230-2s-interleaved")
+    cpus = deal("spread", topology, topology.cpus, [rank for rank in range(ranks) for _ in range(threads)])
+    sockets = [
+        {topology.cpus[cpu].socket for cpu in cpus[i : i + threads]} for i in range(0, len(cpus), threads)
+    ]
+    assert (len(set(cpus)), sockets) == (len(cpus), [{rank % 2} for rank in range(ranks)])
 
 
 def test_it_leaves_somebody_elses_cpu_alone():

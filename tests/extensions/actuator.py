@@ -21,9 +21,15 @@ class Dumps(Actuator):
     spec = ActuatorSpec("dumps", ability="can_filter_dumps", setting="dumps", does="what a core dump holds")
     undo_type = Undo
 
+    def __init__(self, subject):
+        super().__init__(subject)
+        self._originals = {}
+
     def _changes(self, value):
         processes = self.subject.tree.processes.values()
-        return [Change(p.id, value, p.key, p.rank, Undo(p.id, int(_file(p.id).read_text(), 16))) for p in processes]
+        for process in processes:
+            self._originals.setdefault(process.id, int(_file(process.id).read_text(), 16))
+        return [Change(p.id, value, p.key, p.rank, Undo(p.id, self._originals[p.id])) for p in processes]
 
     def plan(self, demand, request):
         return request.held or self._changes(1)
@@ -40,7 +46,9 @@ class Dumps(Actuator):
         return {}
 
     def read_back(self, changes):
-        tasks = [change.task for change in changes if int(_file(change.target).read_text(), 16) == change.value]
+        tasks = [
+            change.task for change in changes if int(_file(change.target).read_text(), 16) == change.value
+        ]
         return Effect("Filtered its core dumps", tasks) if tasks else None
 
     @staticmethod

@@ -50,7 +50,10 @@ def new_evaluator():
 
 
 def moves(evaluation):
-    signals, stacked = evaluation.view, evaluation.firing.get("stacked", [])
+    signals, stacked = (
+        evaluation.view,
+        evaluation.firing.get("stacked") or evaluation.firing.get("stacked_across_numa", []),
+    )
     return smallest_repair(signals.topology, signals.idle, runners(signals), stacked)
 
 
@@ -65,7 +68,7 @@ def test_findings(threads, idle, known, expected):
     evaluator = new_evaluator()
     evaluation = settle(evaluator, threads, idle, **known)
     assert {name for name in evaluation.firing if BASE.outputs[name].finding} == expected
-    assert bool(moves(evaluation)) == ("stacked" in expected)
+    assert bool(moves(evaluation)) == bool({"stacked", "stacked_across_numa"} & expected)
 
 
 def test_one_bad_look_is_not_enough():
