@@ -121,7 +121,7 @@ outputs:
     cooldown: 2
     actuator: pin
     finding: $sharers shared $cpus while $idle_cpus sat idle.
-    advice: $binding
+    advice: $cure
 
   working:                  # a repair hides its own symptom, so it is kept while the thread has work,
                             # and through a checkpoint, for the work that follows it
@@ -134,7 +134,7 @@ outputs:
     hold: 0.35
     actuator: pin
     finding: $sharers shared $cpus while $idle_cpus, on another NUMA node, sat idle.
-    advice: $binding
+    advice: $cure
     unless: stacked
 
   packed_cores:
@@ -142,7 +142,7 @@ outputs:
     hold: 1
     actuator: pin
     finding: $tasks shared cores as hardware threads, while whole cores sat idle.
-    advice: $binding
+    advice: $cure
     unless: [stacked, stacked_across_numa]
 
   # Where a CPU is spare, pinning is the cure. Where teams can shrink, that beats stopping the spin.
@@ -154,8 +154,8 @@ outputs:
     cooldown: 0.2
     scope: job
     actuator: threads
-    finding: Its OpenMP teams were too large; they asked for $asked_threads threads on $given, of which other programs used $foreign_cpus.
-    advice: OMP_NUM_THREADS=$share, or give the job more CPUs of its own
+    finding: Its OpenMP teams were too large; they asked for $crowd.
+    advice: $cure
 
   spinning:
     when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
@@ -165,8 +165,8 @@ outputs:
     cooldown: 0.2
     scope: job
     actuator: spin
-    finding: Its OpenMP threads spun while they waited for each other; $asked_threads threads ran on $given, of which other programs used $foreign_cpus.
-    advice: OMP_WAIT_POLICY=passive, or OMP_NUM_THREADS=$share
+    finding: Its threads spun while they waited for each other; it ran $crowd.
+    advice: $cure
     unless: teams_too_large
 
   blas_too_large:
@@ -177,8 +177,8 @@ outputs:
     cooldown: 0.2
     scope: job
     actuator: blas
-    finding: Its BLAS pools were too large; $asked_threads threads ran on $given, of which other programs used $foreign_cpus.
-    advice: OPENBLAS_NUM_THREADS=$share
+    finding: Its BLAS pools were too large; it ran $crowd.
+    advice: $cure
 
   competing:
     when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
@@ -199,7 +199,7 @@ outputs:
     hold: 1
     scope: job
     finding: Other programs competed for its $given, and used about $foreign_cpus.
-    advice: give the job CPUs of its own, or run fewer jobs at once
+    advice: $cure
     unless: [teams_too_large, spinning, blas_too_large]
 
   oversubscribed:
@@ -207,7 +207,7 @@ outputs:
     hold: 1
     scope: job
     finding: About $runnable_threads threads were runnable at once, on $given.
-    advice: keep ranks × threads to $given_count (for one process, OMP_NUM_THREADS=$given_count), or ask for more CPUs
+    advice: $cure
     unless: [teams_too_large, spinning, blas_too_large]
 
   unused_cpus:
@@ -216,15 +216,15 @@ outputs:
     hold: 2
     scope: job
     finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
-    advice: ask for fewer CPUs, or run more threads or ranks
+    advice: $cure
     unless: [stacked, stacked_across_numa, packed_cores, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
 
   throttled:
     when: throttled_share is high
     hold: 0.5
     scope: job
-    finding: The cgroup's CPU quota ran out, and throttled the job, in $throttled_share of its periods.
-    advice: raise the CPU quota (docker --cpus, CPUQuota=), or run no more threads than it allows
+    finding: Its CPU quota ran out, and throttled it, in $throttled_share of the quota's periods.
+    advice: $cure
 
   memory_pressure:
     when: memory_use is full or memory_stall is high
