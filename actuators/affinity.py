@@ -9,8 +9,7 @@
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -22,7 +21,7 @@ from ..core.users import owner_of
 from ..sensors.cgroup import Cgroup
 
 # An heir can fork between being listed and being restored, so undo repeats until it finds none.
-MAX_UNDO_PASSES = 8
+MAX_UNDO_PASSES = 16
 # The most CPUs that Linux can be built for.
 EVERY_CPU = range(8192)
 
@@ -101,23 +100,37 @@ def set_mask(record: PinUndo, via: int | None, inherited: Collection[frozenset[i
 class Lineage:
     """Finds the change, if any, that a thread has its mask from."""
 
-    def __init__(self, records: Sequence[PinUndo], kin: Callable[[PinUndo], Collection[TaskId]]) -> None:
+    def __init__(self, records: Sequence[PinUndo]) -> None:
         self._own = {record.thread: record for record in records}
+        self._usable: dict[str | None, frozenset[int]] = {}
         self.by_process: defaultdict[TaskId, list[PinUndo]] = defaultdict(list)
+        """Families come first, since they go on passing the mask on."""
+        if not records:
+            return
+        processes = _Processes()
         # Of changes that were made together, the first thread's is the likeliest ancestor.
-        for record in sorted(records, key=lambda record: (-record.since_ticks, record.thread.id)):
-            for process in kin(record):
+        ordered = sorted(records, key=lambda record: (-record.since_ticks, record.thread.id))
+        for record in ordered:
+            for process in processes.below(record.family):
                 self.by_process[process].append(record)
-        self.usable = cache(usable_cpus)
+        origins = {(r.since_ticks, r.applied, r.session, r.cgroup, r.uid): r for r in reversed(ordered)}
+        for record in origins.values():
+            for process in processes.below(processes.orphans(record)):
+                self.by_process[process].append(record)
+
+    def usable(self, pid: int) -> frozenset[int]:
+        if (cgroup := cgroup_of(pid)) not in self._usable:
+            self._usable[cgroup] = usable_cpus(pid)
+        return self._usable[cgroup]
 
     def source(self, process: TaskId, thread: TaskId, mask: frozenset[int]) -> PinUndo | None:
-        ancestors = [r for r in self.by_process.get(process, ()) if thread.start_ticks >= r.since_ticks]
-        for record in [self._own[thread], *ancestors] if thread in self._own else ancestors:
-            # When CPUs go offline or leave the cpuset, the kernel shows what is left, or else all.
-            usable = self.usable(process.id)
-            if mask in (record.applied, record.applied & usable or usable):
-                return record
-        return None
+        own = [self._own[thread]] if thread in self._own else []
+        records = own + [r for r in self.by_process.get(process, ()) if thread.start_ticks >= r.since_ticks]
+        if exact := [record for record in records if record.applied == mask]:
+            return exact[0]
+        # When CPUs go offline or leave the cpuset, the kernel shows what is left, or else all.
+        usable = self.usable(process.id) if records else mask
+        return next((record for record in records if mask == (record.applied & usable or usable)), None)
 
 
 class _Processes:
@@ -128,21 +141,29 @@ class _Processes:
         self._children: defaultdict[int, list[TaskId]] = defaultdict(list)
         for pid, stat in self._stats.items():
             self._children[stat.ppid].append(TaskId(pid, stat.start_ticks))
-        self._known: dict[object, set[TaskId]] = {}
+        self._orphans: dict[object, list[TaskId]] = {}
 
-    def kin(self, record: PinUndo) -> set[TaskId]:
-        """The processes that may hold the mask: the family, its orphans, and all below them."""
-        if (key := (record.since_ticks, *record.family)) not in self._known:
-            found = [member for member in record.family if member.alive()]
-            found += [
+    def below(self, processes: Sequence[TaskId]) -> list[TaskId]:
+        """Those of them that live, and their descendants."""
+        found = [
+            p for p in processes if p.id in self._stats and self._stats[p.id].start_ticks == p.start_ticks
+        ]
+        known = set(found)
+        for process in found:  # the list grows as it is walked
+            children = [child for child in self._children[process.id] if child not in known]
+            known.update(children)
+            found += children
+        return found
+
+    def orphans(self, record: PinUndo) -> list[TaskId]:
+        """Those that the record's job may have left since."""
+        if (key := (record.since_ticks, record.session, record.cgroup, record.uid)) not in self._orphans:
+            self._orphans[key] = [
                 TaskId(pid, stat.start_ticks)
                 for pid, stat in self._stats.items()
                 if stat.start_ticks >= record.since_ticks and self._is_orphan_of(record, pid, stat)
             ]
-            for process in found:  # the list grows as it is walked
-                found += [c for c in self._children[process.id] if c.start_ticks >= process.start_ticks]
-            self._known[key] = set(found)
-        return self._known[key]
+        return self._orphans[key]
 
     def _is_orphan_of(self, record: PinUndo, pid: int, stat: PidStat) -> bool:
         if record.uid is None or owner_of(pid) != record.uid or cgroup_of(pid) != record.cgroup:
@@ -182,7 +203,7 @@ def restore(records: Sequence[PinUndo], spare: Collection[TaskId] = ()) -> list[
     failures = []
     done = set(spare)
     for _ in range(MAX_UNDO_PASSES):
-        lineage, done_before = Lineage(records, _Processes().kin), len(done)
+        lineage, done_before = Lineage(records), len(done)
         for process in lineage.by_process:
             for thread in _threads(process):
                 mask = None if thread in done else read_mask(thread)

@@ -87,6 +87,7 @@ class Pin(Actuator[ThreadDemand]):
         super().__init__(subject)
         self._in_force: dict[Hashable, PinUndo] = {}
         self._refused: set[str] = set()
+        self._known: set[TaskId] = set()
         self._turn: tuple[float, float] | None = None
 
     def plan(self, demand: ThreadDemand, request: Request, /) -> list[Change]:
@@ -136,7 +137,7 @@ class Pin(Actuator[ThreadDemand]):
     def _changes(self, placings: Sequence[_Placing]) -> list[Change]:
         job, changes = self.subject.job, []
         since_ticks = int(clock.now() * clock.TICKS_PER_SECOND)
-        earlier = Lineage(list(self._in_force.values()), lambda record: record.family)
+        earlier = Lineage(list(self._in_force.values()))
         for placing in placings:
             thread, process = placing.thread, placing.thread.process
             task = TaskId(thread.tid, thread.stat.start_ticks)
@@ -184,18 +185,17 @@ class Pin(Actuator[ThreadDemand]):
     def renew(self, now: float, changes: Sequence[Change]) -> bool:
         """Notes each new process of a family while its parent can still be told."""
         processes, grew = self.subject.tree.processes, False
-        since_ticks = min(record.since_ticks for record in _records(changes))
-        young = [process for process in processes.values() if process.id.start_ticks >= since_ticks]
-        young.sort(key=lambda process: process.id.start_ticks)
-        for record in _records(changes) if young else ():
-            pids = {member.id for member in record.family}
-            for process in young:
-                parent = process.stat.ppid
-                if process.pid not in pids and (parent in pids or parent not in processes):
-                    record.family.append(process.id)
-                    pids.add(process.pid)
+        born = [process for process in processes.values() if process.id not in self._known]
+        self._known = {process.id for process in processes.values()}
+        for process in sorted(born, key=lambda process: process.id.start_ticks):
+            masks, parent = {thread.mask for thread in process.threads.values()}, process.stat.ppid
+            for record in self._in_force.values():
+                if record.applied not in masks or process.id.start_ticks < record.since_ticks:
+                    continue
+                if parent not in processes or processes[parent].id in record.family:
+                    record.family = [*(known for known in record.family if known.id in processes), process.id]
                     grew = True
-            record.family = [member for member in record.family if member.id in processes]
+                    break
         return grew
 
     def read_back(self, changes: Sequence[Change]) -> Effect | None:

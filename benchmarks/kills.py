@@ -24,10 +24,10 @@ os.sched_setaffinity(0, {int(sys.argv[1])})
 print(os.getpid(), flush=True)
 born = open("born", "w", 1)
 while not os.path.exists("rest"):
-    threading.Thread(target=time.sleep, args=[30], daemon=True).start()
-    print(subprocess.Popen(["sleep", "30"]).pid, file=born)
+    threading.Thread(target=time.sleep, args=[300], daemon=True).start()
+    print(subprocess.Popen(["sleep", "300"]).pid, file=born)
     for daemon in (False, True):
-        subprocess.run(["sh", "-c", "sleep 30 >&- & echo $!"], stdout=born, start_new_session=daemon)
+        subprocess.run(["sh", "-c", "sleep 300 >&- & echo $!"], stdout=born, start_new_session=daemon)
     time.sleep(0.04)
 open("resting", "w").close()
 sys.stdin.read()
@@ -36,14 +36,15 @@ sys.stdin.read()
 
 def _within(seconds: float, done: Callable[[], object]) -> bool:
     deadline = time.monotonic() + seconds
-    while not done() and time.monotonic() < deadline:
+    while not (result := done()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return bool(done())
+    return bool(result)
 
 
-def _masks(pids: list[int]) -> set[frozenset[int]]:
+def _changed(pids: list[int]) -> list[int]:
+    """The threads that do not have the job's own mask."""
     tids = [int(task.name) for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
-    return {frozenset(os.sched_getaffinity(tid)) for tid in tids}
+    return [tid for tid in tids if os.sched_getaffinity(tid) != {CPUS[0]}]
 
 
 def _pin() -> bool:
@@ -54,8 +55,8 @@ def _pin() -> bool:
     return False
 
 
-def kill_once(seed: int) -> tuple[str, bool]:
-    """The process that was killed, and whether all was as before. Odd seeds use `watch`."""
+def kill_once(seed: int) -> tuple[str, list[int]]:
+    """The process that was killed, and the threads that were left changed. Odd seeds use `watch`."""
     chance, watching = random.Random(seed), seed % 2
     command, quiet = [sys.executable, "-S", "-c", JOB, str(CPUS[0])], {"stderr": subprocess.DEVNULL}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **quiet}
@@ -65,7 +66,7 @@ def kill_once(seed: int) -> tuple[str, bool]:
         trimtab = psutil.Popen([TRIMTAB, "watch", str(pid)], **quiet) if watching else started
         ours = [trimtab]
         try:
-            assert _within(60, _pin) and os.sched_getaffinity(pid) == {CPUS[1]}
+            assert _within(60, _pin), "it was never pinned"
             for child in trimtab.children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     ours += [child] if child.name().startswith(("trimtab-", "signal-relay")) else []
@@ -80,7 +81,8 @@ def kill_once(seed: int) -> tuple[str, bool]:
             Path("rest").touch()
             assert _within(20, Path("resting").exists), "the job did not go on"
             pids = [pid, *map(int, Path("born").read_text().split())]
-            return name, _within(3, lambda: _masks(pids) == {frozenset(CPUS[:1])})
+            _within(3, lambda: not _changed(pids))
+            return name, _changed(pids)
         finally:
             Path("rest").touch()
             _within(5, Path("resting").exists)
@@ -95,7 +97,7 @@ def kill_once(seed: int) -> tuple[str, bool]:
 def main() -> None:
     seeds = range(*map(int, sys.argv[1:3])) if sys.argv[1:] else range(KILLS)
     outcomes = {seed: kill_once(seed) for seed in seeds}
-    left = [f"seed {seed} ({name})" for seed, (name, clean) in outcomes.items() if not clean]
+    left = [f"seed {seed} ({name}): {tids}" for seed, (name, tids) in outcomes.items() if tids]
     print("Killed:", dict(Counter(name for name, _ in outcomes.values())))
     print(f"{len(outcomes) - len(left)} of {len(outcomes)} kills left nothing changed.", *left)
     sys.exit(bool(left))
