@@ -17,18 +17,20 @@ import psutil
 from harness import CPUS, TRIMTAB, scratch
 
 KILLS = 200
-# It is held on one CPU, and leaves threads, children, orphans and daemons all the time, until told to rest.
+# It holds itself on one CPU. Once moved, it leaves threads, children, orphans and daemons until told to rest.
 JOB = """
 import os, subprocess, sys, threading, time
 os.sched_setaffinity(0, {int(sys.argv[1])})
 print(os.getpid(), flush=True)
 born = open("born", "w", 1)
+while os.sched_getaffinity(0) == {int(sys.argv[1])} and not os.path.exists("rest"):
+    time.sleep(0.01)
 while not os.path.exists("rest"):
     threading.Thread(target=time.sleep, args=[300], daemon=True).start()
     print(subprocess.Popen(["sleep", "300"]).pid, file=born)
     for daemon in (False, True):
         subprocess.run(["sh", "-c", "sleep 300 >&- & echo $!"], stdout=born, start_new_session=daemon)
-    time.sleep(0.04)
+    time.sleep(0.03)
 open("resting", "w").close()
 sys.stdin.read()
 """
@@ -70,7 +72,7 @@ def kill_once(seed: int) -> tuple[str, list[int]]:
             for child in trimtab.children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     ours += [child] if child.name().startswith(("trimtab-", "signal-relay")) else []
-            time.sleep(chance.uniform(0, 0.3))
+            time.sleep(chance.uniform(0.05, 0.4))
             victim = chance.choice(sorted(ours, key=lambda process: process.name()))
             name = ("watch" if watching else "run") if victim is trimtab else victim.name()
             victim.kill()

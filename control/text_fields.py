@@ -53,19 +53,20 @@ def text_fields(
     cpus = {signals.cpus[i] for i in firing}
     busy = [i for i, share in enumerate(signals.column("demand").tolist()) if share > NOISE]
     sharers = [threads[i] for i in sorted(firing.union(i for i in busy if signals.cpus[i] in cpus))]
+    waiting = any(signals.column("wait")[i] > NOISE / 2 for i in firing)
+    strangers = waiting and len(sharers) <= len(cpus)
     working = [threads[i] for i in busy]
     foreign = signals.number("foreign_cpus")
     others = f", of which other programs used {foreign:.1f}" if foreign >= MIN_NAMED_FOREIGN_CPUS else ""
     return {
         "crowd": f"{counted(round(demand.asked), 'thread')} on {counted(len(signals.given), 'CPU')}{others}",
         "tasks": name_threads([threads[i] for i in sorted(firing)], working),
-        "sharers": name_threads(sharers, working)
-        + (" and another program" if len(sharers) <= len(cpus) else ""),
+        "sharers": name_threads(sharers, working) + (" and another program" if strangers else ""),
         "cpus": name_cpus(cpus),
         "idle_cpus": name_cpus(cpu for cpu, share in signals.idle.items() if share >= MIN_IDLE_SHARE),
         "given": counted(len(signals.given), "CPU"),
         "given_count": str(len(signals.given)),
         "share": str(max(map(demand.share, demand.members), default=1)),
-        "strangers": float(len(sharers) <= len(cpus)),
+        "strangers": float(strangers),
         **_evidence(demand),
     }
