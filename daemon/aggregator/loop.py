@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
@@ -20,7 +20,6 @@ from ..service import Notifier, only_hung_up
 from ..transport import unix, zeromq
 from .archive import Archive
 from .audit import Audit
-from .auth import CurveAuth
 from .index import Index
 from .ingest import Ingest
 from .live import Live
@@ -28,6 +27,9 @@ from .requests import RequestHandler, Route, Via
 from .spec import AggregatorSpec
 from .training import Submit
 from .upkeep import Upkeep
+
+if TYPE_CHECKING:
+    from .auth import CurveAuth
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,11 @@ class Aggregator:
             stack.callback(zeromq.stop_listening, router, endpoint)
         self._auth: CurveAuth | None = None
         if spec.tcp and spec.keys:
-            self._auth = stack.enter_context(contextlib.closing(CurveAuth(spec.tcp, spec.keys, self._audit)))
+            from . import auth  # it loads asyncio, which would slow every private run's start
+
+            self._auth = stack.enter_context(
+                contextlib.closing(auth.CurveAuth(spec.tcp, spec.keys, self._audit))
+            )
             self._routers.append(self._auth.router)
         server = unix.UnixServer(unix.listen(spec.socket, public=spec.public), self._refuse_user)
         self._server = stack.enter_context(contextlib.closing(server))

@@ -51,7 +51,7 @@ class Classes:
     def members(self) -> dict[int, Ints]:
         return {
             label: np.flatnonzero(self.labels == label)
-            for label in np.unique(self.labels).tolist()
+            for label in sorted(set(self.labels.tolist()))  # np.unique would load numpy.ma
             if label >= 0
         }
 
@@ -80,7 +80,7 @@ class Classes:
         state["misses"][judged] = ((state["misses"] + 1) * missed)[judged]
         state["settled"] += judged & ~missed
 
-        for label in np.unique(state["label"][state["misses"] >= SPLIT_WINDOWS]).tolist():
+        for label in sorted(set(state["label"][state["misses"] >= SPLIT_WINDOWS].tolist())):
             # A task that has missed only once may be back next time.
             rows = np.flatnonzero(seen & (state["label"] == label) & (state["misses"] != 1))
             if rows.size:

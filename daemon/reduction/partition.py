@@ -108,4 +108,4 @@ def _groups(values: Floats, rows: Ints, floors: Floats, chain: bool) -> list[Int
     else:
         merged = np.arange(len(table))
     labels = merged[np.where(covered, labels, table.argmin(axis=0))]
-    return sorted((rows[labels == label] for label in np.unique(labels)), key=len, reverse=True)
+    return sorted((rows[labels == label] for label in sorted(set(labels.tolist()))), key=len, reverse=True)

@@ -1,6 +1,7 @@
 """A job inherits what trimtab was given, which does trimtab no harm. Short of room, trimtab gives way."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import TRIMTAB, need, python, require, trimtab, trimtab_json, until
+from support import TRIMTAB, need, python, require, trimtab, trimtab_json, until, write_tree
 
 SIGNALS = ["grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status"]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -45,6 +46,14 @@ def test_the_environment_arrives_byte_for_byte_and_pythons_variables_pass_trimta
     assert done.stderr.startswith("trimtab: run ")
     assert not Path("imported").exists()
     assert trimtab_json("report", "last")["exit_code"] == 0
+
+
+def test_trimtab_keeps_a_pythonpath_on_which_it_is_installed():
+    write_tree(Path(), {"prefix/trimtab/clients/cli.py": "", "trimtab-python": 'echo "$PYTHONPATH"'})
+    Path("trimtab-python").chmod(0o755)
+    launcher = shutil.copy(TRIMTAB, Path.cwd())
+    for path, kept in (("/a:prefix", "/a:prefix\n"), ("/a", "\n")):
+        assert output([launcher], env=os.environ | {"PYTHONPATH": path}).stdout == kept
 
 
 def test_the_command_works_through_a_link_with_closed_descriptors():
