@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..core.errors import UserError
 from ..core.records import Action, Finding
 from .cures.catalogue import cure_of
-from .cures.cure import Cure
+from .cures.cure import Cure, number
 from .detectors.base import RunTotals
 from .detectors.catalogue import detectors
 
@@ -76,6 +76,10 @@ def _with_cost(finding: Finding, run: RunTotals) -> Finding:
         return finding
     if finding.kind in (*CROWDING, *STACKING) and wait:
         cost = min(finding.seconds, run.wall_seconds * wait / max(wait + busy, run.wall_seconds))
+        # Where other programs and its own threads both crowd it, each has its part of the wait.
+        foreign, surplus = number(finding, "foreign"), number(finding, "asked") - len(run.job.cpus)
+        if finding.kind in ("contended", "oversubscribed") and min(foreign, surplus) > 0:
+            cost *= (foreign if finding.kind == "contended" else surplus) / (foreign + surplus)
     elif isinstance(share := finding.evidence.get(_LOST_SHARES.get(finding.kind, "")), float):
         cost = finding.seconds * share
     else:

@@ -137,6 +137,8 @@ def for_crowding(finding: Finding, run: RunTotals) -> Cure:
             if number(finding, "in_openmp") and _may_stop_spin(run):
                 cure.set["OMP_WAIT_POLICY"] = "passive"
             return cure
+    if finding.kind == "contended" and any(other.kind == "oversubscribed" for other in run.findings):
+        return Cure(by_hand=[OWN_CPUS])
     if team > room:
         cure = _fewer_threads(finding, run, environment)
         if workers > given + 1:  # one more is often a parent that shares the work

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ...control.advice import next_time
 from ...control.detectors.base import RunTotals
-from ...control.findings import Diagnosis, diagnose, saved_seconds
+from ...control.findings import CROWDING, Diagnosis, diagnose, saved_seconds
 from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
 from .diagnosis import hottest_line, memory_line
@@ -93,32 +93,38 @@ def _nothing_found(run: RunTotals) -> Line:
     return Line("good", "Found nothing wrong, and changed nothing.")
 
 
-def _action_lines(run: RunTotals) -> Iterator[Line]:
+def _action_lines(run: RunTotals, diagnosis: Diagnosis) -> Iterator[Line]:
     job, actions = run.job, run.actions
     for action in actions[:MAX_LISTED]:
         text = action_line(action, run.wall_seconds if run.ending else float("inf"), run)
-        yield Line("trouble" if action.is_loss else "good", text)
+        yield Line("trouble" if action.is_loss else "good" if saved_seconds(action, run) else "plain", text)
     if (more := len(actions) - MAX_LISTED) > 0:
         yield Line("plain", f"And {more} more; `trimtab report {job.key} --json` has them all.")
     if any(action.actuator in ("threads", "blas") for action in actions):
         yield Line("plain", "A changed thread count can move the rounding of sums; --exact rules that out.")
-    if run.findings and not actions and not job.steer:
+    if actions or all(finding.kind == "unobserved" for finding in diagnosis.shown):
+        return
+    if not job.steer:
         why = "since the service only advises until it is told to act"
         yield Line("plain", f"Changed nothing, {why if job.mode == 'batch' else 'as --observe asks'}.")
-    elif run.findings and not actions:
+    else:
         yield Line("plain", "Changed nothing.")
 
 
 def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Line]:
-    notes = [*(note.text for note in run.records(Note)), *diagnosis.failures]
+    crowding = [finding for finding in diagnosis.shown if finding.kind in CROWDING]
+    passed = crowding and not any(finding in diagnosis.causes for finding in crowding)
+    # A neighbour that soon passed is no reason to change the arithmetic.
+    notes = [note.text for note in run.records(Note) if not (passed and note.key == "allow threads")]
+    notes += diagnosis.failures
     lines = [Line("head", _head(run))]
     lines += [Line("trouble" if f in diagnosis.causes else "plain", finding_line(f)) for f in diagnosis.shown]
-    lines += _action_lines(run)
+    lines += _action_lines(run, diagnosis)
     if len(lines) == 1 and not notes and not run.records(Gap):
         lines.append(_nothing_found(run))
-    lines += [Line("plain", text) for text in (hottest_line(run), memory_line(run)) if text]
     for i, text in enumerate(next_time(run, diagnosis).lines(run)):
         lines.append(Line("advice", f"{'Also' if i else 'Next time'}: {text}"))
+    lines += [Line("plain", text) for text in (hottest_line(run), memory_line(run)) if text]
     for mark in run.records(Mark)[-MAX_LISTED:]:
         notes.append(f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}")
     notes += map(gap_line, run.records(Gap)[:MAX_LISTED])

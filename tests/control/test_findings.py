@@ -27,6 +27,16 @@ def test_a_passing_neighbour_brings_no_advice_even_if_it_was_repaired():
     assert MadeUp(*lasting, loaded=["libgomp.so.1"], probe="off").next.set == {"OMP_NUM_THREADS": "1"}
 
 
+def test_a_wait_with_two_causes_is_counted_once():
+    both = (crowded(kind, foreign=1) for kind in ("contended", "oversubscribed"))
+    run = MadeUp(*both, threads(cpu=WALL, wait=3 * WALL), loaded=["libblis.so.4"])
+    assert [(f.kind, f.cost_seconds) for f in run.diagnosis.causes] == [
+        ("oversubscribed", 10),
+        ("contended", 5),
+    ]
+    assert (run.next.set, len(run.next.by_hand)) == ({"BLIS_NUM_THREADS": "1"}, 1)
+
+
 def test_a_passing_trouble_hides_no_lasting_one():
     run = MadeUp(held("stacked", 0.2), held("straggler", unless=("stacked",), advice="even it out"))
     assert run.advised == ["even it out"]

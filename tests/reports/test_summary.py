@@ -42,6 +42,7 @@ def test_a_gain_is_in_seconds_and_only_where_the_clock_would_show_it():
 
 def test_the_opt_in_that_would_have_helped_is_shown():
     assert "--allow threads" in MadeUp(crowded(), Note("allow threads", "Try --allow threads.")).text
+    assert "--allow" not in MadeUp(crowded(seconds=0.4), Note("allow threads", "Try --allow threads.")).text
 
 
 @pytest.mark.parametrize(
