@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from ..core.cpulist import name_cpus, parse_cpulist
 from ..core.identity import PidStat, TaskId, read_task_stat
@@ -137,7 +136,8 @@ class _Processes:
     """The node's processes at one moment."""
 
     def __init__(self) -> None:
-        self._stats = {pid: stat for pid in psutil.pids() if (stat := read_task_stat(pid))}
+        pids = (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdecimal())
+        self._stats = {pid: stat for pid in pids if (stat := read_task_stat(pid))}
         self._children: defaultdict[int, list[TaskId]] = defaultdict(list)
         for pid, stat in self._stats.items():
             self._children[stat.ppid].append(TaskId(pid, stat.start_ticks))

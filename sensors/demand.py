@@ -47,10 +47,11 @@ class ThreadDemand:
                 team = probed.team(signals.end) if probed else 0
                 limited = probed is not None and probed.header.blas_state == State.ON
                 pool = min(probed.header.blas_asked, MAX_TEAM) if probed and limited else 0
+                pool = max(pool, probed.calling_pool(signals.end)) if probed else 0
                 pooled = sum(demands.get(tid, 0) for tid in probed.blas_tids()) if probed else 0
                 self.members.append(
                     BusyProcess(
-                        process, probed, team, limited or pooled > POOL_DEMAND, max(total, team, pool)
+                        process, probed, team, pool > 0 or pooled > POOL_DEMAND, max(total, team, pool)
                     )
                 )
         self.asked = sum(member.asked for member in self.members)
