@@ -3,6 +3,7 @@
 A job that works costs one comparison a second. Its threads' waits are read only once it has been quiet.
 """
 
+import math
 import os
 from collections import deque
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from ..handles import Process, Thread
 from ..probed import Probed
 from ..slow_reader import SlowReader
 from ..stacks import python
-from ..stacks.current import StackReader, mpi_call
+from ..stacks.current import StackReader, mpi_call, mpi_call_in
 from ..waits import Cause, WaitReader
 from .deadlock import Waiter, is_hung, is_stuck, who_waits
 from .launchers import is_housekeeper, is_launcher
@@ -35,6 +36,8 @@ STORAGE_HUNG_SECONDS = 120.0
 QUIET_SHARE = 0.05
 # A rank that polls is waiting if the polls take this share of its time.
 POLLING_SHARE = 0.3
+# CPU time counts in whole ticks, so one spinning rank can seem to use more than one CPU.
+SPINNING_SHARE = 1.07
 MAX_DUMPS = 3
 # With more processes than this, saying where each is would delay the news.
 MAX_PLACED = 12
@@ -80,6 +83,7 @@ class StallSensor(JobSensor):
         self._awake: Thread | None = None
         """The one that last showed that the job is not hung. It is the likeliest to show that again."""
         self._chores: dict[Thread, bool] = {}
+        self._unwrapped_calls: dict[Thread, tuple[float, str | None]] = {}
         self._found: deque[tuple[float, Stall | None]] = deque()
         self._stall: Stall | None = None
         self._unsent: list[Stall] = []
@@ -91,9 +95,12 @@ class StallSensor(JobSensor):
         mpi_calls = self._calls_waited_in(seconds)
         used, self._cpu_seconds = tree.cpu_seconds - self._cpu_seconds, tree.cpu_seconds
         work, self._work = self._work, self.job.probes.progress().work
-        busy = used > (QUIET_SHARE + 1.05 * len(mpi_calls)) * seconds + 0.02 * len(mpi_calls)
+        # A rank that sleeps in a call which the probe does not wrap, such as MPI_Finalize, still polls a little.
+        others = len(self._mpi_seconds) - len(mpi_calls) + 1 if mpi_calls else 0
+        busy = used > (QUIET_SHARE + SPINNING_SHARE * len(mpi_calls) + POLLING_SHARE * others) * seconds
         if busy or work != self._work or self.job.exits.latest_at > now - seconds:
             self._quiet_since, self._cpu_at_check = now, {}
+            self._unwrapped_calls = {}
             self._check_due = now + HUNG_SECONDS - CHECK_SECONDS
             self._resume()
         elif now >= self._check_due and not self._checking:
@@ -138,9 +145,12 @@ class StallSensor(JobSensor):
         def waiter_of(thread: Thread) -> Waiter:
             process = thread.process
             call = check.mpi_calls.get(process) if thread.tid == process.pid else None
+            wait = None if call else reader.read(thread)
+            if check.mpi_calls and not call and process.rank is not None and thread.tid == process.pid:
+                call = self._unwrapped_call(thread)
             return Waiter(
-                process.pid, thread.tid, decode(process.stat.name), process.rank,
-                None if call else reader.read(thread), thread in check.still, process.pid in parents, call,
+                process.pid, thread.tid, decode(process.stat.name), process.rank, wait, thread in check.still,
+                process.pid in parents, call,
             )  # fmt: skip
 
         if self._awake in check.threads and self._awake and self._sleeps_on_purpose(waiter_of(self._awake)):
@@ -167,17 +177,23 @@ class StallSensor(JobSensor):
         lost = [w for w in everyone if w.still and w.wait and w.wait.cause == Cause.STORAGE]
         if not (lost and check.seconds > STORAGE_HUNG_SECONDS):
             channels = channels_within({waiter.pid for waiter in everyone})
-            awake = [
-                t
-                for t, w in waiters.items()
-                if not is_stuck(w, channels) and t.process not in check.mpi_calls
-            ]
+            in_mpi = {waiter.pid for waiter in everyone if waiter.mpi_call}
+            awake = [t for t, w in waiters.items() if not is_stuck(w, channels) and w.pid not in in_mpi]
             if awake and all(thread.tid != thread.process.pid for thread in awake):
                 self._find_chores(awake, reader)
             working = [waiter for thread, waiter in waiters.items() if not self._chores.get(thread)]
             if not is_hung(working, channels, child_killed=check.child_killed):
                 return None
         return self._stall or self._describe(check, waiters)
+
+    def _unwrapped_call(self, thread: Thread) -> str | None:
+        """The MPI call that a rank's stack shows. One that was outside MPI is not read again for a while."""
+        calls = self._unwrapped_calls
+        read_at, call = calls.get(thread, (-math.inf, None))
+        if call or self._read_at - read_at > max(CHECK_SECONDS, (self._read_at - self._quiet_since) / 2):
+            frames = [frame for stack in StackReader().read([thread], {}) for frame in stack.frames]
+            calls[thread] = self._read_at, mpi_call_in(frames)
+        return calls[thread][1]
 
     def _describe(self, check: _Check, waiters: dict[Thread, Waiter]) -> Stall:
         named = [

@@ -4,6 +4,7 @@ A sleeping thread's stack stands still, and is read from its memory. A running o
 """
 
 import contextlib
+import re
 import time
 from collections.abc import Mapping, Sequence
 
@@ -21,6 +22,8 @@ MAX_PROCESSES = 256
 MAX_THREADS_EACH = 16
 SAMPLE_HERTZ, SAMPLE_SECONDS, PATIENCE_SECONDS = 200, 0.01, 0.2
 STACK_BYTES = 2**16
+# A call that ends by calling another leaves no frame of its own, as Open MPI's MPI_Finalize does.
+_MPI_FUNCTION = re.compile(r"(?:P?MPI_(?=[A-Z][a-z])|ompi_mpi_|p?mpi_(?=\w+_$))(\w+?)_?")
 
 
 def mpi_call(probed: Probed) -> str:
@@ -47,9 +50,15 @@ def _running_stack(tid: int, unwinder: Unwinder) -> tuple[int, ...]:
     return ()
 
 
+def mpi_call_in(frames: Sequence[Frame]) -> str | None:
+    """The name of the outermost MPI function among them."""
+    match = next(filter(None, (_MPI_FUNCTION.fullmatch(frame.name) for frame in frames)), None)
+    return match and f"MPI_{match[1].capitalize()}"
+
+
 def _up_to_mpi(frames: Sequence[Frame]) -> list[Frame]:
     """A rank that polls is somewhere else inside MPI each time."""
-    calls = (index for index, frame in enumerate(frames) if frame.name.upper().startswith(("MPI_", "PMPI_")))
+    calls = (index for index, frame in enumerate(frames) if _MPI_FUNCTION.fullmatch(frame.name))
     return list(frames[: next(calls, len(frames)) + 1])
 
 
@@ -76,6 +85,8 @@ class StackReader:
         frames = resolve({place for _, places in self._native for place in places})
         for stack, places in self._native:
             stack.frames = _up_to_mpi([frame for place in reversed(places) for frame in frames[place]])
+            if stack.rank is not None and (call := mpi_call_in(stack.frames)):
+                stack.state = f"waits in {call}"
         if self._waits.denied:
             self.refusals[f"Sleeping threads' stacks cannot be read: {python.what_would_allow()}."] = None
         return stacks
