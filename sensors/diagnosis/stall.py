@@ -77,7 +77,7 @@ class StallSensor(JobSensor):
         self._work = job.probes.progress().work
         self._mpi_seconds: dict[Probed, float] = {}
         self._cpu_at_check: dict[Thread, float] = {}
-        self._check_due = 0.0
+        self._check_due = self._read_at + HUNG_SECONDS - CHECK_SECONDS
         self._reader: SlowReader | None = None
         self._checking = False
         self._awake: Thread | None = None
@@ -95,7 +95,7 @@ class StallSensor(JobSensor):
         mpi_calls = self._calls_waited_in(seconds)
         used, self._cpu_seconds = tree.cpu_seconds - self._cpu_seconds, tree.cpu_seconds
         work, self._work = self._work, self.job.probes.progress().work
-        # A rank that sleeps in a call which the probe does not wrap, such as MPI_Finalize, still polls a little.
+        # A rank in a call that the probe does not wrap, such as MPI_Finalize, may still poll a little.
         others = len(self._mpi_seconds) - len(mpi_calls) + 1 if mpi_calls else 0
         busy = used > (QUIET_SHARE + SPINNING_SHARE * len(mpi_calls) + POLLING_SHARE * others) * seconds
         if busy or work != self._work or self.job.exits.latest_at > now - seconds:
