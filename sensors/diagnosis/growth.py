@@ -55,4 +55,6 @@ def _steady(points: list[tuple[float, float]]) -> Growth | None:
     marks = [points[round(part * (len(points) - 1) / PARTS)] for part in range(PARTS + 1)]
     if any(b[1] - a[1] < STEADINESS * rate * (b[0] - a[0]) for a, b in pairwise(marks)):
         return None
-    return Growth(round(began, 3), round(end, 3), round(rate), last)
+    # The first part may include the loading of its data.
+    middle, held = marks[PARTS // 2]
+    return Growth(round(began, 3), round(end, 3), round((last - held) / (end - middle)), last)

@@ -1,6 +1,7 @@
 """From the diagnosis sensors' records to findings. Each kind fires, and does not fire."""
 
 import pytest
+from simulation import new_job
 
 from trimtab.control.advice import next_time
 from trimtab.control.detectors.base import RunTotals
@@ -8,12 +9,10 @@ from trimtab.control.detectors.efficiency import describe_efficiency
 from trimtab.control.detectors.memory import memory_use
 from trimtab.control.findings import diagnose
 from trimtab.control.functions import functions_of
-from trimtab.core.identity import TaskId
 from trimtab.core.records import (
     Ending,
     Frame,
     Growth,
-    Job,
     Kill,
     Memory,
     StackSamples,
@@ -28,10 +27,7 @@ MIB = 2**20
 
 
 def run_of(*records, exit_code=0, running=False, scheduler=None, **totals):
-    job = Job(
-        "a1", argv=["job"], mode="run", host="n", boot_id="", started_unix=0, started_clock=0, root=TaskId(1, 1),
-        owner=TaskId(2, 1), cpus=[0, 1, 2, 3], scheduler=scheduler,
-    )  # fmt: skip
+    job = new_job("a1", cpus=[0, 1, 2, 3], scheduler=scheduler)
     ending = Ending(wall_seconds=20, cpu_seconds=20, exit_code=exit_code, totals=totals)
     return RunTotals.of_records(job, [*records, Volume("", 1, 1, 20, 100), ending], running=running)
 
