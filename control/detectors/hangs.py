@@ -19,6 +19,7 @@ _EXPLAINED = (
     "outlier",
     "io_wait",
     "serial",
+    "network_wait",
     "contended",
     "oversubscribed",
 )

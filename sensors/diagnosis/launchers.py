@@ -21,3 +21,8 @@ def is_launcher(process: Process) -> bool:
 def is_housekeeper(thread: Thread) -> bool:
     """Whether a runtime keeps it for its own periodic chores."""
     return thread.tid != thread.process.pid and thread.stat.name.startswith(_HOUSEKEEPERS)
+
+
+def in_mpi(process: Process) -> bool:
+    """Whether it is an MPI rank, and so has threads that listen to its launcher."""
+    return any(name in process.environment for name in ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"))

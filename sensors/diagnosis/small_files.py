@@ -81,7 +81,8 @@ class SmallFiles:
         )
 
     def mean_bytes(self) -> float:
-        sizes = list(self.sizes.values())
+        """One that is being written may be seen empty."""
+        sizes = list(filter(None, self.sizes.values()))
         return sum(sizes) / max(len(sizes), 1)
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ from ..stacks.python import what_would_allow
 from ..waits import SIGNAL_WAIT, STORAGE_WAIT, Cause, Wait
 from ..windows import align
 from .faults import Faults
-from .launchers import is_launcher
+from .launchers import in_mpi, is_launcher
 from .pacing import RecordPace
 from .profiler import Profiler
 from .sleepers import Sleepers
@@ -106,6 +106,8 @@ class TimeSensor(JobSensor):
                 wait[:2] == SIGNAL_WAIT[:2] and self._has_child(thread.process)
             ):
                 wait = Wait(Cause.CHILD, "a child to end")
+            elif wait.cause == Cause.NETWORK and not self._main[index] and in_mpi(thread.process):
+                wait = Wait(Cause.INPUT, "its launcher")
             self._waits[thread], use = wait, _USE_OF_CAUSE[wait.cause]
             self._seconds[use] += self._kept[index, _UNCREDITED]
             self._kept[index, _CAUSE], self._kept[index, _UNCREDITED] = use, 0
