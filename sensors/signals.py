@@ -177,7 +177,7 @@ class Signals:
         return float(np.fmax(of_cpus, _share(asked, max(self.number("cgroup_quota"), 1))))
 
     def _gpu(self) -> float:
-        return float(self.number("gpu_job_count") > 0)
+        return float(self.number("gpu_job_devices") > 0)
 
     def _idle_share(self) -> float:
         return _share(sum(self.idle.values()), len(self.idle))

@@ -106,7 +106,7 @@ class JobGpuUse(JobSensor):
     """Shares out what the node's sensor has read. Intel's GPUs count by client, so it reads those."""
 
     spec = describe("job_gpus", JOB, "steady",
-        ("gpu_job_count", "gauge", "", 8, "GPUs that the job was given or has opened"),
+        ("gpu_job_devices", "gauge", "", 8, "GPUs that the job was given or has opened"),
         ("gpu_job_busy", "counter", "seconds", 8, "Time in which its kernels ran, summed over GPUs"),
         ("gpu_job_memory", "gauge", "bytes", 64 * GIB, "GPU memory that it holds"),
         ("gpu_job_energy", "counter", "joules", 500, "Its share of its GPUs' energy"),
@@ -187,8 +187,10 @@ class JobGpuUse(JobSensor):
 
     def _count(self, processes: list[Process], in_use: int, *, opened: bool) -> None:
         record = self._record
-        environments = (process.environment for process in processes if process.environment)
-        record.given = max([record.given, *(gpus_given(own, in_use=opened) for own in environments)])
+        for process in processes:
+            if process.environment:
+                given = gpus_given(process.environment, self.job.record.scheduler, in_use=opened)
+                record.given = max(record.given, given)
         record.count = max(record.count, record.given, in_use, int(opened))
 
     def _row(self, shares: list[Share]) -> list[float]:

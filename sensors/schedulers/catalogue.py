@@ -38,8 +38,8 @@ def scheduler_of(environment: Mapping[str, str]) -> Scheduler | None:
     return next((s for s in SCHEDULERS.values() if environment.get(s.job_variable)), None)
 
 
-def gpus_given(environment: Mapping[str, str], *, in_use: bool) -> int:
+def gpus_given(environment: Mapping[str, str], scheduler_name: str | None, *, in_use: bool) -> int:
     """Outside a scheduler's job, a list of visible GPUs says something only of a program that uses one."""
-    if scheduler := scheduler_of(environment):
+    if scheduler := SCHEDULERS.get(scheduler_name or "") or scheduler_of(environment):
         return scheduler.gpus(environment)
     return listed_gpus(environment, *VISIBLE_GPUS, CONTAINER_GPUS) if in_use else 0

@@ -39,6 +39,7 @@ class Simulation:
         self.sources = JobSources._make([None] * len(JobSources._fields))._replace(
             tree=self.tree, node=self.node
         )
+        self.sources = self.sources._replace(record=SimpleNamespace(scheduler=None))
         write_tree(root, {"proc/self/ns/pid": ""})
 
     def start(self):
@@ -100,6 +101,14 @@ def test_a_gpu_that_was_given_and_never_opened(job):
     assert (found.kind, found.text) == ("gpu_idle", "Its GPU did next to no work.")
     assert found.advice.endswith("or ask for none")
     assert gpu_seconds(job.totals()) == (20, 20)
+
+
+@pytest.mark.parametrize(("listed", "count"), [("GPU-1a,GPU-2b", 2), ("all", 0), ("void", 0)])
+def test_the_gpus_of_a_container(job, listed, count):
+    job.sources.record.scheduler = "kubernetes"
+    job.environment["NVIDIA_VISIBLE_DEVICES"] = listed
+    job.run(10, gpu(0), gpu(0, number=1), gpu(0, number=2))
+    assert gpu_seconds(job.totals()) == (10 * count, 10 * count)
 
 
 def test_a_gpu_that_was_opened_and_left_idle(job):
