@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ..probe.page import FORECASTS
+from ..sensors.devices.lustre import is_on_lustre
 from ..sensors.file_signals import FileSignals, OpenFile, name_files
 from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Subject
 
@@ -87,6 +88,14 @@ class Prefetch(Fadvise):
         return _Hint(
             signals.files[row], depth, signals.forecasts[row]() if row in signals.forecasts else None
         )
+
+    def apply(self, changes: Sequence[Change]) -> Refusals:
+        if files := [change.value.file for change in changes if is_on_lustre(change.value.file.path)]:
+            text = (
+                f"Prefetching may have no effect on {name_files(files)}: Lustre ignores it from version 2.15."
+            )
+            self.subject.note("lustre", text)
+        return super().apply(changes)
 
     def _command(self, hint: _Hint) -> int:
         self.forecasts.pop(hint.file, None)

@@ -34,6 +34,15 @@ _ABSENT = {
     "frequency": "there is no cpufreq driver, as in most virtual machines",
     "numa": "the kernel has no NUMA support",
 }
+_DEVICES = {
+    "gpus": "the system agent needs the drop-in gpus.conf for NVIDIA's, and processes.conf for Intel's",
+    "energy": "the system agent needs the drop-in counters.conf",
+    "infiniband": "",
+    "nfs": "",
+    "nfs_calls": "",
+    "lustre": "the system agent needs the drop-in counters.conf",
+}
+"""What else to say of each, where it works for the user who asks."""
 
 
 class Capability(NamedTuple):
@@ -53,8 +62,12 @@ def _sensing() -> Iterator[Capability]:
     samplers = Samplers(Node(), {})
     samplers.poll_and_wait(clock.now())
     for name, sampler in samplers.by_name.items():
-        why = sampler.failure or _ABSENT.get(name, "the kernel gives no data for it")
-        yield Capability("sense", name, bool(sampler.latest), "" if sampler.latest else why)
+        why = sampler.why_absent() or _ABSENT.get(name, "the kernel gives no data for it")
+        if name in _DEVICES and not (sampler.latest or sampler.why_absent()):
+            continue  # the node has none
+        yield Capability(
+            "sense", name, bool(sampler.latest), _DEVICES.get(name, "") if sampler.latest else why
+        )
     kept = has_schedstat()
     yield Capability(
         "sense",
@@ -108,9 +121,10 @@ def _steering() -> Iterator[Capability]:
         if not status:
             yield Capability(area, name, False, "unknown, since /proc hides the agent; ask as root")
         elif lacking:
-            yield Capability(
-                area, name, False, f"{'the agent' if pid else 'this user'} lacks {series(lacking)}"
-            )
+            why = f"{'the agent' if pid else 'this user'} lacks {series(lacking)}"
+            if pid and area == "sense":
+                why += "; the drop-in processes.conf grants that"
+            yield Capability(area, name, False, why)
         else:
             yield Capability(area, name, True, "")
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from ..core.catalogue import METRICS, SENSORS
 from ..core.errors import RefusedError
 from ..core.messages import SnapshotReply, SnapshotRequest
 from ..core.samples import Floats, Samples
 from ..core.snapshot import Snapshot
+from ..sensors.catalogue import METRICS, SENSORS
 from ..sensors.windows import Rates
 from .remote import ReachableJob, ask, live_jobs
 

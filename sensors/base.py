@@ -48,6 +48,10 @@ class Sensor(ABC):
         """Whether there is anything to read. It must not block. While False, it is asked once a minute."""
         return True
 
+    def why_absent(self) -> str:
+        """For `doctor`: why there is no data from a device that is there, and what would give some."""
+        return ""
+
     @abstractmethod
     def read(self) -> Reading | Table:
         """Empty is "no data", which is not a failure."""

@@ -12,7 +12,6 @@ from pathlib import Path
 from ..core.text import decode
 from .files import read_once
 from .schedulers.catalogue import SCHEDULERS, VARIABLES, scheduler_of
-from .slow_reader import SlowReader as SlowReader
 
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID")
 STORED_VARIABLES = frozenset({

@@ -109,6 +109,9 @@ class Sampler:
         except Exception as error:
             self._fail(error)
 
+    def why_absent(self) -> str:
+        return self.failure or (self._sensor.why_absent() if self._sensor else "")
+
     def take_records(self) -> list[AnyRecord]:
         try:
             return list(self._sensor.take_records()) if self._sensor else []

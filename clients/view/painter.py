@@ -15,7 +15,7 @@ from ..feed import Feed, NodeFeed
 from ..remote import ReachableJob, live_jobs
 from .picture import Location, Picture, Row, figure, sparkline
 from .story import SPARK_SNAPSHOTS, recent, story_lines, trend_lines
-from .tasks import PROCESS_HEADERS, SENSORS, THREAD_HEADERS, TaskTable, region_rows
+from .tasks import JOB_SENSORS, PROCESS_HEADERS, SENSORS, THREAD_HEADERS, TaskTable, region_rows
 
 MAX_LOOKED = 40
 # A key wakes the view at once, but a rate over less time than this is noise.
@@ -65,7 +65,7 @@ class Painter:
             *([place.node] if place.node else feed.hosts[shown.start : shown.stop][:MAX_LOOKED]),
         ]
         nodes = feed.poll(
-            SENSORS if place.node else ["job", "time"], hosts, tasks=bool(place.node), regions_of=place.pid
+            SENSORS if place.node else JOB_SENSORS, hosts, tasks=bool(place.node), regions_of=place.pid
         )
         if nodes and place.node is None and len(feed.hosts) == 1:
             return self.paint(place._replace(node=feed.hosts[0]), shown, order)

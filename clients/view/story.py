@@ -10,7 +10,7 @@ from ...control.findings import unexplained
 from ...core.time_uses import USES
 from ...reports.run.diagnosis import shares_of
 from ...reports.run.summary import action_line
-from ..feed import Moment, NodeFeed
+from ..feed import Moment, NodeFeed, column
 from .picture import Line, figure, sparkline
 
 SPARK_SNAPSHOTS = 12
@@ -37,12 +37,28 @@ def trend_lines(nodes: Sequence[NodeFeed]) -> list[Line]:
     progress, cpu, wait = recent(nodes)
     cpus, unit = sum(len(node.snapshot.cpus) for node in nodes), nodes[0].snapshot.progress_unit
     parts = [f"CPUs {sparkline(cpu, cpus)} {cpu[-1]:.1f}/{cpus}", f"wait {sparkline(wait, 1)} {wait[-1]:.1f}"]
+    parts += _device_parts(nodes)
     parts.append(
         f"{unit}/s {sparkline(progress)} {figure(progress[-1])}"
         if isfinite(progress[-1])
         else "no progress signal"
     )
     return [Line("  ".join(parts).replace("nan", "-")), _time_split(nodes), _effect(nodes)]
+
+
+def _device_parts(nodes: Sequence[NodeFeed]) -> list[str]:
+    """None for a job with no GPU and no measured energy."""
+
+    def total(sensor: str, metric: str) -> float:
+        values = [column(node.samples[sensor], metric)[0] for node in nodes if sensor in node.samples]
+        return sum(values) if values else nan
+
+    parts = []
+    if isfinite(count := total("job_gpus", "gpu_job_devices")):
+        parts.append(f"GPUs {total('job_gpus', 'gpu_job_busy'):.1f}/{count:.0f}")
+    if watts := [*filter(isfinite, (total("job_gpus", "gpu_job_energy"), total("job_energy", "energy_job")))]:
+        parts.append(f"{sum(watts):.0f} W")
+    return parts
 
 
 def _time_split(nodes: Sequence[NodeFeed]) -> Line:

@@ -15,7 +15,8 @@ from ..feed import NodeFeed, column
 from .picture import Location, Row, figure, percent, sparkline
 from .story import SPARK_SNAPSHOTS
 
-SENSORS = ("job", "time", "threads", "processes", "probe")
+JOB_SENSORS = ("job", "time", "job_gpus", "job_energy")
+SENSORS = (*JOB_SENSORS, "threads", "processes", "probe")
 PROCESS_HEADERS = ("TASK", ">PID", ">THR", ">CPU", ">WAIT", ">MPI", ">MiB", "RECENT CPU")
 THREAD_HEADERS = ("THREAD OR REGION", ">ID/CALLS", ">CPU", ">WAIT", ">ON", ">MAY USE", "RECENT CPU")
 ORDERS = ("rank", "CPU", "wait")

@@ -87,7 +87,9 @@ def _starved(run: RunTotals, uses: list[GpuUse]) -> Iterator[Finding]:
     why = why.format(workers=counted(max(use.workers for use in starved), "worker"))
     if cause == "cpu_wait" and any(known.kind in _WAITS_WITH_CURES for known in run.findings):
         advice = ""
-    subject = "Its GPU" if len(uses) == 1 else f"{len(starved)} of its GPUs"
+    subject = f"{len(starved)} of its {len(uses)} GPUs"
+    if len(starved) == len(uses):
+        subject = "Its GPU" if len(uses) == 1 else f"Its {len(uses)} GPUs"
     text = f"{subject} had nothing to run for {idle_seconds / seconds:.0%} of the time, while {why}."
     if far := [use for use in starved if use.far_seconds > MIN_CAUSE_SHARE * use.working_seconds]:
         text += " Its threads ran on another NUMA node than the GPU's."

@@ -1,12 +1,14 @@
 """Everything that is read about one job: its process tree, cgroup, probes and sensors."""
 
-from ...core.records import Gap, Job, Note, Task
+from ...core.cpulist import parse_cpulist
+from ...core.records import Gap, Job, JobGpus, Note, Task
 from ...core.samples import Samples
 from ...core.settings import SensorSettings
 from ...core.text import decode
 from ...probe.page import Page
 from ...sensors.base import JobSources
 from ...sensors.cgroup import Cgroup
+from ...sensors.devices.traffic import TrafficMeter
 from ...sensors.exits import Exits
 from ...sensors.handles import has_schedstat
 from ...sensors.probed import Probed
@@ -61,10 +63,12 @@ class JobSensors:
         self.exits = Exits()
         self.live_findings = LiveFindings(job)
         self.stacks = StackCache(self.tree, self.probes)
+        self.cpus_near_gpus: frozenset[int] = frozenset()
+        self._traffic = TrafficMeter(host.samplers.by_name)
         self._records_due = 0.0
         sources = JobSources(
             self.tree, self.tasks, self.cgroup, self.probes, host.node, self.exits, job,
-            launched and not late, lambda: self.process_info.gpu,
+            launched and not late, lambda: self.samplers.by_name["job_gpus"].latest is not None,
         )  # fmt: skip
         settings = {"counters": SensorSettings(enabled=False), **host.sensor_settings}
         if job.counters:
@@ -138,7 +142,12 @@ class JobSensors:
         return samples
 
     def _write_records(self) -> None:
+        self._traffic.update()
+        if self._traffic.record.bytes:
+            self._outbox.write(self._traffic.record)
         for record in self.samplers.take_records():
+            if isinstance(record, JobGpus):
+                self.cpus_near_gpus = frozenset().union(*(parse_cpulist(u.local_cpus) for u in record.gpus))
             if isinstance(record, Note):
                 self._outbox.note(record.key, record.text)
             else:

@@ -8,7 +8,7 @@ import msgspec
 from ...control.detectors.base import RunTotals
 from ...control.detectors.gpus import energy_joules, gpu_uses
 from ...core.records import Energy, GpuUse, JobGpus, NodeTraffic
-from ...core.text import series
+from ...core.text import series, size
 
 MIB = 2**20
 MAX_LISTED_GPUS = 4
@@ -50,10 +50,6 @@ def device_lines(run: RunTotals) -> list[str]:
     return [*map(_gpu_line, groups), *_energy_lines(run), *_traffic_lines(run)]
 
 
-def _size(count: float) -> str:
-    return f"{count / MIB:,.0f} MiB" if count < 2**30 else f"{count / 2**30:,.1f} GiB"
-
-
 def _busy(uses: list[GpuUse]) -> float | None:
     seconds = sum(use.measured_seconds for use in uses)
     return round(sum(use.busy_seconds for use in uses) / seconds, 4) if seconds else None
@@ -64,8 +60,8 @@ def _gpu_line(uses: list[GpuUse]) -> str:
     facts.append("its use is not reported" if busy is None else f"busy {busy:.0%} of the time")
     fullest = max(uses, key=lambda use: use.peak_memory_bytes or 0)
     if fullest.peak_memory_bytes:
-        size = f" of {_size(fullest.memory_bytes)}" if fullest.memory_bytes else ""
-        facts.append(f"at most {_size(fullest.peak_memory_bytes)}{size}")
+        of_size = f" of {size(fullest.memory_bytes)}" if fullest.memory_bytes else ""
+        facts.append(f"at most {size(fullest.peak_memory_bytes)}{of_size}")
     throttled, seconds = sum(use.throttled_seconds for use in uses), sum(use.seconds for use in uses)
     if throttled > MIN_THROTTLED_SHARE * seconds:
         facts.append(f"slowed by power or heat {throttled / seconds:.0%} of the time")
@@ -95,6 +91,6 @@ def _traffic_lines(run: RunTotals) -> list[str]:
     for metric, count in describe_traffic(run).items():
         moved[metric.partition("_")[0]] += int(count)
     parts = [
-        f"{_size(moved[kind])} {way}" for kind, way in _TRAFFIC.items() if moved[kind] >= MIN_TRAFFIC_BYTES
+        f"{size(moved[kind])} {way}" for kind, way in _TRAFFIC.items() if moved[kind] >= MIN_TRAFFIC_BYTES
     ]
     return [f"Meanwhile the node, with all its other programs, moved {series(parts)}."] if parts else []

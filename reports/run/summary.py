@@ -8,6 +8,7 @@ from ...control.detectors.base import RunTotals
 from ...control.findings import CROWDING, Diagnosis, diagnose, saved_seconds
 from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
+from .devices import device_lines
 from .diagnosis import hottest_line, memory_line
 
 MAX_LISTED = 8
@@ -124,7 +125,9 @@ def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Line]:
         lines.append(_nothing_found(run))
     for i, text in enumerate(next_time(run, diagnosis).lines(run)):
         lines.append(Line("advice", f"{'Also' if i else 'Next time'}: {text}"))
-    lines += [Line("plain", text) for text in (hottest_line(run), memory_line(run)) if text]
+    lines += [
+        Line("plain", text) for text in (hottest_line(run), memory_line(run), *device_lines(run)) if text
+    ]
     for mark in run.records(Mark)[-MAX_LISTED:]:
         notes.append(f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}")
     notes += map(gap_line, run.records(Gap)[:MAX_LISTED])

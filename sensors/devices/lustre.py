@@ -1,6 +1,9 @@
 """The node's Lustre mounts. A client counts for a mount; only the servers count for a job."""
 
+import os
 import re
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from ...core.metric import GIB, describe
@@ -38,6 +41,14 @@ def parse_llite_stats(data: bytes) -> dict[bytes, Operation]:
     """An operation has no row until it has been used."""
     rows = _ROW.findall(data)
     return {name: Operation(int(calls), unit, int(total or 0)) for name, calls, unit, total in rows}
+
+
+@lru_cache(256)
+def is_on_lustre(path: str, root: Path = Path("/")) -> bool:
+    """By the table of mounts, since asking the file system could block."""
+    lines = os.fsdecode(read_once(f"{root}/proc/self/mounts") or b"").splitlines()
+    kinds = {fields[1].replace("\\040", " "): fields[2] for fields in map(str.split, lines)}
+    return next((kinds[str(folder)] for folder in Path(path).parents if str(folder) in kinds), "") == "lustre"
 
 
 class Lustre(NodeSensor):

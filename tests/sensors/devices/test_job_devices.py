@@ -159,7 +159,7 @@ def test_a_shared_gpu_is_shared_out_and_a_neighbour_is_not_starvation(job):
     assert job.reading == {"job": [1, 5, 2**30, 1000]}
     assert job.findings() == []
     assert device_lines(job.totals()) == [
-        "Test (GPU-0): busy 25% of the time, at most 1.0 GiB, slowed by power or heat 100% of the time.",
+        "Test (GPU-0): busy 25% of the time, at most 1 GiB, slowed by power or heat 100% of the time.",
         "Its share of the energy was about 1.0 kJ in GPUs.",
     ]
 

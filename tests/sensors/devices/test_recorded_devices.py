@@ -12,7 +12,7 @@ from trimtab.sensors.devices.drm import DrmClients, parse_drm_fdinfo
 from trimtab.sensors.devices.energy import NodeEnergy
 from trimtab.sensors.devices.gpus import Gpus
 from trimtab.sensors.devices.infiniband import Infiniband
-from trimtab.sensors.devices.lustre import Lustre
+from trimtab.sensors.devices.lustre import Lustre, is_on_lustre
 from trimtab.sensors.devices.nfs import Nfs, NfsCalls
 from trimtab.sensors.devices.traffic import TrafficMeter
 from trimtab.sensors.node import Node
@@ -191,6 +191,15 @@ def test_lustre_in_proc_and_in_debugfs(tmp_path):
         1, 4_194_304, 89_467_810, 93_813_797_294_080, 136, None,
     ]  # fmt: skip
     assert (new["opens"], new["open_time"], new["read"]) == (35_955_554, 3393.651645, 0)
+
+
+def test_a_file_is_on_the_file_system_of_its_nearest_mount(tmp_path):
+    mounts = (
+        "/dev/sda1 / ext4 rw 0 0\nmds@o2ib:/fs /my\\040work lustre rw 0 0\nnone /my\\040work/t tmpfs rw 0 0\n"
+    )
+    write_tree(tmp_path, {"proc/self/mounts": mounts})
+    paths = ("/my work/a/b", "/my work/t/b", "/my works/b")
+    assert [is_on_lustre(path, tmp_path) for path in paths] == [True, False, False]
 
 
 def test_a_job_gets_only_the_traffic_of_its_own_time(tmp_path):
