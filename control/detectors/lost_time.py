@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 
 from ...core.records import Finding, StackSamples, Stretch, TimeSplit
 from ...core.text import duration, size
-from ..functions import IMPORTS, functions_of
+from ..functions import IMPORTS, charged_to, stacks_of
 from .base import RunTotals, finding
 from .memory import memory_use
 
 MIN_LOST_SECONDS = 0.5
 MIN_SERIAL_SECONDS = 3.0
+# How long one thread computes before sampling is under way.
+UNSAMPLED_SECONDS = 2.0
 MIN_PARALLEL_SECONDS = 0.5
 MIN_SMALL_FILES = 1500
 MIN_REPLIES = 3
@@ -118,16 +120,27 @@ def _nested(run: RunTotals, stretch: Stretch) -> Finding | None:
     )
 
 
+def _import_seconds(run: RunTotals) -> float:
+    """If a job was still importing when sampling began, it had been until then."""
+    stacks = stacks_of(run.records(StackSamples))
+    sampled = sum(seconds for stack, seconds in stacks if charged_to(stack) == IMPORTS)
+    return sampled + UNSAMPLED_SECONDS if sampled and not run.job.profile else sampled
+
+
 def _serial(run: RunTotals, stretches: dict[str, Stretch]) -> Finding | None:
     alone, turns, parallel = (stretches.get(name, Stretch()) for name in ("serial", "turns", "parallel"))
     both = alone.joined(turns)
     if both.seconds < max(MIN_SERIAL_SECONDS, run.wall_seconds / 2):
         return None
-    functions = functions_of(run.records(StackSamples))
-    lasted = f"For {duration(both.seconds)} of its {duration(run.wall_seconds)}"
-    text, cost = f"{lasted}, only one thread was computing, in {alone.subject}.", both.lost_seconds
-    if functions and functions[0].name == IMPORTS.name:
-        advice, cost = "", 0.0
+    importing = min(_import_seconds(run), both.seconds)
+    seconds = both.seconds - importing
+    lasted = f"For {duration(seconds)} of its {duration(run.wall_seconds)}"
+    text = f"{lasted}, only one thread was computing, in {alone.subject}."
+    cost = both.lost_seconds * seconds / both.seconds
+    if importing >= max(MIN_SERIAL_SECONDS, run.wall_seconds / 2):
+        text, advice, cost = "Most of its time went to imports, which run on one thread.", "", 0.0
+    elif seconds < max(MIN_SERIAL_SECONDS, run.wall_seconds / 2):
+        return None
     elif turns.seconds > alone.seconds:
         text = f"{lasted}, its {turns.threads:.0f} workers waited for each other, so only one ran at a time."
         advice = "hold the lock that they share for less of the work, or give each its own data"

@@ -66,6 +66,7 @@ class TimeSensor(JobSensor):
         self._kept = np.empty((0, 5))
         self._index: dict[Thread, int] = {}
         self._born = self._main = np.empty(0)
+        self._on_mutexes: set[Thread] = set()
         self._waits: dict[Thread, Wait] = {}
         self._read_at, self._cpu_seconds = job.record.started_clock, 0.0
         self._files_opened = self._nested_regions = 0
@@ -94,6 +95,7 @@ class TimeSensor(JobSensor):
         self._threads, self._keys, self._kept = threads, keys, kept
         self._index = {thread: index for index, thread in enumerate(threads)}
         self._waits = {thread: wait for thread, wait in self._waits.items() if thread in self._index}
+        self._on_mutexes.intersection_update(threads)
         self._born = np.array([thread.stat.start_ticks for thread in threads]) / clock.TICKS_PER_SECOND
         self._main = np.array([thread.tid == thread.process.pid for thread in threads], bool)
 
@@ -109,6 +111,7 @@ class TimeSensor(JobSensor):
             elif wait.cause == Cause.NETWORK and not self._main[index] and in_mpi(thread.process):
                 wait = Wait(Cause.INPUT, "its launcher")
             self._waits[thread], use = wait, _USE_OF_CAUSE[wait.cause]
+            (self._on_mutexes.add if wait.holder else self._on_mutexes.discard)(thread)
             self._seconds[use] += self._kept[index, _UNCREDITED]
             self._kept[index, _CAUSE], self._kept[index, _UNCREDITED] = use, 0
 
@@ -128,7 +131,10 @@ class TimeSensor(JobSensor):
         balance = np.minimum(now - self._born, seconds) - ran - waited + kept[:, _OWED]
         asleep, kept[:, _OWED] = np.maximum(balance, 0), np.minimum(balance, 0)
         causes = kept[:, _CAUSE].astype(int)
-        asleep *= (ran > 0) | self._main | _NEVER_IDLE[causes]
+        # An idle helper waits on a condition. One that waits for a mutex has work to do.
+        held_up = np.zeros(len(causes), bool)
+        held_up[[self._index[thread] for thread in self._on_mutexes]] = True
+        asleep *= (ran > 0) | self._main | _NEVER_IDLE[causes] | held_up
         kept[:, _UNCREDITED] += asleep * (causes == _UNSEEN)
         spent = np.bincount(causes, asleep, _UNSEEN + 1).astype(float)
 
@@ -147,7 +153,7 @@ class TimeSensor(JobSensor):
 
         load = (spent / seconds).tolist()
         demands = (ran + waited) / seconds
-        working = demands > WORKING_DEMAND
+        working = (demands > WORKING_DEMAND) | held_up
         running = on_cpu / seconds
         demand = (running + load[_USE["cpu_wait"]]) * (1 - spinning / (on_cpu or 1))
         interval = Interval(

@@ -99,6 +99,13 @@ def test_what_costs_little_or_cannot_be_cured_asks_for_nothing(parts):
     assert said(run_of(spent(*parts)))[1] == []
 
 
+def test_imports_are_no_serial_part_to_be_made_parallel():
+    frames = [Frame("_find_and_load", "<frozen importlib._bootstrap>"), Frame("fit", "job.py", 1, True)]
+    samples = StackSamples("s", frames, [([0], 8.0), ([1], 18.0)])
+    findings, advice = said(run_of(spent((14, ALONE), (6, WIDE)), samples))
+    assert ("imports" in findings["serial"].text, advice) == (True, [])
+
+
 def advised_memory(*records, **totals):
     usage = Usage("u", "n", 4, 1000 * MIB, 20, 50 * MIB, threads=1, processes=1, ranks=1)
     settings = describe_efficiency(run_of(usage, *records, scheduler="slurm", **totals))["settings"]
