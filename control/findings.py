@@ -94,6 +94,17 @@ def _extent(finding: Finding, run: RunTotals) -> float:
     return max(finding.seconds, finding.cost_seconds or 0) + repaired
 
 
+def _is_explained(finding: Finding, others: Sequence[Finding], run: RunTotals) -> bool:
+    """One of the rules' findings does not explain another that lasted over twice as long."""
+    return any(
+        finding.kind in other.explains
+        or (
+            other.kind in finding.unless and (other.fatal or 2 * _extent(other, run) >= _extent(finding, run))
+        )
+        for other in others
+    )
+
+
 def _is_the_jobs(finding: Finding, run: RunTotals) -> bool:
     """Stalls on memory are often counted for the whole node, and may be another program's."""
     used = finding.evidence.get("memory_use")
@@ -124,8 +135,7 @@ def diagnose(run: RunTotals) -> Diagnosis:
 
     findings.sort(key=rank)
     lasting = [f for f in findings if f.fatal or _extent(f, run) >= MIN_ADVISED_SHARE * run.wall_seconds]
-    # A passing trouble explains no lasting one.
-    causes = unexplained(lasting) or lasting
+    causes = [finding for finding in lasting if not _is_explained(finding, lasting, run)] or lasting
     if any(finding.kind not in SYMPTOMS for finding in causes):
         causes = [finding for finding in causes if finding.kind not in SYMPTOMS]
     if any(finding.kind == "throttled" for finding in causes):  # under a quota, any team is too large

@@ -1,4 +1,4 @@
-"""Edits to a job's command line. Each touches a wrapper or a launcher, never the program's options."""
+"""Edits to a job's command line. Each touches only a wrapper, a launcher or make."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -45,6 +45,16 @@ def with_launcher_options(argv: Sequence[str], new: Sequence[str], replaced: str
     place, options = found
     kept = [word for option in options if not re.fullmatch(replaced, option[0]) for word in option]
     return [*argv[: place + 1], *new, *kept, *argv[place + 1 + sum(map(len, options)) :]]
+
+
+def with_build_jobs(argv: Sequence[str], count: int) -> list[str] | None:
+    """None unless the command is make or ninja, with a -j."""
+    words = list(argv)
+    for i, word in enumerate(words if words and _base(words[0]) in ("make", "gmake", "ninja") else ()):
+        if re.fullmatch(r"-j\d*|--jobs(=\d+)?", word):
+            separate = not word[-1].isdecimal() and "".join(words[i + 1 : i + 2]).isdecimal()
+            return [*words[:i], f"-j{count}", *words[i + (2 if separate else 1) :]]
+    return None
 
 
 def without_masks(argv: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ from ...core.records import Finding, Region, Task
 from ...core.text import counted, series
 from ..detectors.base import RunTotals
 from ..pools import Pool, known_pools, matches, pools_in
+from .command_line import with_build_jobs
 from .cure import Cure, environment_of, hurt, number, processes_of
 from .masks import for_mask, launcher_of, rebound
 
@@ -90,6 +91,12 @@ def _fewer_workers(finding: Finding, run: RunTotals, environment: Mapping[str, s
         if "OMPI_COMM_WORLD_RANK" in environment:
             cure.set["OMPI_MCA_mpi_yield_when_idle"] = "1"
         return cure
+    if (
+        (argv := with_build_jobs(run.job.argv, room))
+        and argv != run.job.argv
+        and number(finding, "team") <= 1
+    ):
+        return Cure(argv=argv, argv_change=f"-j{room}")
     pools = [pool for pool in known_pools() if pool.workers]
     # make is not among the busy processes, but it may also merely have started the program that is.
     for processes in (processes_of(finding, run), run.processes):

@@ -74,6 +74,12 @@ def test_too_many_workers_of_one_thread(name, words):
     assert (run.next.set, words in run.next.by_hand[0]) == ({}, True)
 
 
+@pytest.mark.parametrize("jobs", ["-j", "-j 16", "-j16", "--jobs=16"])
+def test_make_is_given_as_many_jobs_as_cpus(jobs):
+    run = MadeUp(crowded("oversubscribed", workers=16, team=1, asked=16), argv=f"make {jobs} all".split())
+    assert run.advised == ["make -j2 all"]
+
+
 def test_too_many_ranks_yield():
     run = MadeUp(crowded("oversubscribed", workers=4, ranks=4, team=1), env=OPEN_MPI)
     assert (run.next.set, "2 ranks" in run.next.by_hand[0]) == ({"OMPI_MCA_mpi_yield_when_idle": "1"}, True)

@@ -40,6 +40,8 @@ def test_a_wait_with_two_causes_is_counted_once():
 def test_a_passing_trouble_hides_no_lasting_one():
     run = MadeUp(held("stacked", 0.2), held("straggler", unless=("stacked",), advice="even it out"))
     assert run.advised == ["even it out"]
+    run = MadeUp(held("spinning", 4), held("contended", unless=("spinning",)))
+    assert [finding.kind for finding in run.diagnosis.causes] == ["contended", "spinning"]
 
 
 def test_a_serious_bottleneck_is_a_finding_unless_the_job_mostly_slept():
