@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...core import clock
-from .launch import Launch
+from .launch import CannotRunError, Launch
 from .monitor import Channel, Message, start_monitor
 from .oom_kills import OomKills
 from .probe_setup import ProbeSetup
@@ -61,6 +61,19 @@ class Supervisor:
 
     def follow(self) -> Iterator[str]:
         """Gives the lines that the user should see, as they come. It ends after the command has."""
+        launch = self._launch
+        try:
+            yield from self._watch()
+        except CannotRunError:
+            raise
+        except Exception as error:
+            yield f"trimtab: cannot watch the job ({error!r})."
+            launch.release()
+            while launch.status is None:
+                _readable([launch.signals], None)
+                launch.take_signals()
+
+    def _watch(self) -> Iterator[str]:
         launch = self._launch
         listener = self._probe_setup.listener
         yield from self._serve(self._monitor, listener)

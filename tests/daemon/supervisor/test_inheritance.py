@@ -117,6 +117,17 @@ def test_a_killed_monitor_costs_neither_the_status_nor_the_run(spawn):
     assert (run.returncode, trimtab_json("report", "last")["exit_code"]) == (3, 3)
 
 
+def test_a_fault_in_run_itself_does_not_cost_the_status():
+    code = """
+from trimtab.clients.cli import main
+from trimtab.daemon.supervisor import run
+run.start_monitor = None
+main()
+"""
+    done = output(python(code, "run", "sh", "-c", "sleep 0.2; exit 3"))
+    assert (done.returncode, "cannot watch the job (TypeError" in done.stderr) == (3, True)
+
+
 def test_runs_in_two_pid_namespaces_leave_each_others_sockets_alone(spawn):
     need("unshare")
     require(os.geteuid() == 0, "root, to make namespaces")
