@@ -20,12 +20,12 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 # One at a time, with nothing else running: make bench ONLY="engine repair"
-BENCHMARKS := scale models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost gpu_cost repair faulty neighbour healthy soak
+BENCHMARKS := scale large_store models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost gpu_cost repair faulty neighbour healthy soak
 bench: .venv/dev.stamp
 	@set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 # Other people's programs, which it installs: make corpus ONLY=sameness PART="mkl pypi.torch"
-CORPORA := sameness slowdown
+CORPORA := sameness slowdown short_jobs
 corpus: .venv/dev.stamp
 	@set -e; for name in $(or $(ONLY),$(CORPORA)); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py $(PART); done
 

@@ -38,14 +38,15 @@ def node_shares(run: RunTotals) -> list[NodeShare]:
     ]
     if not record:
         return seen
-    # Slurm gives only the totals, so the nodes that ran nothing share what the others leave of them.
-    unseen = [node for node in record.nodes if node not in usages]
-    seen_cpus, memory = sum(share.cpus for share in seen), record.memory_bytes
-    each = max((record.cpus - seen_cpus) / len(unseen), 1) if unseen else 0
-    scale = record.cpus / seen_cpus if seen_cpus and not unseen else 1
+    # Slurm gives only the totals, so the nodes whose CPUs went unseen share what the others leave of them.
+    known = {share.node: share for share in seen}
     served = {node for part in run.records(Accounting) for node in part.served}
-    shares = [share._replace(cpus=share.cpus * scale) for share in seen]
-    shares += [NodeShare(node, each, seconds, None) for node in unseen if node in served]
+    unknown = [node for node in record.nodes if node not in known or not known[node].cpus]
+    seen_cpus, memory = sum(share.cpus for share in seen), record.memory_bytes
+    each = max((record.cpus - seen_cpus) / len(unknown), 1) if unknown else 0
+    scale = record.cpus / seen_cpus if seen_cpus and not unknown else 1
+    idle = [NodeShare(node, 0, seconds, None) for node in unknown if node in served and node not in known]
+    shares = [share._replace(cpus=share.cpus * scale or each) for share in (*seen, *idle)]
     return [
         share._replace(memory_bytes=share.memory_bytes or (memory and memory * share.cpus / record.cpus))
         for share in shares

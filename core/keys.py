@@ -72,9 +72,9 @@ def allowed_keys(folder: Path) -> tuple[list[Key], list[str]]:
     return keys, problems
 
 
-def _create(path: Path, value: Secret | Key) -> None:
+def _create(path: Path, value: Secret | Key, *, replace: bool = False) -> None:
     """Whole or not at all, and owned as its folder is, so that root can make keys for the service's user."""
-    with atomic_write(path, mode=0o600, replace=False) as file:
+    with atomic_write(path, mode=0o600, replace=replace) as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
         _own_alike(Path(file.name))
 
@@ -110,10 +110,39 @@ def make_keys(folder: Path, names: list[str], role: Role) -> list[Path]:
     return made
 
 
-def revoke_keys(folder: Path, names: list[str]) -> None:
-    for name in names:
-        if not re.fullmatch(NAME_PATTERN, name) or not (folder / "allowed" / f"{name}.key").exists():
-            raise UserError(f"there is no key for '{name}' in {folder}; `trimtab keys list` shows them")
-    for name in dict.fromkeys(names):
-        (folder / "allowed" / f"{name}.key").unlink()
-        (folder / f"{name}.secret").unlink(missing_ok=True)
+def _allowed_files(folder: Path, name: str) -> tuple[Path, Path]:
+    """Of a node's key, and of the one before it. No node's name has a tilde."""
+    if not re.fullmatch(NAME_PATTERN, name) or not (path := folder / "allowed" / f"{name}.key").exists():
+        raise UserError(f"there is no key for '{name}' in {folder}; `trimtab keys list` shows them")
+    return path, path.with_name(f"{name}~old.key")
+
+
+def rotate_keys(folder: Path, names: list[str]) -> list[Path]:
+    """Gives the secret files made. Each node's old key stays allowed until it is revoked."""
+    import zmq
+
+    files, made = {name: _allowed_files(folder, name) for name in names}, []
+    if pending := [name for name, (_, old) in files.items() if old.exists()]:
+        raise UserError(
+            f"{pending[0]} still has two keys; first run `trimtab keys revoke --old {pending[0]}`"
+        )
+    aggregator = read_secret(folder / f"{AGGREGATOR}.secret").public
+    for name, (current, old) in files.items():
+        try:
+            key = msgspec.json.decode(_read(current), type=Key)
+        except msgspec.DecodeError:
+            raise UserError(f"{current} cannot be read as a key; revoke it, and make another") from None
+        public, secret = map(bytes.decode, zmq.curve_keypair())
+        _create(old, key)
+        _create(current, Key(name, key.role, public), replace=True)
+        _create(path := folder / f"{name}.secret", Secret(name, public, secret, aggregator), replace=True)
+        made.append(path)
+    return made
+
+
+def revoke_keys(folder: Path, names: list[str], *, only_old: bool = False) -> None:
+    for name, (current, old) in {name: _allowed_files(folder, name) for name in names}.items():
+        old.unlink(missing_ok=True)
+        if not only_old:
+            current.unlink()
+            (folder / f"{name}.secret").unlink(missing_ok=True)

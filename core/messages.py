@@ -8,7 +8,9 @@ from .errors import RefusalKind
 from .records import ActionOutcome, AnyRecord, Baseline, Ending, Finding, Hmm, Job, RouteModel, Summary
 from .usage import Charge, GroupBy, NodePace, RunFilter, WastefulJob
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
+OLDEST_AGENT_VERSION = 1
+"""An aggregator serves the release before its own. So add fields only at the end, and with defaults."""
 MAX_MESSAGE_BYTES = 32 * 2**20
 MAX_LOOKED_NODES = 64
 STREAMS_PER_JOB = 64

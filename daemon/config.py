@@ -93,7 +93,9 @@ def agent_spec(
     others, secret = [endpoint for endpoint in _listed(own.others) if endpoint != aggregator], None
     if [endpoint for endpoint in (aggregator, *others) if is_tcp(endpoint)]:
         default = paths.keys_folder(system=system) / f"{node.partition('.')[0]}.secret"
-        secret = read_secret(key or Path(own.key or default))
+        key = (key or Path(own.key or default)).absolute()
+        files[str(key)] = stamp_of(key)
+        secret = read_secret(key)
     asked = own.tolerance if isinstance(own.tolerance, dict) else {"": own.tolerance}
     # On its own machine, clients go straight to the aggregator's door.
     relayed = [aggregator] * is_tcp(aggregator) + others

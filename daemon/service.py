@@ -5,6 +5,10 @@ import math
 import os
 import signal
 import socket
+from collections.abc import Sequence
+
+# For systemd to make room, when many pages are stored at once.
+SEND_SECONDS = 0.1
 
 
 def stop_descriptor(*, service: bool = False) -> int:
@@ -29,13 +33,16 @@ class Notifier:
         self._seconds = int(microseconds) / 4e6 if microseconds.isdecimal() else math.inf
         self.next_due = 0.0
 
-    def say(self, state: str) -> None:
+    @property
+    def heard(self) -> bool:
+        return bool(self._address)
+
+    def say(self, state: str, descriptors: Sequence[int] = ()) -> None:
         if self._address:
-            kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
-            with socket.socket(socket.AF_UNIX, kind) as line, contextlib.suppress(OSError):
-                line.sendto(
-                    state.encode(), "\0" + self._address[1:] if self._address[0] == "@" else self._address
-                )
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line, contextlib.suppress(OSError):
+                line.settimeout(SEND_SECONDS)
+                line.connect("\0" + self._address[1:] if self._address[0] == "@" else self._address)
+                socket.send_fds(line, [state.encode()], descriptors)
 
     def tick(self, now: float) -> None:
         """Call from the main loop, so that the watchdog notices when that hangs."""

@@ -213,6 +213,8 @@ class Arrival(NamedTuple):
     pid: int
     uid: int
     page: Page
+    descriptor: int = -1
+    """Open only until the next arrival is asked for."""
 
 
 class PageListener:
@@ -241,7 +243,9 @@ class PageListener:
                 pid, uid, _ = struct.unpack("iII", line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             for descriptor in descriptors:
                 try:
-                    yield Arrival(int(np.frombuffer(owner, "u8", 1)[0]), pid, uid, Page(descriptor))
+                    yield Arrival(
+                        int(np.frombuffer(owner, "u8", 1)[0]), pid, uid, Page(descriptor), descriptor
+                    )
                 except (OSError, ValueError):
                     pass
                 finally:

@@ -1,4 +1,4 @@
-"""`keys make`, `keys list` and `keys revoke`."""
+"""`keys make`, `keys list`, `keys rotate` and `keys revoke`."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _folder_options = options.together(
 
 @click.group()
 def keys() -> None:
-    """Make, list and revoke the keys that agents need to connect over TCP.
+    """Make, list, rotate and revoke the keys that agents need to connect over TCP.
 
     \b
     Example:
@@ -80,7 +80,32 @@ def list_keys(folder: Path | None, system: bool, as_json: bool) -> None:
 @keys.command()
 @click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
 @_folder_options
-def revoke(nodes: tuple[str, ...], folder: Path | None, system: bool, as_json: bool) -> None:
+def rotate(nodes: tuple[str, ...], folder: Path | None, system: bool, as_json: bool) -> None:
+    """Make a new key for each node. Its old one is allowed too, until `keys revoke --old`.
+
+    An agent changes to the new key as soon as its file is replaced.
+
+    \b
+    Example:
+      trimtab keys rotate --system node1 node2
+    """
+    from ...core.keys import rotate_keys
+
+    made = rotate_keys(folder or paths.keys_folder(system=system), list(nodes))
+    if as_json:
+        show_json([str(path) for path in made])
+    else:
+        show(
+            *(f"Made {path}" for path in made),
+            "Move each over the old file on its node. Then run `trimtab keys revoke --old` for them.",
+        )
+
+
+@keys.command()
+@click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
+@click.option("--old", is_flag=True, help="Only the keys that `keys rotate` has replaced.")
+@_folder_options
+def revoke(nodes: tuple[str, ...], old: bool, folder: Path | None, system: bool, as_json: bool) -> None:
     """Revoke nodes' keys. A running aggregator drops their connections within a second.
 
     \b
@@ -89,8 +114,8 @@ def revoke(nodes: tuple[str, ...], folder: Path | None, system: bool, as_json: b
     """
     from ...core.keys import revoke_keys
 
-    revoke_keys(folder or paths.keys_folder(system=system), list(nodes))
+    revoke_keys(folder or paths.keys_folder(system=system), list(nodes), only_old=old)
     if as_json:
         show_json(sorted(set(nodes)))
     else:
-        show(f"Revoked {counted(len(set(nodes)), 'key')}.")
+        show(f"Revoked {counted(len(set(nodes)), 'old key' if old else 'key')}.")

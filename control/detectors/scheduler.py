@@ -27,6 +27,6 @@ def detect(run: RunTotals) -> Iterator[Finding]:
             "idle_allocation",
             f"No process was seen on its nodes in the {run.wall_seconds:,.0f} s that it held them.",
             run.wall_seconds,
-            advice="leave an salloc once you are done with it; its commands run on the nodes only with srun",
+            advice="if it was an salloc, start its work with srun, and leave it once you are done",
             explains=("unobserved",),
         )

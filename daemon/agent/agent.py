@@ -59,6 +59,7 @@ log = logging.getLogger(__name__)
 
 # How long the agent of a Slurm step waits for a first rank, and for another after the last has ended.
 STEP_PATIENCE_SECONDS = 3.0
+RESTORED = ", before the agent restarted"
 
 
 def _max_threads() -> int:
@@ -195,6 +196,8 @@ class Agent:
 
     def _reply(self, caller: Caller | None, command: Command, ranks: list[int], ok: bool, text: str) -> None:
         self._replies.append((caller, Reply(ok, text, command.ticket, ranks)))
+        if ok and (command.knobs or command.undo):
+            self._job_table.save(command)
 
     def take_replies(self) -> list[tuple[Caller | None, Reply]]:
         """Those to commands, each with its caller, or with None for the aggregator."""
@@ -216,6 +219,8 @@ class Agent:
         host.samplers.set_tick(min([host.interval_seconds or 1.0, *ticks]))
         job_table.batcher.add_node(host.samplers.poll(now))
         job_table.tick(now)
+        for command in job_table.take_restored(now):
+            self._command(now, None, replace(command, who=command.who.removesuffix(RESTORED) + RESTORED))
         if self.reloader and (spec := self.reloader.poll(now)):
             job_table.follow(now, spec)
         if job_table.batcher.tick(now):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ...core.clock import TICKS_PER_SECOND
-from ...core.identity import boot_id, identify
+from ...core.identity import TaskId, boot_id, identify, read_task_stat
 from ...core.provenance import system_facts
 from ...core.records import Job
 from ...core.text import decode
@@ -18,6 +18,8 @@ from ...sensors.schedulers.scan import Member, Scanner, member_of
 SCAN_SECONDS = 0.45
 # A job that has no process here may only be between steps.
 EMPTY_SECONDS = 60.0
+# The name that examples/slurm/task-epilog.sh gives itself.
+EPILOG = b"trimtab-epilog"
 
 
 def key_of(member: Member) -> str:
@@ -39,12 +41,15 @@ class Allocations:
 
     def __init__(self, host: str, *, everyones: bool) -> None:
         self.live: dict[str, Allocation] = {}
+        self._over: dict[str, TaskId] = {}
+        """The jobs whose epilogs are running, with those."""
         self._host, self._everyones, self._scanner, self._due = host, everyones, Scanner(), 0.0
 
     def arrivals(self, now: float, newest_pid: Callable[[], int | None]) -> Iterator[tuple[str, Member]]:
         """Each new process of a job, with the job's key."""
         if now >= self._due:
             self._due = now + SCAN_SECONDS
+            self._over = {key: epilog for key, epilog in self._over.items() if epilog.alive()}
             for member in self._scanner.scan(newest_pid()):
                 if key := self._admit(now, member):
                     yield key, member
@@ -57,6 +62,10 @@ class Allocations:
 
     def _admit(self, now: float, member: Member) -> str | None:
         key = key_of(member)
+        if _is_epilog(member):
+            self._over.setdefault(key, member.process)
+        if key in self._over:
+            return None
         if (allocation := self.live.get(key)) is None:
             # Slurm's extern step holds root's `sleep`, which would be taken for the job's owner.
             if member.uid == 0 and member.place.scheduler.is_visitor(member.place):
@@ -95,9 +104,16 @@ class Allocations:
 
     def has_ended(self, now: float, key: str, *, empty: bool) -> bool:
         allocation = self.live[key]
+        if key in self._over:
+            return True
         if not empty:
             allocation.busy_at = now
         return empty and (not allocation.first.folder.exists() or now - allocation.busy_at > EMPTY_SECONDS)
+
+
+def _is_epilog(member: Member) -> bool:
+    parent = read_task_stat(member.stat.ppid) if member.stat.name == EPILOG else None
+    return parent is not None and member.place.scheduler.is_own(parent)
 
 
 def _given(member: Member, *, first: bool) -> frozenset[int]:

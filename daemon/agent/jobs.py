@@ -14,11 +14,12 @@ import msgspec
 
 from ...control.detectors.memory import LAUNCHER_BYTES
 from ...core.errors import UserError
-from ...core.messages import Alert, Finish, Finished
+from ...core.messages import Alert, Command, Finish, Finished
 from ...core.records import AnyRecord, Ending, Job, Memory, Note
 from ...probe.page import Arrival, PageListener
 from ...rules.model import RuleBase
 from ...sensors.schedulers.scan import Member
+from ..service import Notifier
 from ..transport.link import Uplink
 from ..transport.unix import Caller
 from .admission import admit
@@ -27,6 +28,8 @@ from .batcher import Batcher
 from .events import Events
 from .host import Host
 from .job import MonitoredJob
+from .page_store import PageStore
+from .saved_settings import SavedSettings
 from .spec import AgentSpec
 
 log = logging.getLogger(__name__)
@@ -35,6 +38,8 @@ log = logging.getLogger(__name__)
 STORE_SECONDS = 3.0
 ADOPTION_SECONDS = 10.0
 MAX_EARLY_PAGES = 4096
+# By then a job's ranks and knobs are known.
+RESTORE_SECONDS = 1.0
 JOB_ENDED = "the job ended"
 SPOOLED = "The agent holds the run, and will store it once the aggregator can."
 _OF_THE_CGROUP = ("oom_kills", "memory_limit_bytes")
@@ -77,6 +82,11 @@ class JobTable:
         """Those that have come before their job."""
         everyones = spec.public or os.geteuid() == 0
         self._allocations = Allocations(host.name, everyones=everyones) if spec.service else None
+        self._saved = SavedSettings(host.runtime) if spec.service else None
+        self._restoring: dict[str, float] = {}
+        """When each job that an earlier agent had is to get its settings back."""
+        self._page_store = PageStore(Notifier(service=spec.service))
+        self._pages += [(0.0, arrival) for arrival in self._page_store.restored()]
 
     @property
     def next_due(self) -> float:
@@ -137,6 +147,8 @@ class JobTable:
             return None
         if rules is None:
             self._followers.add(job.key)
+        if self._saved and self._saved.commands(job.key):
+            self._restoring[job.key] = now + RESTORE_SECONDS
         return self.jobs[job.key]
 
     def _enrol(self, now: float, key: str, member: Member) -> bool:
@@ -178,6 +190,7 @@ class JobTable:
         assert self._allocations
         del self._clients[client.job.key]
         monitored.vacate(now, because, steer=self.spec.act)
+        self._forget_settings(client.run_id)
         monitored.give(self._allocations.live[client.run_id].cpus)
         if client.run_id not in self._followers:
             self._followers.add(client.run_id)
@@ -197,15 +210,45 @@ class JobTable:
         self._take_pages(now)
 
     def _take_pages(self, now: float) -> None:
-        if self._page_listener:
-            self._pages += [(now, arrival) for arrival in self._page_listener.collect()]
+        for arrival in self._page_listener.collect() if self._page_listener else ():
+            self._pages.append((now, arrival))
+            self._page_store.offer(now, arrival)
+        self._page_store.tick(now)
         pages, self._pages = self._pages[-MAX_EARLY_PAGES:], []
         for then, arrival in pages:
             client = next((t for t in self._clients.values() if t.job.owner.id == arrival.owner), None)
             if client and (arrival.uid == client.job.uid or not self.spec.public):
                 self.jobs[client.run_id].attach(arrival.pid, arrival.page)
+            elif not arrival.owner:
+                self._attach_to_allocation(now, arrival)
             elif not client and now - then < ADOPTION_SECONDS:
                 self._pages.append((then, arrival))
+
+    def _attach_to_allocation(self, now: float, arrival: Arrival) -> None:
+        """A page that no `trimtab run` owns: Slurm's prolog loaded its probe, or an earlier agent had it."""
+        found = self._allocations and self._allocations.around(now, arrival.pid)
+        if found and found[1].uid == arrival.uid and self._enrol(now, *found):
+            monitored = self.jobs[found[0]]
+            if monitored.job.probe != "on":
+                monitored.job.probe = "on"
+                monitored.outbox.write(monitored.job)
+            monitored.attach(arrival.pid, arrival.page)
+
+    def save(self, command: Command) -> None:
+        """Only the schedulers' jobs are found again after a restart."""
+        if self._saved and self._allocations and (allocation := self._allocations.live.get(command.job)):
+            self._saved.add(command, allocation.first.folder)
+
+    def _forget_settings(self, key: str) -> None:
+        self._restoring.pop(key, None)
+        if self._saved:
+            self._saved.forget(key)
+
+    def take_restored(self, now: float) -> Iterator[Command]:
+        """The commands that people gave an earlier agent, as they fall due."""
+        for key in [key for key, due in self._restoring.items() if due <= now]:
+            del self._restoring[key]
+            yield from self._saved.commands(key) if self._saved else ()
 
     def tick(self, now: float) -> None:
         for key, monitored in list(self.jobs.items()):
@@ -247,6 +290,7 @@ class JobTable:
                 monitored.obey(now, new.rules)
             if new.act != old.act and not self._clients_of(key):
                 monitored.vacate(now, "the site's settings changed", steer=new.act)
+                self._forget_settings(key)
 
     def stop(self, now: float) -> None:
         for key in list(self.jobs):
@@ -256,6 +300,8 @@ class JobTable:
         monitored, clients = self.jobs[key], self._clients_of(key)
         if because != JOB_ENDED:
             monitored.outbox.note("stopped", f"The recording ends before the job did, because {because}.")
+        else:
+            self._forget_settings(key)
         try:
             monitored.end(now, because, ending)
         except Exception:

@@ -12,6 +12,8 @@ import zmq
 
 from ...actuators.journal import recover
 from ...core import clock
+from ...core.keys import Secret
+from ...core.messages import Rejoin
 from ...probe.page import PageListener
 from ..service import Notifier, only_hung_up
 from ..transport import unix, zeromq
@@ -32,10 +34,20 @@ class _Link:
         self._spec, self._agent, self._poller, self._warned = spec, agent, poller, False
         self._connect(clock.now())
 
+    @property
+    def latest_secret(self) -> Secret | None:
+        return (self._agent.reloader or self._spec).secret
+
     def _connect(self, now: float) -> None:
-        self.socket = zeromq.connect(self._spec.aggregator, self._spec.secret, queue=False)
+        self._secret = self.latest_secret
+        self.socket = zeromq.connect(self._spec.aggregator, self._secret, queue=False)
         self._joined_at = self._connected_at = now
         self._poller.register(self.socket, zmq.POLLIN)
+
+    def _reconnect(self, now: float) -> None:
+        self._poller.unregister(self.socket)
+        self.socket.close(linger=0)
+        self._connect(now)
 
     def is_down(self, endpoint: str) -> bool:
         """Its socket takes messages only while it is connected. A new one has a moment to connect."""
@@ -49,7 +61,11 @@ class _Link:
 
     def send(self, now: float) -> None:
         agent, sender = self._agent, self._agent.uplink.current
-        if sender.joined:
+        if self.latest_secret != self._secret:
+            log.info("connecting with its new key")
+            sender.receive(now, Rejoin())
+            self._reconnect(now)
+        elif sender.joined:
             if self._warned:
                 log.info("the aggregator answers again")
             self._joined_at, self._warned = now, False
@@ -59,9 +75,7 @@ class _Link:
                     "%s does not answer, or does not allow this key; holding the data", self._spec.aggregator
                 )
             self._warned = True
-            self._poller.unregister(self.socket)
-            self.socket.close(linger=0)
-            self._connect(now)
+            self._reconnect(now)
         while (data := sender.outgoing(now)) and zeromq.send(self.socket, data):
             sender.sent(now)
         if agent.counters:
@@ -104,6 +118,7 @@ def run_agent(
             if link.socket in ready:
                 link.receive()
             if relays:
+                relays.use_key(link.latest_secret)
                 relays.serve(ready, link.is_down)
             signalled = [stop for stop in stops if stop in ready]
             if signalled and agent.reloader and all(map(only_hung_up, signalled)):

@@ -42,6 +42,14 @@ class Relays:
         for route in self._routes:
             poller.register(route.server.fileno(), zmq.POLLIN)
 
+    def use_key(self, secret: Secret | None) -> None:
+        if secret != self._secret:
+            self._secret = secret
+            for route in self._routes:
+                for caller in route.callers.values():
+                    route.server.send(caller, Refused("the agent is changing its key; try again", "busy"))
+                self._disconnect(route)
+
     def serve(self, ready: dict[object, int], absent: Callable[[str], bool]) -> None:
         """`absent` says whether an aggregator is known to be down, so that nobody need wait for it."""
         for route in self._routes:

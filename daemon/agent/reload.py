@@ -1,4 +1,4 @@
-"""Reads the service's settings and rules again when they change, or on SIGHUP.
+"""Reads the service's settings, rules and key again when they change, or on SIGHUP.
 
 Another process parses them, so the agent neither waits nor loads the parsers.
 """
@@ -32,6 +32,8 @@ class Reloader:
     def __init__(self, spec: AgentSpec) -> None:
         self.next_due = 0.0
         self._command, self._stamps = spec.reread, spec.files
+        self.secret = spec.secret
+        """The node's key, as last read."""
         self._asked = False
         self._parser: tuple[subprocess.Popen[bytes], int, float] | None = None
         """With the descriptor that it writes to, and its deadline."""
@@ -78,6 +80,6 @@ class Reloader:
         if isinstance(answer, str):
             log.error("the old rules and settings stay in force: %s", answer)
             return None
-        self._stamps = answer.files
+        self._stamps, self.secret = answer.files, answer.secret or self.secret
         log.info("reloaded its settings, and %d rules", len(answer.rules.rules))
         return answer

@@ -41,6 +41,7 @@ RECHECK_SECONDS = 60.0
 AT_ONCE = 100
 LEDGER_BYTES_AT_ONCE = 2**22
 MAX_KINDRED = 100
+CACHE_KIB = 2**16
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS runs (
@@ -145,7 +146,7 @@ class Index(RunFolder):
         if getattr(self._local, "inode", None) != inode:
             self.close()
             self._local.db, self._local.inode = sqlite3.connect(self._file, timeout=30), inode
-            self._local.db.execute("PRAGMA synchronous = NORMAL")
+            self._local.db.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{CACHE_KIB}")
         return self._local.db
 
     def close(self) -> None:

@@ -11,7 +11,17 @@ from typing import Any
 
 from ...core.errors import RefusalKind, UserError
 from ...core.keys import Key
-from ...core.messages import AnyMessage, Batch, Counters, Hello, Message, Refused, Rejoin, Restart
+from ...core.messages import (
+    OLDEST_AGENT_VERSION,
+    AnyMessage,
+    Batch,
+    Counters,
+    Hello,
+    Message,
+    Refused,
+    Rejoin,
+    Restart,
+)
 from ...core.records import Action, AnyRecord, Event, Job
 from ...core.users import user_name
 from ...store.folder import RunFolder
@@ -20,9 +30,9 @@ from ..transport.link import Receiver, check_version
 from ..transport.throttle import Throttle
 from .audit import Audit
 from .live import SILENT_SECONDS, Live
-from .open_run import NodePart, OpenRun, ReviewResult, ends, open_run, run_of_attempt
+from .open_run import SKEW_SECONDS, NodePart, OpenRun, ReviewResult, ends, open_run, run_of_attempt
 from .review_quota import ReviewQuota
-from .slurm import Attempt
+from .slurm import HOLDING, Attempt
 from .training import Submit, Trainer
 
 log = logging.getLogger(__name__)
@@ -100,6 +110,8 @@ class Ingest:
         self.runs: dict[str, OpenRun] = {}
         self._unstored: dict[str, OpenRun] = {}
         """Those that every node has left, until they are on disk."""
+        self._early: dict[str, Attempt] = {}
+        """Slurm's records of running jobs that no agent has reported yet."""
         self._unreviewed: dict[OpenRun, bool] = {}
         """Those with new frames, in turn, each with whether its review may be thorough."""
         self._review: tuple[OpenRun, Future[ReviewResult], float] | None = None
@@ -138,7 +150,7 @@ class Ingest:
         return [(peer, Refused(reason, kind))]
 
     def _hello(self, now: float, peer: bytes, hello: Hello, key: Key | None) -> Outgoing:
-        if refusal := check_version(hello.version):
+        if refusal := check_version(hello.version, OLDEST_AGENT_VERSION):
             return self._refuse(now, peer, key, "version", refusal.reason)
         if key and key.name.lower() not in (hello.host.lower(), hello.host.lower().partition(".")[0]):
             reason = (
@@ -169,6 +181,8 @@ class Ingest:
 
     def _join(self, now: float, session: Session, job: Job) -> None:
         job.host, job.thorough_after = session.host, self._thorough_after
+        if job.mode == "batch" and (node := self._live.nodes.get(session.host)):
+            node.finds_jobs = True
         if part := session.parts.get(job.key):
             if part.run.amend(part, job):
                 self._trainer.recall(part.run)
@@ -191,6 +205,8 @@ class Ingest:
         session.job_began_at = now
         if not self._quota.add(now, part):
             run.set_aside(part)
+        if attempt := self._early.get(job.key):
+            self.account(attempt)
 
     def account(self, attempt: Attempt) -> None:
         """Adds Slurm's record to the job's run. A job that ended unseen on a node of ours gets a run now."""
@@ -205,6 +221,13 @@ class Ingest:
         ]
         known = self.runs.get(key) or self._unstored.get(key)
         run = run_of_attempt(self._folder, key, attempt, known, watching)
+        self._early.pop(key, None)
+        if not run and record.state in HOLDING:
+            self._early[key] = attempt
+        if run and attempt.scripted and record.nodes[0] in watching and not run.live.usages:
+            # Its script went unseen. Unless the agent has shown that it sees jobs, that says nothing.
+            brief = (record.ended_unix or math.inf) - record.started_unix <= SKEW_SECONDS
+            watching = watching if brief or self._live.nodes[record.nodes[0]].finds_jobs else []
         if run and run.account(attempt, watching) and not run.sessions:
             self._unstored.setdefault(key, run)
             self._store(run)

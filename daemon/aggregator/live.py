@@ -23,6 +23,8 @@ class LiveNode(msgspec.Struct):
     """By the session of each agent on it."""
     since_unix: float = 0.0
     """From when it has reported with no long silence."""
+    finds_jobs: bool = False
+    """Whether its agent has found any of the scheduler's jobs."""
 
 
 class LiveJob(msgspec.Struct):

@@ -148,11 +148,9 @@ class OpenRun:
 
     def account(self, attempt: Attempt, watching: Collection[str]) -> bool:
         """Takes the scheduler's record, and says whether it is new. `watching` has the nodes with agents."""
-        known = {*watching, *self.hosts, *(self.accounting.served if self.accounting else ())}
+        seen = (usage.host for usage in self.live.usages.values())
+        known = {*watching, *seen, *(self.accounting.served if self.accounting else ())}
         record = replace(attempt.record, served=[node for node in attempt.record.nodes if node in known])
-        lasted = (record.ended_unix or 0) - record.started_unix
-        if attempt.scripted and record.nodes[0] in known and not self.live.usages and lasted > SKEW_SECONDS:
-            record.served = []  # its script went unseen, so silence does not show that it was idle
         if record == self.accounting:
             return False
         self.accounting = record

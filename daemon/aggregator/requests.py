@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ...core.errors import RefusalKind, RefusedError, UserError
 from ...core.keys import Key
 from ...core.messages import (
+    OLDEST_AGENT_VERSION,
     AnyMessage,
     Command,
     Fetch,
@@ -72,7 +73,7 @@ class RequestHandler:
 
     def relayed(self, now: float, peer: bytes, key: Key | None, relay: Relay) -> Answers:
         route = Via(peer, relay.ticket)
-        if refusal := check_version(relay.version):
+        if refusal := check_version(relay.version, OLDEST_AGENT_VERSION):
             return [(route, refusal)]
         return self.ask(now, route, relay.uid, decode(relay.question), key)
 

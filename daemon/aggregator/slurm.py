@@ -18,7 +18,7 @@ _FIELDS = (
     "JobID", "UserID", "ArrayJobID", "ArrayTaskID", "State", "StartTime", "EndTime", "TimeLimit", "NodeList",
     "NumCPUs", "tres-alloc", "RestartCnt", "exit_code", "BatchFlag", "Account", "Partition", "Name",
 )  # fmt: skip
-_HOLDING = ("RUNNING", "SUSPENDED", "STOPPED")
+HOLDING = ("RUNNING", "SUSPENDED", "STOPPED")
 _ENDED = (
     "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE",
     "OUT_OF_MEMORY",
@@ -83,7 +83,7 @@ def parse_attempt(row: dict[str, str]) -> Attempt | None:
     numbers = ("JobID", "UserID", "StartTime", "NumCPUs", "RestartCnt", "exit_code")
     sound = row["NodeList"] and all(row[field].isdecimal() for field in numbers)
     ended = row["State"] in _ENDED and row["EndTime"].isdecimal()
-    if not sound or not (ended or row["State"] in _HOLDING):
+    if not sound or not (ended or row["State"] in HOLDING):
         return None
     memory, status = re.search(r"\bmem=([\d.]+)([KMGTP])", row["tres-alloc"]), int(row["exit_code"])
     record = Accounting(

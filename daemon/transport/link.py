@@ -213,10 +213,9 @@ class Receiver:
         return Ack(self.durable, self._session)
 
 
-def check_version(version: int) -> Refused | None:
-    if version == PROTOCOL_VERSION:
+def check_version(version: int, oldest: int = PROTOCOL_VERSION) -> Refused | None:
+    if oldest <= version <= PROTOCOL_VERSION:
         return None
     return Refused(
-        f"protocol version {version} met version {PROTOCOL_VERSION}; run one release on both sides",
-        "version",
+        f"protocol version {version} met version {PROTOCOL_VERSION}; upgrade the older side", "version"
     )

@@ -25,8 +25,19 @@ groups:
         annotations: {summary: "Many refusals ({{ $labels.kind }}); see the audit log on {{ $labels.instance }}."}
       - alert: TrimtabJobWastesCpus
         expr: >
-          sum by (jobid) (rate(trimtab_job_cpu_seconds_total[10m])) / sum by (jobid) (trimtab_job_allocated_cpus) < 0.25
-          and sum by (jobid) (trimtab_job_allocated_cpus) >= 4
+          (sum by (jobid) (rate(trimtab_job_cpu_seconds_total[10m])) / sum by (jobid) (trimtab_job_allocated_cpus) < 0.25
+          and sum by (jobid) (trimtab_job_allocated_cpus) >= 4)
+          * on (jobid) group_left (user) max by (jobid, user) (trimtab_job_info)
         for: 30m
         labels: {severity: info}
-        annotations: {summary: "Job {{ $labels.jobid }} uses under a quarter of its CPUs."}
+        annotations: {summary: "Job {{ $labels.jobid }} of {{ $labels.user }} uses under a quarter of its CPUs."}
+      - alert: TrimtabJobInTrouble
+        expr: >
+          trimtab_job_finding_degree{kind=~"hung|memory_growth"}
+          * on (jobid) group_left (user) max by (jobid, user) (trimtab_job_info)
+        labels: {severity: warning}
+        annotations: {summary: "Job {{ $labels.jobid }} of {{ $labels.user }} has the finding {{ $labels.kind }}."}
+      - alert: TrimtabNodeSlow
+        expr: trimtab_node_slow == 1
+        labels: {severity: warning}
+        annotations: {summary: "Jobs on {{ $labels.node }} are steadily slower than on its peers; see `trimtab nodes`."}

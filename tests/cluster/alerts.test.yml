@@ -17,6 +17,12 @@ tests:
       - {series: 'trimtab_job_cpu_seconds_total{jobid="s2", node="a"}', values: 0+400x50}
       - {series: 'trimtab_job_allocated_cpus{jobid="s1"}', values: 8x50}
       - {series: 'trimtab_job_allocated_cpus{jobid="s2"}', values: 8x50}
+      - {series: 'trimtab_job_info{jobid="s1", user="ada", program="x"}', values: 1x50}
+      - {series: 'trimtab_job_info{jobid="s2", user="bob", program="x"}', values: 1x50}
+      - {series: 'trimtab_job_finding_degree{jobid="s1", kind="stacked"}', values: 1x50}
+      - {series: 'trimtab_job_finding_degree{jobid="s2", kind="hung"}', values: 1x50}
+      - {series: 'trimtab_node_slow{node="a"}', values: 1x50}
+      - {series: 'trimtab_node_slow{node="b"}', values: 0x50}
     alert_rule_test:
       - eval_time: 45m
         alertname: TrimtabAggregatorDown
@@ -46,5 +52,15 @@ tests:
       - eval_time: 45m
         alertname: TrimtabJobWastesCpus
         exp_alerts:
-          - exp_labels: {severity: info, jobid: s1}
-            exp_annotations: {summary: "Job s1 uses under a quarter of its CPUs."}
+          - exp_labels: {severity: info, jobid: s1, user: ada}
+            exp_annotations: {summary: "Job s1 of ada uses under a quarter of its CPUs."}
+      - eval_time: 45m
+        alertname: TrimtabJobInTrouble
+        exp_alerts:
+          - exp_labels: {severity: warning, jobid: s2, user: bob, kind: hung}
+            exp_annotations: {summary: "Job s2 of bob has the finding hung."}
+      - eval_time: 45m
+        alertname: TrimtabNodeSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations: {summary: "Jobs on a are steadily slower than on its peers; see `trimtab nodes`."}

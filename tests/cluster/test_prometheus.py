@@ -32,6 +32,7 @@ def test_every_query_of_the_dashboard_gives_data(new_host):
     host.start(
         "prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data", stderr=subprocess.DEVNULL
     )
+    host.run(TRIMTAB, "run", "sleep", 0.3, user=OWNER)
     command, pids = host.spinners("bad", CPUS[0])
     host.start(TRIMTAB, "run", *command.split(), user=OWNER)
     time.sleep(7)
@@ -48,9 +49,10 @@ def test_every_query_of_the_dashboard_gives_data(new_host):
     for variable in dashboard["templating"]["list"][1:]:
         metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
         queries.append(f'{metric}{{{label}!=""}}')
-    # Only a scheduler's job has an allocation; the Slurm tests look for that series.
+    # Only a scheduler's job has an allocation, and a node needs peers; other tests look for those series.
     queries += set(re.findall(r"trimtab_\w+", (SHIPPED / "alerts.yml").read_text())) - {
-        "trimtab_job_allocated_cpus"
+        "trimtab_job_allocated_cpus",
+        "trimtab_node_slow",
     }
     assert (len(queries) > 20, pids.exists()) == (True, True)
     for query in queries:

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 from stores import DAY, NOW, OTHER_UID, OWNER_UID, store_job
 from support import ROOT
 
@@ -16,7 +17,9 @@ from trimtab.core.records import Action, Finding
 from trimtab.core.usage import RunFilter
 from trimtab.daemon.aggregator import archive
 from trimtab.daemon.aggregator.archive import Access, Archive
+from trimtab.daemon.aggregator.exporter import render
 from trimtab.daemon.aggregator.index import Index
+from trimtab.daemon.aggregator.live import Live
 from trimtab.daemon.aggregator.slow_nodes import compare_nodes
 from trimtab.store.folder import RunFolder, run_path, run_paths
 from trimtab.store.reader import Run
@@ -163,6 +166,21 @@ def test_a_released_store_opens_whole_and_a_damaged_file_hides_nothing(index):
     (RUNS / "0-damaged.trimtab").write_text("no database")
     assert ids(index) == [run.job.key]
     assert [row[:2] for row in sums(index, "user").values()] == [(1, run.ending.cpu_seconds)]
+
+
+def test_prometheus_is_given_the_week(index):
+    for number in range(16):
+        store_job(
+            number, nodes=[f"node{number % 2}"], seconds=100 + 50 * (number % 2) + number, account='a"\n'
+        )
+    live = Live()
+    live.week = Archive(index).usage(Access(), EVERYTHING)
+    samples = [s for family in text_string_to_metric_families(render(live).decode()) for s in family.samples]
+    assert {s.labels["node"]: s.value for s in samples if s.name == "trimtab_node_slow"} == {
+        "node0": 0,
+        "node1": 1,
+    }
+    assert [s.value for s in samples if s.name == "trimtab_week_jobs" and s.labels["by"] == "account"] == [16]
 
 
 def test_a_slow_node_is_named_and_alike_nodes_are_not():
