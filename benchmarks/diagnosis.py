@@ -1,7 +1,7 @@
 """Runs slow and healthy jobs under `trimtab run`, and scores what is said of them.
 
 Usage: diagnosis.py [-v] [PATTERN]. PATTERN chooses among names such as 'slow: the GIL', 'later: …' and
-'healthy: … (idle)'. It needs root, for cgroups, and the libraries in $CORPUS_ENVS/py and $CORPUS_ENVS/mkl.
+'healthy: … (idle)'. It needs root, for cgroups, and installs what the jobs need.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,10 +22,12 @@ from typing import NamedTuple
 
 from diagnosis_jobs import BUILDS, HEALTHY, LATER, SLOW, Job
 from harness import CPUS, TRIMTAB, result, scratch
+from programs import INSTALLED, install_environment, install_packages
 
 HANG_SECONDS = 20
 PATIENCE_SECONDS = 120
-ENVS = Path(os.environ.get("CORPUS_ENVS", Path(__file__).parent.parent / "build/corpus")).absolute()
+PACKAGES = {"gfortran", "libopenmpi-dev", "r-base-core"}
+TOOLS = {"go": "golang-go", "javac": "default-jdk-headless"}
 
 
 class Outcome(NamedTuple):
@@ -110,9 +113,12 @@ def main() -> None:
         for name, job in members.items()
     }
     jobs = {name: job for name, job in jobs.items() if re.search(pattern, name)}
+    install_packages(PACKAGES | {apt for tool, apt in TOOLS.items() if not shutil.which(tool)})
+    install_environment("learning")
+    install_environment("mkl")
     os.environ.update(
-        J=str(Path(__file__).with_name("jobs").absolute()), PY=str(ENVS / "py/bin/python"),
-        MKL=str(ENVS / "mkl/bin/python"), CPU=str(CPUS[0]),
+        J=str(Path(__file__).with_name("jobs").absolute()), PY=str(INSTALLED / "learning/bin/python"),
+        MKL=str(INSTALLED / "mkl/bin/python"), CPU=str(CPUS[0]),
     )  # fmt: skip
     outcomes: dict[str, Outcome] = {}
 
@@ -125,7 +131,7 @@ def main() -> None:
 
     with scratch():
         needed = " ".join(job.line for job in jobs.values())
-        builds = [line for line in BUILDS.splitlines() if "small_files" not in line or " data" in needed]
+        builds = [line for word, line in BUILDS.items() if word in needed]
         subprocess.run(["bash", "-ec", "\n".join(builds)], check=True)
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(try_job, [name for name, job in jobs.items() if job.idle]))

@@ -30,15 +30,24 @@ def hung(line: str, cure: str, kinds: str = "hung", *, idle: bool = True) -> Job
     return Job(line, kinds, cure, "fewer CPUs|more threads|NUM_THREADS", idle=idle)
 
 
-BUILDS = """
-gcc -O2 -g -fopenmp $J/loop.c -o loop
-mpicc -O2 -g -fopenmp -DMPI $J/loop.c -o mpi_loop
-mpicc -O2 -g $J/ranks.c -o ranks
-for name in nested hangs amdahl; do gcc -O2 -g -fopenmp $J/$name.c -o $name -lm; done
-gfortran -O2 -g $J/temporaries.f90 -o temporaries
-$PY $J/small_files.py make data
-"""
+# What to run first, for the jobs whose lines have these words.
+BUILDS = {
+    **{
+        f"./{name}": f"gcc -O2 -g -fopenmp $J/{name}.c -o {name} -lm"
+        for name in ("loop", "nested", "hangs", "amdahl")
+    },
+    "./mpi_loop": "mpicc -O2 -g -fopenmp -DMPI $J/loop.c -o mpi_loop",
+    "./ranks": "mpicc -O2 -g $J/ranks.c -o ranks",
+    "./temporaries": "gfortran -O2 -g $J/temporaries.f90 -o temporaries",
+    "./garbage": "go build -o garbage $J/garbage.go",
+    "Nested": "javac -d . $J/Nested.java",
+    " data": "$PY $J/small_files.py make data",
+    "load_features": "$PY $J/reported.py make_features; sync",
+}
 EVICT = "$PY $J/small_files.py evict data;"
+EVICT_FEATURES = """$PY -c 'import glob, os
+for name in glob.glob("features/*"):
+    os.posix_fadvise(file := os.open(name, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED); os.close(file)';"""
 
 SLOW = {
     "a pool of workers on MKL": Job("RUN $MKL $J/pool_blas.py 2 200", CROWDED, "MKL_NUM_THREADS=1"),
@@ -105,7 +114,32 @@ SLOW = {
     "one lock around the work": Job("RUN ./amdahl 0 4.5 locked", "serial", "lock"),
 }
 
-LATER: dict[str, Job] = {}
+# Written after the rules were, each from the report on GitHub that it names.
+REPORTED = "RUN $PY $J/reported.py"
+LATER = {
+    "polars and fork (pola-rs/polars#8032)": hung(f"{REPORTED} polars_then_fork", "spawn"),
+    "join before get (python/cpython#73983)": hung(f"{REPORTED} join_before_get", "pipe"),
+    "a task that waits for its own pool (netty/netty#5507)": hung("RUN java Nested", "deadlock"),
+    "Go under a quota (golang/go#33803)": Job(
+        "RUN ./garbage", f"throttled {CROWDED}", "GOMAXPROCS=1", limit="cpu 100"
+    ),
+    "summed losses (pytorch/pytorch#1840)": Job(
+        f"{REPORTED} summed_losses", "out_of_memory", "free it", limit="memory 1500M"
+    ),
+    "joblib's threads (freqtrade/freqtrade#12205)": Job(f"{REPORTED} joblib_threads", "gil", "processes"),
+    "boosting in workers (scikit-learn/scikit-learn#15078)": Job(
+        f"{REPORTED} boosting_in_workers", CROWDED, "OMP_NUM_THREADS=1"
+    ),
+    "BLAS inside prange (numba/numba#6933)": Job(
+        f"{REPORTED} blas_in_prange", f"nested_teams {CROWDED}", "OPENBLAS_NUM_THREADS=1"
+    ),
+    "many .npy files (ruotianluo/ImageCaptioning.pytorch#22)": Job(
+        f"{EVICT_FEATURES} {REPORTED} load_features", "many_small_files", "pack"
+    ),
+    "concatenating in a loop (DeepTag/cardiac_tagging_motion_estimation#6)": Job(
+        f"{REPORTED} concatenate_in_loop", "page_faults", "new ones"
+    ),
+}
 
 HEALTHY = {
     "an OpenMP loop": Job("RUN ./loop 25000"),

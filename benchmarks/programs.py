@@ -133,13 +133,13 @@ def chosen(words: Sequence[str]) -> list[Program]:
         sys.exit(f"the corpus has no {', '.join(sorted(unknown))}; choose among {parts}")
     if words:
         programs = [program for program in programs if any(program in known[word] for word in words)]
-    _install_packages({package for program in programs for package in program.apt})
+    install_packages({package for program in programs for package in program.apt})
     for name in sorted({name for program in programs for name in program.environments}):
-        _install_environment(name)
+        install_environment(name)
     return programs
 
 
-def _install_packages(packages: set[str]) -> None:
+def install_packages(packages: set[str]) -> None:
     listing = ["dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n"]
     present = re.findall(r"^installed (.*)", subprocess.check_output(listing, text=True), re.MULTILINE)
     if missing := sorted(packages.difference(present)):
@@ -149,7 +149,7 @@ def _install_packages(packages: set[str]) -> None:
         subprocess.run(install, check=True, stdout=subprocess.DEVNULL)
 
 
-def _install_environment(name: str) -> None:
+def install_environment(name: str) -> None:
     folder, wanted = INSTALLED / name, ENVIRONMENTS[name]
     stamp = folder / "corpus.stamp"
     if stamp.exists() and stamp.read_text() == str(wanted):

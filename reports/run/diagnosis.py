@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from ...control.detectors.base import RunTotals
-from ...control.detectors.memory import memory_use
+from ...control.detectors.memory import LAUNCHER_BYTES, memory_use
 from ...control.functions import IMPORTS, Function, functions_of
-from ...core.records import StackSamples, TimeSplit
+from ...core.records import Memory, StackSamples, TimeSplit
 from ...core.text import series, size
 from ...core.time_uses import USES
 from .names import short_function
@@ -22,7 +22,13 @@ def memory_line(run: RunTotals) -> str | None:
     if use.peak_bytes is None:
         return None
     limit = f"of the {size(use.limit_bytes)} allowed" if use.limit_bytes else "with no limit"
-    return f"Its memory peaked at {size(use.peak_bytes)}, {limit}."
+    # Of a job that ended before it was sampled, only its reaper's figure is known.
+    bound = "no more than " if use.peak_bytes <= LAUNCHER_BYTES and not _peak_was_read(run) else ""
+    return f"Its memory peaked at {bound}{size(use.peak_bytes)}, {limit}."
+
+
+def _peak_was_read(run: RunTotals) -> bool:
+    return any(record.peak_bytes for record in run.records(Memory))
 
 
 def time_split(run: RunTotals) -> dict[str, float]:
