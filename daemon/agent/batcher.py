@@ -22,10 +22,10 @@ from .events import Events
 from .job import MonitoredJob
 
 SEND_SECONDS = 1.0
-# Longer frames are smaller. They last a quarter of the youngest job's age or this many of its ticks,
-# up to a limit.
+# Longer frames are smaller, and cost less to encode.
 FRAME_TICKS = 10
 MAX_FRAME_SECONDS = 10.0
+FEW_THREADS = 16
 # No plan waits for the trails, so they go in long frames from the start.
 TRAIL_SECONDS = 9.5
 # Prometheus seldom scrapes more often.
@@ -38,6 +38,15 @@ NO_DETAILS = "The agent's spool was overfull, so the names and totals of tasks a
 # Only an agent with neither a disk nor an aggregator comes to hold this much.
 MAX_MEMORY_BYTES = 64 * 2**20
 MAX_SERVED_ROWS = 16
+
+
+def _frame_seconds(now: float, monitored: MonitoredJob) -> float:
+    """A quarter of the job's age, so that the aggregator's plans and its rules on ranks come early. A job
+    with few threads and no ranks waits for neither."""
+    tree = monitored.tree
+    small = len(tree.threads) < FEW_THREADS and all(p.rank is None for p in tree.processes.values())
+    age = now - monitored.job.started_clock
+    return max(2 * age if small else age / 4, FRAME_TICKS * monitored.tick_seconds(now))
 
 
 class Batcher:
@@ -108,10 +117,7 @@ class Batcher:
 
     def _flush(self, now: float, trails: bool) -> Frames:
         """Every stream at once, so that batches are in the order of time."""
-        lengths = (
-            max((now - monitored.job.started_clock) / 4, FRAME_TICKS * monitored.tick_seconds(now))
-            for monitored in self._jobs
-        )
+        lengths = (_frame_seconds(now, monitored) for monitored in self._jobs)
         self._flush_due = math.floor(now) + round(min(max(min(lengths), SEND_SECONDS), MAX_FRAME_SECONDS))
         if trails:
             self._trails_due = now + TRAIL_SECONDS

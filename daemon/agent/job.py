@@ -27,6 +27,7 @@ from ...sensors.derived import JOB_SIGNALS_FOR_FILES, PROGRAM_SENSOR
 from ...sensors.handles import Thread
 from ...sensors.schedulers.scan import Member
 from ..outbox import Outbox
+from .calm import Calm
 from .contract import Contract
 from .files.watch import FileWatch
 from .host import Host
@@ -39,6 +40,7 @@ from .trail import trail, unusual
 
 SCOPES = ("thread", "job")
 POLL_SECONDS = 0.1
+CALM_POLL_SECONDS = 0.25
 # When a phase is due in which something has helped before. Two of these make the shortest evaluation.
 ALERT_POLL_SECONDS = 0.1 / 3
 YOUNG_SECONDS = 60.0
@@ -85,6 +87,7 @@ class MonitoredJob:
         self._unusual = unusual(variable.metric for variable in self._evaluator.base.inputs.values())
         self._phases = Phases(Activity(self.tree, self.probes), self.outbox, self.recording, self.steering)
         self._contract = Contract(self.outbox)
+        self._calm = Calm(now)
         self._busy: list[Thread] = []
         self._attached_when_evaluated = 0
         self._waits: dict[Thread, float] = {}
@@ -98,13 +101,18 @@ class MonitoredJob:
     def tick_seconds(self, now: float) -> float:
         if self.interval_seconds:
             return self.interval_seconds
-        young = now - self.job.started_clock < YOUNG_SECONDS and self._slowdown == 1
-        return YOUNG_INTERVAL_SECONDS if young else float(math.ceil(self._slowdown / 4))
+        close = self._young(now) and not self._calm.lasts(now)
+        return YOUNG_INTERVAL_SECONDS if close else float(math.ceil(self._slowdown / 4))
+
+    def _young(self, now: float) -> bool:
+        return now - self.job.started_clock < YOUNG_SECONDS and self._slowdown == 1
 
     @property
     def next_due(self) -> float:
         control = self.control
         polling = control.permissions.acting or control.leases.live or control.answers.waiting
+        if self._young(self._poll_due) and self._calm.lasts(self._poll_due) and not self.interval_seconds:
+            polling = True  # or the end of the calm would be seen late
         poll_due = self._poll_due if polling else math.inf
         return min(self.samplers.next_due, self._evaluation_due, poll_due)
 
@@ -190,14 +198,18 @@ class MonitoredJob:
             return
         newest_pid = self.host.node.newest_pid()
         self.sensors.read_times(now)
+        was_calm = self._calm.lasts(now)
         evaluating = (self.control.permissions.acting and self._contended(now)) or now >= self._evaluation_due
-        sampling = evaluating or now >= self.samplers.next_due
+        self._note_calm(now)
+        disturbed = was_calm and not self._calm.lasts(now)
+        sampling = evaluating or disturbed or now >= self.samplers.next_due
         if sampling or self.steering.controller.measuring:
             self._read_details(now, newest_pid)
             before = self.control.log.phase
             self._phases.update(now, *self.sensors.tasks.threads())
             if self.control.log.phase != before:  # so that no evaluation straddles two phases
                 evaluating = sampling = True
+                self._calm.disturb(now)
         else:
             self.tree.discover(newest_pid)
         self.steering.tick(now, EVALUATION_SECONDS * self._slowdown)
@@ -212,10 +224,17 @@ class MonitoredJob:
         if evaluating:
             self._evaluate(now)
 
+    def _note_calm(self, now: float) -> None:
+        cpu_seconds = sum(thread.cpu_seconds for thread in self.tree.threads)
+        self._calm.note(now, cpu_seconds, self.probes.progress().file_bytes)
+        if self.control.leases.live:
+            self._calm.disturb(now)
+
     def _poll_seconds(self, now: float) -> float:
         expected = self.steering.controller.rules.expects_trouble(now, self._phases.next_phase)
-        alert = expected or self.control.answers.waiting
-        return ALERT_POLL_SECONDS if alert else POLL_SECONDS
+        if expected or self.control.answers.waiting:
+            return ALERT_POLL_SECONDS
+        return CALM_POLL_SECONDS if self._calm.lasts(now) else POLL_SECONDS
 
     def _contended(self, now: float) -> bool:
         """The fast poll: does a thread wait, for which something might be done?
@@ -229,6 +248,7 @@ class MonitoredJob:
         self._waits, self._polled_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
         for thread, wait in self._waits.items():
             if wait - before.get(thread, 0.0) > most:
+                self._calm.disturb(now)
                 if (
                     self.steering.controller.rules.could_act
                     or self.probes.attached != self._attached_when_evaluated
