@@ -40,10 +40,7 @@ def extended(tmp_path):
         shutil.copy(ROOT / f"tests/extensions/{kind}.py", copy / folder / "made_up.py")
         catalogue = copy / folder / "catalogue.py"
         catalogue.write_text(catalogue.read_text().replace(f"\n{opening}\n", f'\n{opening}\n    "{name}",\n'))
-    start = (
-        f"import sys; sys.path.insert(0, {str(copy.parent)!r}); from trimtab.clients.cli import main; main()"
-    )
-    return [sys.executable, "-c", start]
+    return ["env", f"PYTHONPATH={copy.parent}", sys.executable, "-m", "trimtab.clients"]
 
 
 def test_each_extension_reaches_every_client_and_is_undone_after_kill_9(extended, spawn, monkeypatch):
