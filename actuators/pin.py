@@ -88,7 +88,7 @@ class Pin(Actuator[ThreadDemand]):
         self._in_force: dict[Hashable, PinUndo] = {}
         self._refused: set[str] = set()
         self._known: set[TaskId] = set()
-        self._turn: tuple[float, float] | None = None
+        self._turn_at = 0.0
 
     def plan(self, demand: ThreadDemand, request: Request, /) -> list[Change]:
         signals, threads = demand.signals, demand.threads
@@ -161,10 +161,10 @@ class Pin(Actuator[ThreadDemand]):
 
     def apply(self, changes: Sequence[Change]) -> Refusals:
         measured = changes[0].value.measured
-        if measured and measured != self._turn:
+        if measured and measured[1] > self._turn_at:  # a trial that puts a repair back needs no new turn
             if not take_turn(self.subject.shared_runtime, *measured):
                 return dict.fromkeys((change.target for change in changes), "")
-            self._turn = measured
+            self._turn_at = measured[1]
         refusals = {}
         ours = {record.applied for record in self._in_force.values()}
         for change, record in zip(changes, _records(changes), strict=True):
