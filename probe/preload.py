@@ -48,7 +48,7 @@ def variables(
 ) -> dict[str, str]:
     """What to add to this process's environment for a job.
 
-    `private` is a folder of the user's own. With `blas`, the rules may limit pools. A thread that waits for a
+    `private` is a folder of the user's own. With `blas`, pools may be limited. A thread that waits for a
     CPU for more than `reflex_wait` of its time sets off a reflex.
     """
     if set(str(preloaded)) & set(" :"):  # which LD_PRELOAD splits on

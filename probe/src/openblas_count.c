@@ -85,7 +85,7 @@ void learn_count(struct pool *pool) {
     /* The setter would also start threads, which the helper must not do while the program forks. */
     int *count = object_variable(&pool->library, "blas_cpu_number", sizeof *count);
     pool->count = count && pool->get && pool->set && *count == pool->get() ? count : NULL;
-    /* Callers keep the functions that they have looked up, so where a limit is likely this comes first. */
+    /* Callers keep the functions that they have looked up, so where a limit may come this comes first. */
     if (pool->count && settings()->limits_pools)
         take_calls(pool);
 }

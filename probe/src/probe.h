@@ -46,7 +46,7 @@ struct settings {
     uint64_t owner;          /* the PID of `trimtab run`, or 0 for a job that the service finds by itself */
     uint64_t reflex_percent; /* the share of its time that a thread may wait for a CPU, or 0 for no reflex */
     uint64_t seccomp_level;  /* trimtab's own */
-    bool limits_pools;       /* whether the rules may limit BLAS pools */
+    bool limits_pools;       /* whether the rules or a person may limit BLAS pools */
 };
 const struct settings *settings(void);
 void at_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));

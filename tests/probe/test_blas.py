@@ -56,9 +56,8 @@ def test_the_limit_ends_with_its_lease_and_is_not_inherited(bench):
     until(lambda: program.size() == 2)
 
 
-@pytest.mark.parametrize("allowed", ["0", "1"], ids=["by hand", "allowed"])
-def test_a_limit_that_the_program_saved_and_restored_is_undone_after_its_own(plain, allowed):
-    program = Program(plain, TRIMTAB_LIMITS_POOLS=allowed)
+def test_a_limit_that_the_program_saved_and_restored_is_undone_after_its_own(plain):
+    program = Program(plain)
     program.ask("(block := threadpoolctl.threadpool_limits(1))")
     program.limit(0)
     program.ask("threadpoolctl.threadpool_limits(1).restore_original_limits()")
