@@ -161,6 +161,10 @@ class Actuator(Generic[SignalsT]):
         """Lets the probe act by itself, or forbids it. Gives the changes that it has made unasked."""
         return []
 
+    def reflex_began(self, now: float, changes: Sequence[Change]) -> float | None:
+        """When the probe made these changes by itself, if it has."""
+        return None
+
     def apply(self, changes: Sequence[Change]) -> Refusals:
         """Called once their `undo` records are in the journal."""
         raise NotImplementedError

@@ -17,7 +17,7 @@ def _pooled(member: BusyProcess) -> bool:
 
 
 def _has_pool(probed: Probed) -> bool:
-    return bool(probed.blas_tids()) and probed.header.blas_state != State.DECLINED
+    return bool(probed.blas_tids() or probed.header.blas_calls) and probed.header.blas_state != State.DECLINED
 
 
 class LimitBlas(Actuator[ThreadDemand]):

@@ -1,33 +1,43 @@
-"""Stops OpenMP threads from spinning while they wait. The arithmetic is unchanged."""
+"""Stops threads from spinning while they wait. The arithmetic is unchanged."""
 
+import os
+import time
 from collections.abc import Collection, Sequence
 
 from ..core.errors import UserError
-from ..probe.page import State
-from ..sensors.cgroup import pids_folders
+from ..probe.page import Refusal, Spin, Waiter
 from ..sensors.demand import BusyProcess, ThreadDemand
-from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, commands, for_process
-from .headroom import shortage
+from ..sensors.probed import Probed
+from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Subject, commands, for_process
 from .override import Override, Ranks
 
-# A GOMP_SPINCOUNT up to this is as good as no spinning.
-BRIEF_SPINS = 1000
+# The rules take a reflex over as soon as they see the crowding. One that lasts this long becomes an action even
+# without them. Trimtab's own start-up sets off shorter ones in a job that fills its CPUs.
+LASTING_SECONDS = 2.0
+_BY_RULES, _BY_USER = "rules", "user"
+_NAMES = {Waiter.OPENMP: "OpenMP's", Waiter.OPENBLAS: "OpenBLAS's", Waiter.MPI: "MPI's"}
 
 
 def _spins(member: BusyProcess) -> bool:
-    if member.probed is None or member.team < 2:
+    """One that must be declined counts, so that the report says why. MKL's spin is no fault."""
+    if (probed := member.probed) is None:
         return False
-    settings, header = member.process.environment, member.probed.header
-    count = settings.get("GOMP_SPINCOUNT", "")
-    if header.spin_threads and count:
-        return not count.isdecimal() or int(count) > BRIEF_SPINS
-    passive = settings.get("OMP_WAIT_POLICY", "").strip().lower() == "passive"
-    # libgomp stops by itself in a team that is larger than its CPUs.
-    return not passive and not 0 < header.spin_threads < member.team and header.spin_state != State.DECLINED
+    if probed.spinners & ~Waiter.OPENMP or (probed.spinners and member.team > 1):
+        return True
+    declined = probed.spin_refusal is not None and probed.header.spin_refusal != Refusal.HURTS_MKL
+    return declined and (member.team > 1 or member.in_blas)
+
+
+def _has_waiters(probed: Probed) -> bool:
+    return bool(probed.header.team or probed.spinners or probed.blas_tids())
+
+
+def _whose(waiters: Waiter) -> str:
+    return " and ".join(_NAMES[waiter] for waiter in waiters or Waiter.OPENMP)
 
 
 class StopSpin(Actuator[ThreadDemand]):
-    """Has waiting threads sleep at once."""
+    """Has OpenMP's and OpenBLAS's waiting threads sleep at once, and Open MPI's ranks yield."""
 
     spec = ActuatorSpec(
         "spin",
@@ -35,12 +45,16 @@ class StopSpin(Actuator[ThreadDemand]):
         needs_probe=True,
         setting="spin",
         takes="on, off or auto",
-        usage="on|off|auto",
         examples=("off", "on", "auto"),
-        does="whether OpenMP threads spin while they wait",
+        does="whether threads spin while they wait",
         taken_up="at its next parallel region",
         linger_seconds=0.25,
     )
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject)
+        self._stopped: dict[Probed, str] = {}
+        """Who asked, for each process that has the command."""
 
     def ability(self, demand: ThreadDemand, allowed: Collection[str], /) -> float:
         return float(any(map(_spins, demand.members)))
@@ -48,49 +62,70 @@ class StopSpin(Actuator[ThreadDemand]):
     def plan(self, demand: ThreadDemand, request: Request, /) -> list[Change]:
         probes = [probed for probed, _ in commands(request.held)]
         probes += [member.probed for member in demand.members if member.probed and _spins(member)]
-        return [for_process(probed, probed.header.spin_threads) for probed in dict.fromkeys(probes)]
+        return [for_process(probed, _BY_RULES) for probed in dict.fromkeys(probes)]
 
     def parse(self, text: str, ranks: Ranks) -> str | None:
         if text not in ("on", "off", "auto"):
             raise UserError(f"spin takes on, off or auto, not '{text}'")
-        if text == "off" and not any(probed.header.team for probed in self._probes(ranks)):
-            raise UserError("the job has run no OpenMP team that could spin; try again once it has")
+        if text == "off" and not any(map(_has_waiters, self._probes(ranks))):
+            raise UserError("the job has run no OpenMP team or pool that could spin; try again once it has")
         return None if text == "auto" else text
 
     def plan_override(self, override: Override, ranks: Ranks, held: Sequence[Change]) -> list[Change]:
-        chosen = (p for p in self._probes() if p.header.team and override.of(p.rank) == "off")
-        return [for_process(probed, probed.header.spin_threads) for probed in chosen]
+        chosen = (p for p in self._probes() if _has_waiters(p) and override.of(p.rank) == "off")
+        return [for_process(probed, _BY_USER) for probed in chosen]
 
     def describe(self, override: Override, ranks: Ranks, changes: Sequence[Change]) -> str:
+        waiters = Waiter(0)
+        for probed in self._probes():
+            waiters |= probed.spinners
         if not changes:
-            return (
-                "The rules choose whether OpenMP spins"
-                if override.empty
-                else "Restored OpenMP's spin-waiting"
-            )
+            restored = f"Restored {_whose(waiters)} spin-waiting"
+            return "The rules choose whether threads spin" if override.empty else restored
         stopped = Override("off" if override.everyone == "off" else None)
         for rank, value in override.by_rank.items():
             stopped = stopped.changed([rank], "off" if value == "off" else None)
-        return f"Stopped OpenMP's spin-waiting {stopped.words(lambda _: '')}".strip()
+        return f"Stopped {_whose(waiters)} spin-waiting {stopped.words(lambda _: '')}".strip()
+
+    def reflex(self, armed: bool) -> list[Change]:
+        probes, now = self._probes(), time.monotonic()
+        self._stopped = {probed: self._stopped[probed] for probed in probes if probed in self._stopped}
+        # A process that joins a job whose spin the rules have stopped need not wait for them.
+        order = Spin.BY_REFLEX if armed or _BY_RULES in self._stopped.values() else Spin.KEEP
+        for probed in probes:
+            probed.page.command("agent", os.getpid())
+            if probed not in self._stopped:
+                probed.page.command("stop_spin", order)
+        began = {probed: at for probed in probes if armed and (at := probed.reflex(now)) is not None}
+        if not began or now - min(began.values()) < LASTING_SECONDS:
+            return []
+        return [for_process(probed, _BY_RULES) for probed in began]
+
+    def reflex_began(self, now: float, changes: Sequence[Change]) -> float | None:
+        return min(filter(None, (probed.reflex(now) for probed, _ in commands(changes))), default=None)
 
     def apply(self, changes: Sequence[Change]) -> Refusals:
-        refusals, together = {}, sum(change.value for change in changes)
-        for probed, threads in commands(changes):
-            pid = probed.id.id
-            if limit := threads and shortage(pid, together, probed.header.stack_bytes, pids_folders(pid)):
-                refusals[probed] = f"stopping the spin takes idle threads, and {limit} leaves too little room"
+        refusals = {}
+        for probed, who in commands(changes):
+            if probed.spin_refusal and not probed.spinners:
+                refusals[probed] = probed.spin_refusal
             else:
-                # The probe obeys only while it needs no more threads than these.
-                probed.page.command("stop_spin", threads + 1)
+                self._stopped[probed] = who
+                probed.page.command("stop_spin", Spin.STOP)
         return refusals
 
     def read_back(self, changes: Sequence[Change]) -> Effect | None:
-        tasks = [probed.key for probed, _ in commands(changes) if probed.page.header().spin_state == State.ON]
-        return Effect("Stopped OpenMP's spin-waiting", tasks) if tasks else None
+        waiters, tasks = Waiter(0), []
+        for probed, _ in commands(changes):
+            if stopped := probed.stopped:
+                waiters |= stopped
+                tasks.append(probed.key)
+        return Effect(f"Stopped {_whose(waiters)} spin-waiting", tasks) if tasks else None
 
     def revert(self, changes: Sequence[Change]) -> list[str]:
         for probed, _ in commands(changes):
-            probed.page.command("stop_spin", 0)
+            self._stopped.pop(probed, None)
+            probed.page.command("stop_spin", Spin.KEEP)
         return []
 
     def restored(self, changes: Sequence[Change]) -> bool:

@@ -99,6 +99,10 @@ class LifeCycle:
             self.outcomes.interrupt()
         if isinstance(lease.actuator, SetKnob):
             action.value = self.permissions.overrides[name].everyone if lease.by_user else changes[0].value
+        if not lease.by_user and (began := lease.actuator.reflex_began(now, changes)) is not None:
+            action.at = self._at(max(began, self.ended_at.get(name, self.job.started_clock)))
+            # What the agent saw meanwhile already shows the change.
+            lease.before, action.wait_before = [], None
         outcome = self.outcomes.memory.recall(self.log.phase, name)
         action.remembered = not lease.by_user and outcome is not None and outcome.value == action.value
         self.leases.live[lease.key] = lease

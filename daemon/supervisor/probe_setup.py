@@ -6,11 +6,29 @@ import os
 import socket
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ...core import paths
 from ...core.errors import UserError
 from ...probe import preload
+
+if TYPE_CHECKING:
+    from ...rules.model import RuleBase
+
+SHIPPED_REFLEX_WAIT = 0.2
+"""What `reflex_wait` gives for the shipped rules, which take too long to load before the job starts."""
+
+
+def reflex_wait(rules: "RuleBase | None") -> float | None:
+    """The share of waiting at which `wait is high` is half true. None if the rules cannot stop a spin by it."""
+    if rules is None:
+        return SHIPPED_REFLEX_WAIT
+    high = rules.inputs["wait"].terms.get("high") if "wait" in rules.inputs else None
+    if high is None or not any(output.actuator == "spin" for output in rules.outputs.values()):
+        return None
+    if high.shape == "gaussian":
+        return high.points[0] - 1.177 * high.points[1]
+    return (high.points[0] + high.points[1]) / 2
 
 
 def service_folder() -> Path | None:

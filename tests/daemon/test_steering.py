@@ -1,6 +1,5 @@
 """Threads are steered under contention, and given back."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 from support import (
     CPUS,
     EXAMPLES,
+    ROOT,
     TRIMTAB,
     actions,
     assert_left_alone,
@@ -20,8 +20,9 @@ from support import (
     until,
 )
 
-from trimtab.actuators.headroom import shortage
 from trimtab.core.records import Action, Note
+from trimtab.daemon.supervisor.probe_setup import reflex_wait
+from trimtab.rules.loader import load_live_rules
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
@@ -124,9 +125,9 @@ def test_set_by_hand(teams):
     trimtab("set", "last", "threads=8")
     team_becomes(2)
     assert trimtab("set", "last", "spin=off").stdout == "Stopped OpenMP's spin-waiting.\n"
-    assert job.num_threads() == 4
+    assert job.num_threads() == 2
     trimtab("undo", "last")
-    until(lambda: job.num_threads() == 2)
+    until(lambda: all(action.undone_at for action in recorded(Action)))
     finish(run)
     assert [action["actuator"] for action in actions()] == ["threads", "threads", "spin"]
 
@@ -142,21 +143,51 @@ def test_an_unsafe_setting_is_refused(teams, options, message):
     assert message in refusal("set", "last", "threads=1")
 
 
-@pytest.mark.parametrize(
-    "limit", ["ulimit -v 200000", "ulimit -d 40000", "export OMP_STACKSIZE=3G; ulimit -v 5000000", "pids"]
-)
-def test_under_a_tight_limit_the_spin_is_left_on(teams, crowd, cgroup, limit):
+def test_with_no_thread_to_spare_the_spin_still_stops(teams, crowd, cgroup):
     crowd(2)
-    prefix = (
-        cgroup("pids", "pids.max", "pids.max", 3) if limit == "pids" else ["sh", "-c", f'{limit}; exec "$0"']
-    )
-    run = teams("--", *prefix)
-    until(lambda: recorded(Note))
-    assert "leaves too little room" in finish(run)
-    assert actions() == []
+    run = teams("--", *cgroup("pids", "pids.max", "pids.max", 2))
+    until(lambda: recorded(Action))
+    assert "Stopped OpenMP's spin-waiting" in finish(run)
 
 
-def test_a_tight_limit_on_processes_is_seen(spawn):
-    job = spawn(["prlimit", "--nproc=20", "sleep", "99"])
-    until(lambda: job.name() == "sleep")
-    assert (shortage(job.pid, 8, 2**23, []), shortage(os.getpid(), 8, 2**23, [])) == ("ulimit -u", None)
+def test_a_spin_that_cannot_be_stopped_is_said_to_stay(spawn, crowd):
+    program = build("teams.c", "-fopenmp", compiler="clang")
+    crowd(2)
+    run = spawn([TRIMTAB, "run", "env", "OMP_WAIT_POLICY=active", program], **PIPES)
+    until(lambda: any("OMP_WAIT_POLICY=active" in note.text for note in recorded(Note)))
+    assert ("OMP:" in finish(run), actions()) == (False, [])
+
+
+def test_a_reflex_is_recorded_from_when_it_began(teams, crowd):
+    crowd(3)
+    run = teams()
+    until(lambda: recorded(Action))
+    finish(run)
+    assert (actions()[0]["actuator"], actions()[0]["at"] < 0.35) == ("spin", True), "sooner than a rule holds"
+
+
+@pytest.mark.sharing
+@pytest.mark.parametrize(("options", "percent"), [([], "20"), (["--observe"], "0"), (["--rules", "r.yaml"], "0")])
+def test_only_a_job_whose_rules_would_stop_a_spin_has_a_reflex(options, percent):
+    shipped = trimtab("rules", "show").stdout
+    Path("r.yaml").write_text(shipped.replace("    actuator: spin\n", ""))
+    assert trimtab("run", *options, "printenv", "TRIMTAB_REFLEX").stdout == f"{percent}\n"
+
+
+def test_the_shipped_reflex_follows_the_shipped_rules():
+    assert reflex_wait(load_live_rules(ROOT / "rules/default.yaml")) == pytest.approx(reflex_wait(None))
+
+
+def test_pools_start_at_the_size_of_a_quota_only_by_leave(cgroup):
+    need_two_cpus()
+    limited = [*cgroup("cpu", "cpu.cfs_quota_us", "cpu.max", 100000), TRIMTAB, "run"]
+    show = ["sh", "-c", "echo $OMP_NUM_THREADS,$OPENBLAS_NUM_THREADS,$MKL_NUM_THREADS"]
+
+    def run(*words):
+        return subprocess.run([*words, *show], capture_output=True, text=True, check=True)
+
+    assert run(*limited).stdout == ",,\n"
+    assert run("env", "OMP_NUM_THREADS=2", *limited, "--allow", "threads").stdout == "2,,\n"
+    done = run(*limited, "--allow", "threads")
+    assert (done.stdout, "CPU quota" in done.stderr, "rounding" in done.stderr) == ("1,1,1\n", True, True)
+    assert [(action["actuator"], action["at"]) for action in actions()] == [("threads", 0)]
