@@ -11,8 +11,8 @@ from ..sensors.probed import Probed
 from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Subject, commands, for_process
 from .override import Override, Ranks
 
-# The rules take a reflex over as soon as they see the crowding. One that lasts this long becomes an action even
-# without them. Trimtab's own start-up sets off shorter ones in a job that fills its CPUs.
+# The rules take a reflex over as soon as they see the crowding. One that lasts this long becomes an
+# action even without them. Trimtab's own start-up sets off shorter ones in a job that fills its CPUs.
 LASTING_SECONDS = 2.0
 _BY_RULES, _BY_USER = "rules", "user"
 _NAMES = {Waiter.OPENMP: "OpenMP's", Waiter.OPENBLAS: "OpenBLAS's", Waiter.MPI: "MPI's"}

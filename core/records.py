@@ -70,6 +70,8 @@ class Job(Record, kw_only=True):
     """Its other id if it is a task of an array, such as '1234_5'."""
     profile: bool = False
     """Whether its functions are sampled from the start."""
+    quota_threads: int | None = None
+    """The size to which its pools were cut from the start, to fit a CPU quota."""
     of_step: bool = False
     """Whether it stands for all the ranks of a scheduler's step on its node."""
 

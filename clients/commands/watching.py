@@ -125,6 +125,12 @@ def run(command: tuple[str, ...], no_probe: bool, tuned: bool, receipt: Path | N
         applied = apply_tuned(command, exact=checked["exact"])
         say(*applied.lines)
         argv, changes = applied.argv, applied.variables | changes
+    if {"threads", "shrink"} & set(checked["allow"]) and not checked["observe"]:
+        from ...actuators.start import start_with, threads_for_quota
+
+        if threads := threads_for_quota(argv, changes, cpus):
+            checked["quota_threads"] = threads
+            changes |= start_with(threads, "none", cpus).variables
     try:
         _supervise([*prefix, *argv], command, changes, cpus, checked, no_probe, receipt, applied)
     except CannotRunError as error:
@@ -139,7 +145,7 @@ def _supervise(
     """`argv` is what is started, and `command` what the user gave."""
     from ...daemon.supervisor.launch import Launch, replace_process
     from ...daemon.supervisor.limits import tight_limit
-    from ...daemon.supervisor.probe_setup import ProbeSetup
+    from ...daemon.supervisor.probe_setup import ProbeSetup, reflex_wait
     from ...daemon.supervisor.run import Request, Supervisor, new_key
 
     if limit := tight_limit():
@@ -148,7 +154,10 @@ def _supervise(
     if preloaded := variables.get("LD_PRELOAD"):
         os.environ["LD_PRELOAD"] = preloaded  # for the probe to be added to
     probe_setup = ProbeSetup(
-        wanted=not no_probe, command=argv, blas=not (checked["exact"] or checked["observe"])
+        wanted=not no_probe,
+        command=argv,
+        blas=not (checked["exact"] or checked["observe"]),
+        reflex_wait=None if checked["observe"] else reflex_wait(checked["rules"]),
     )
     with contextlib.closing(probe_setup):
         # An experiment's run waits until trimtab has started, which would otherwise slow the settings that

@@ -14,7 +14,8 @@ from ...control import events
 from ...control.answers import READ_BACK_SECONDS
 from ...control.controller import Controller
 from ...control.events import Event, Instruction
-from ...core.records import Note
+from ...core.records import Action, Note
+from ...core.text import counted
 from ..outbox import Outbox
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,9 @@ class Steering:
         self.controller = Controller(
             subject.job, [kind(subject) for kind in ACTUATORS.values()], outbox.new_key
         )
+        if threads := subject.job.quota_threads:
+            text = f"Sized thread pools to the CPU quota, {counted(threads, 'thread')} each,"
+            outbox.write(Action(outbox.new_key(), "threads", 0.0, text, "rules", []))
         self._journalled: Sequence[Entry] = []
         self._tickets = count()
         self.callers: dict[int, Callable[[events.Answer], None]] = {}

@@ -20,7 +20,7 @@ SHIPPED_REFLEX_WAIT = 0.2
 
 
 def reflex_wait(rules: "RuleBase | None") -> float | None:
-    """The share of waiting at which `wait is high` is half true. None if the rules cannot stop a spin by it."""
+    """The share of waiting at which `wait is high` is half true. None if the rules have no such spin."""
     if rules is None:
         return SHIPPED_REFLEX_WAIT
     high = rules.inputs["wait"].terms.get("high") if "wait" in rules.inputs else None

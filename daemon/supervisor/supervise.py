@@ -48,6 +48,7 @@ class Options(NamedTuple):
     tags: dict[str, str]
     interval_seconds: float | None
     tolerances: dict[str, float]
+    quota_threads: int | None = None
 
 
 class Outcome(NamedTuple):
@@ -108,6 +109,7 @@ def _new_job(
         identical=[entry[:2] for entry in options.shrinkable if entry.identical],
         interval_seconds=options.interval_seconds,
         tolerances=options.tolerances,
+        quota_threads=options.quota_threads,
         tags={decode(key): decode(value) for key, value in options.tags.items()},
         provenance=_provenance(root.id),
         rules=options.rules and msgspec.to_builtins(options.rules),

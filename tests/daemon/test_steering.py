@@ -163,11 +163,14 @@ def test_a_reflex_is_recorded_from_when_it_began(teams, crowd):
     run = teams()
     until(lambda: recorded(Action))
     finish(run)
-    assert (actions()[0]["actuator"], actions()[0]["at"] < 0.35) == ("spin", True), "sooner than a rule holds"
+    # That is sooner than any rule holds.
+    assert (actions()[0]["actuator"], actions()[0]["at"] < 0.35) == ("spin", True)
 
 
 @pytest.mark.sharing
-@pytest.mark.parametrize(("options", "percent"), [([], "20"), (["--observe"], "0"), (["--rules", "r.yaml"], "0")])
+@pytest.mark.parametrize(
+    ("options", "percent"), [([], "20"), (["--observe"], "0"), (["--rules", "r.yaml"], "0")]
+)
 def test_only_a_job_whose_rules_would_stop_a_spin_has_a_reflex(options, percent):
     shipped = trimtab("rules", "show").stdout
     Path("r.yaml").write_text(shipped.replace("    actuator: spin\n", ""))
@@ -178,16 +181,18 @@ def test_the_shipped_reflex_follows_the_shipped_rules():
     assert reflex_wait(load_live_rules(ROOT / "rules/default.yaml")) == pytest.approx(reflex_wait(None))
 
 
+@pytest.mark.sharing
 def test_pools_start_at_the_size_of_a_quota_only_by_leave(cgroup):
     need_two_cpus()
     limited = [*cgroup("cpu", "cpu.cfs_quota_us", "cpu.max", 100000), TRIMTAB, "run"]
-    show = ["sh", "-c", "echo $OMP_NUM_THREADS,$OPENBLAS_NUM_THREADS,$MKL_NUM_THREADS"]
+    show = ["sh", "-c", "echo $OMP_NUM_THREADS,$OPENBLAS_NUM_THREADS,$MKL_NUM_THREADS; sleep $0"]
 
-    def run(*words):
-        return subprocess.run([*words, *show], capture_output=True, text=True, check=True)
+    def run(*words, seconds="0"):
+        return subprocess.run([*words, *show, seconds], capture_output=True, text=True, check=True)
 
     assert run(*limited).stdout == ",,\n"
     assert run("env", "OMP_NUM_THREADS=2", *limited, "--allow", "threads").stdout == "2,,\n"
-    done = run(*limited, "--allow", "threads")
+    assert run(*limited, "--allow", "threads", "taskset", "3").stdout == ",,\n"
+    done = run(*limited, "--allow", "threads", seconds="1")
     assert (done.stdout, "CPU quota" in done.stderr, "rounding" in done.stderr) == ("1,1,1\n", True, True)
     assert [(action["actuator"], action["at"]) for action in actions()] == [("threads", 0)]
