@@ -83,6 +83,9 @@ class Data:
             raise UserError(f"{where} in column '{name}' is too large; leave the cell empty")
         return values
 
+    def unit(self, name: str) -> str | None:
+        return None
+
     def numeric_columns(self) -> list[str]:
         return [name for name in self.columns if name not in self.labels and self._numeric(name)]
 

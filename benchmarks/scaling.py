@@ -1,20 +1,21 @@
-"""Scaling laws with the largest number of ranks held out, beside Extra-P, and on simulated laws.
+"""Predictions of the largest scale from the smaller, beside Extra-P and a log-log line; and simulated laws.
 
-Usage: scaling.py FOLDER [PYTHON]. FOLDER has CSV files with the columns series, ranks, any other parameter,
-rep and value. PYTHON is an interpreter that has `extrap`.
+Usage: scaling.py [--extrap PYTHON] [--only PREFIX] [FILE...]. Each CSV file has the columns series, the
+scale, any other parameter, perhaps rep, and the response. PYTHON is an interpreter that has `extrap`.
+With no file, it runs the simulated laws.
 """
 
+import argparse
 import csv
 import json
 import subprocess
-import sys
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from harness import result
 
-from trimtab.analysis.laws import Laws
+from trimtab.analysis.prediction import extrapolate
 
 EXTRAP = """
 import json, sys
@@ -54,61 +55,78 @@ LAWS = {
 }
 
 
-def held_out(path: Path, python: str | None) -> None:
+def line(rows: np.ndarray, target: np.ndarray) -> float:
+    """Through the last two scales, on logarithmic axes, with any other parameter held."""
+    rows = rows[(rows[:, 1:-1] == target[1:]).all(axis=1)]
+    a, b = np.unique(rows[:, 0])[-2:]
+    first, second = (rows[rows[:, 0] == scale, -1].mean() for scale in (a, b))
+    return second * (target[0] / b) ** (np.log(second / first) / np.log(b / a))
+
+
+def held_out(path: Path, only: tuple[str, ...], python: str | None) -> None:
+    header, *table = csv.reader(path.read_text().splitlines())
+    columns = [i for i, name in enumerate(header) if name not in ("series", "rep")]
+    *names, response = (header[i] for i in columns)
     series = defaultdict(list)
-    for name, *point, _, value in list(csv.reader(path.read_text().splitlines()))[1:]:
-        series[name].append([*map(float, point), float(value)])
-    cases, truths, ours, covered = [], [], [], []
+    for row in table:
+        if row[0].startswith(only):
+            series[row[0]].append([float(row[i]) for i in columns])
+    cases, truths, ours, lines = [], [], [], []
     for rows in (rows for rows in map(np.array, series.values()) if rows[:, -1].min() > 0):
         out = rows[:, 0] == rows[:, 0].max()
-        laws, targets = Laws(rows[~out, :-1], rows[~out, -1]), np.unique(rows[out, :-1], axis=0)
+        targets = np.unique(rows[out, :-1], axis=0)
         cases.append((rows[~out, :-1].tolist(), rows[~out, -1].tolist(), targets.tolist()))
         for target in targets:
-            truths.append(truth := rows[(rows[:, :-1] == target).all(axis=1), -1].mean())
-            ours.append(laws.choose(target).at(target[None])[0])
-            low, high = laws.interval(target)
-            covered.append(low <= truth <= high)
-    errors, main = abs(np.array(ours) / truths - 1), np.array(truths) > 0.01 * max(truths)
-    print(
-        f"{path.stem}: median error {np.median(errors):.1%}; {np.median(errors[main]):.1%} where"
-        f" over 1% of the largest; {np.mean(covered):.0%} covered"
-    )
+            truths.append(rows[(rows[:, :-1] == target).all(axis=1), -1].mean())
+            ours.append(extrapolate(names, rows[~out, :-1], response, rows[~out, -1], target)[:3])
+            lines.append(line(rows[~out], target))
+    values, lows, highs = np.array(ours).T
+    main = np.array(truths) > 0.01 * max(truths)
+    errors = abs(values / truths - 1)
+
+    def words(errors: np.ndarray) -> str:
+        return f"median {np.median(errors):.1%}, worst {errors.max():.0%}, main {np.median(errors[main]):.1%}"
+
+    covered = np.mean((lows <= truths) & (truths <= highs))
+    print(f"{path.stem}, {len(cases)} series: {words(errors)} (those over 1% of the largest)")
+    result("  outside the interval", 1 - covered, 0.15, f"median high / low {np.median(highs / lows):.2f}")
+    peers = {"the line's": np.array(lines)}
     if python:
-        said = subprocess.run(
-            [python, "-W", "ignore", "-c", EXTRAP],
-            input=json.dumps(cases),
-            stdout=subprocess.PIPE,
-            text=True,
-            check=True,
-        )
-        theirs = abs(np.concatenate(json.loads(said.stdout)) / truths - 1)
+        command = [python, "-W", "ignore", "-c", EXTRAP]
+        said = subprocess.run(command, input=json.dumps(cases), stdout=subprocess.PIPE, text=True, check=True)
+        peers["Extra-P's"] = np.concatenate(json.loads(said.stdout))
+    for peer, predicted in peers.items():
+        theirs = abs(predicted / truths - 1)
+        result(f"  median error / {peer}", np.median(errors) / np.median(theirs), 1, words(theirs))
+
+
+def simulated() -> None:
+    chance = np.random.default_rng(0)
+    for replicates in (1, 3):
+        scales = np.repeat(2.0 ** np.arange(1, 7), replicates)
+        found = defaultdict(list)
+        for name, law in [*LAWS.items()] * 20:
+            values = law(scales) * chance.normal(1, 0.02, len(scales))
+            value, low, high = extrapolate(["p"], scales[:, None], "value", values, np.array([256.0]))[:3]
+            inside = low < law(256) * chance.normal(1, 0.02) < high
+            found[name].append((abs(value / law(256) - 1), inside, high / low))
+        errors, covered, widths = np.concatenate([*found.values()]).T
+        each = ", ".join(f"{name}: {np.median(np.array(own)[:, 0]):.0%}" for name, own in found.items())
         result(
-            "  median error / Extra-P's",
-            np.median(errors) / np.median(theirs),
-            1,
-            f"{np.median(theirs):.1%}; {np.median(theirs[main]):.1%}",
+            f"six scales × {replicates}, median error at 4×",
+            np.median(errors),
+            0.15,
+            f"{np.mean(errors < 0.15):.0%} under it; {covered.mean():.0%} covered;"
+            f" median high / low {np.median(widths):.2f}; {each}",
         )
 
 
-for path in sorted(Path(sys.argv[1]).glob("*.csv")) if sys.argv[1:] else ():
-    held_out(path, next(iter(sys.argv[2:]), None))
-chance, there = np.random.default_rng(0), np.array([256.0])
-for replicates in (1, 3):
-    scales, found = np.repeat(2.0 ** np.arange(1, 7), replicates), defaultdict(list)
-    for name, law in [*LAWS.items()] * 20:
-        laws = Laws(scales[:, None], law(scales) * chance.normal(1, 0.02, len(scales)))
-        low, high = laws.interval(there)
-        found[name].append(
-            (
-                abs(laws.choose(there).at(there[None])[0] / law(256) - 1),
-                low < law(256) * chance.normal(1, 0.02) < high,
-            )
-        )
-    errors, covered = np.concatenate([*found.values()]).T
-    each = ", ".join(f"{name}: {np.median(np.array(own)[:, 0]):.0%}" for name, own in found.items())
-    result(
-        f"six scales × {replicates}, median error at 4×",
-        np.median(errors),
-        0.15,
-        f"{np.mean(errors < 0.15):.0%} under it; {covered.mean():.0%} covered; {each}",
-    )
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("files", nargs="*", type=Path)
+parser.add_argument("--extrap")
+parser.add_argument("--only", action="append")
+given = parser.parse_args()
+for path in given.files:
+    held_out(path, tuple(given.only or [""]), given.extrap)
+if not given.files:
+    simulated()

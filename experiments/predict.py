@@ -50,6 +50,7 @@ def by_law(
         raise UserError(f"give --response, from among: {', '.join(data.columns[:30])}")
     data, whole, parts = data.where(conditions), None, {}
     warnings = list(data.notes)
+    unit = data.unit(response)
     if others:
         warnings.append(f"This is the time of a whole run; --response also takes {series(others, 8)}.")
     if pooled := _pooled(data, at, by, experiment):
@@ -74,6 +75,7 @@ def by_law(
     head = whole or parts[order[0]]
     return head._asdict() | {
         "response": response,
+        "unit": unit,
         "at": dict(at),
         "of": None if whole else order[0],
         "dominant": next(iter(order), None),

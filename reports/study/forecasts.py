@@ -20,14 +20,22 @@ def lines(found: Mapping[str, Any]) -> Iterator[str]:
             f" messages a rank ({work['source']})."
         )
         return
-    at, response = ", ".join(f"{name}={value:g}" for name, value in found["at"].items()), found["response"]
-    whose = f" of {found['of']}" * bool(found["of"])
+    at = ", ".join(f"{name}={value:g}" for name, value in found["at"].items())
+    response = found["response"]
+    subject = f"{response} of {found['of']}" if found["of"] else response
+    unit = f" {found['unit']}" if found["unit"] else ""
     yield (
-        f"At {at}, {response}{whose} is {found['value']:.4g} (95% interval {found['low']:.4g} to"
+        f"At {at}, {subject} is {found['value']:.4g}{unit} (95% interval {found['low']:.4g} to"
         f" {found['high']:.4g})."
     )
-    yield f"{response} = {found['model']}" + f"   ({found['law']})" * bool(found["law"])
-    if found["points"] > 2:
+    law = f"The likeliest law, with {found['weight']:.0%} of the weight: {response} = {found['model']}"
+    yield f"{law}   ({found['law']})" if found["law"] else law
+    if check := found["backtest"]:
+        yield (
+            f"As a check, the runs up to {check['parameter']}={check['up_to']:g} predict"
+            f" {check['parameter']}={check['at']:g} with an error of {check['error']:+.1%}."
+        )
+    elif found["points"] > 2:
         yield (
             f"Over {found['points']} points, it misses one that is left out by"
             f" {found['cross_validated_error']:.1%}."
