@@ -228,8 +228,8 @@ def _doubts(
         steps = np.diff(np.log(average.means))
         if steps[-1] * steps[:-1].sum() < 0 and abs(steps[-1]) > max(0.05, 3 * spread):
             yield (
-                f"{response} turns {'up' if steps[-1] > 0 else 'down'} at {names[0]}={average.points.max():g},"
-                f" and one point cannot show how that goes on."
+                f"{response} turns {'up' if steps[-1] > 0 else 'down'} at"
+                f" {names[0]}={average.points.max():g}, and one point cannot show how that goes on."
             )
     if average.logarithmic and estimate.high > WIDE_INTERVAL * estimate.low:
         yield (

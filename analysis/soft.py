@@ -114,7 +114,7 @@ def clusters(scores: Floats, count: int | None = None) -> Clusters:
 def row_names(data: Data) -> list[str]:
     """What tells each row from the others."""
     measured = data.numeric_columns()
-    naming = [
+    naming = data.origin.naming or [
         name
         for name in data.columns
         if name not in measured and not (name in ("rank", "kind") and data.columns[0] in ("task", "region"))

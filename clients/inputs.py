@@ -35,11 +35,13 @@ class Signatures(NamedTuple):
     stencil: Stencil | None = None
 
 
-def open_table(name: str, needed: Sequence[str] = ()) -> tuple[Data, Experiment | None]:
+def open_table(
+    name: str, needed: Sequence[str] = (), *, each_run: bool = True
+) -> tuple[Data, Experiment | None]:
     """A file, or else an experiment."""
     if Path(name).is_file():
         with working_on(Path(name)):
-            return read_data(Path(name), needed), None
+            return read_data(Path(name), needed, each_run=each_run), None
     if name not in (*experiment_names(), "last"):
         raise UserError(
             f"there is no file or experiment '{name}'; check the path, or see `trimtab experiment list`"
@@ -53,7 +55,7 @@ def open_rows(name: str, kind: str | None, needed: Sequence[str]) -> Data:
         or ("." in name and not name.endswith(SUFFIX))
         or (Path(name).is_file() and not name.endswith(SUFFIX))
     ):
-        data = open_table(name, needed)[0]
+        data = open_table(name, needed, each_run=False)[0]
     else:
         with open_run(name, samples=False) as run:
             tables = [table for own in ([kind] if kind else KINDS) if len(table := run_table(run, own))]
@@ -62,6 +64,9 @@ def open_rows(name: str, kind: str | None, needed: Sequence[str]) -> Data:
                 f"run {name} has recorded no {kind or 'tasks'}; it may be too short, or still running"
             )
         data = max(tables, key=lambda table: sum(map(table.has, needed)))
+    for column in filter(data.has, needed):  # which may add a note on how it is read
+        with contextlib.suppress(UserError):
+            data.numbers(column)
     for note in data.notes:
         say(f"trimtab: {note}")
     return data

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice, product
 from pathlib import Path
-from typing import IO, Any, AnyStr
+from typing import Any, AnyStr
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,11 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_TITLE_LINES = 50
 PIECE_CELLS = 2**16
 SEPARATORS = ",;\t|"
-MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+MISSING = frozenset(
+    {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "<na>"}
+    | {"[n/a]", "[not supported]", "[unknown error]"}  # nvidia-smi
+    | {"<not counted>", "<not supported>"}  # perf
+)
 TEXT = np.dtypes.StringDType()
 """16 bytes for a cell, where a list of strings takes 80."""
 Cells = NDArray[Any]
@@ -153,15 +157,15 @@ class Table:
         )
 
 
-def read_table(path: Path, needed: Sequence[str], *, lenient: bool = False) -> Table:
+def read_table(
+    path: Path, needed: Sequence[str], *, lenient: bool = False, lines: Iterator[str] | None = None
+) -> Table:
     """The header is the first line that names every needed column. If `lenient`, and there is none, or none
-    is needed, it is the first that is as wide as the rows below it."""
-    pieces = list(read_pieces(path, needed, MAX_BYTES, MAX_CELLS, lenient=lenient))
-    lines = np.concatenate([piece.lines for piece in pieces])
-    whole, end = (
-        replace(pieces[0], rows=np.empty((len(lines), len(pieces[0].header)), TEXT), lines=lines),
-        len(lines),
-    )
+    is needed, it is the first that is as wide as the rows below it. `lines` stand in for the file's own."""
+    pieces = list(read_pieces(path, needed, MAX_BYTES, MAX_CELLS, lenient=lenient, lines=lines))
+    numbers = np.concatenate([piece.lines for piece in pieces])
+    end = len(numbers)
+    whole = replace(pieces[0], rows=np.empty((end, len(pieces[0].header)), TEXT), lines=numbers)
     while pieces:  # each is freed once it is copied
         rows = pieces.pop().rows
         whole.rows[end - len(rows) : end], end = rows, end - len(rows)
@@ -169,39 +173,57 @@ def read_table(path: Path, needed: Sequence[str], *, lenient: bool = False) -> T
 
 
 def read_pieces(
-    path: Path, needed: Sequence[str], max_bytes: int, max_cells: int, *, lenient: bool = False
+    path: Path,
+    needed: Sequence[str],
+    max_bytes: int,
+    max_cells: int,
+    *,
+    lenient: bool = False,
+    lines: Iterator[str] | None = None,
 ) -> Iterator[Table]:
-    """A table some rows at a time, so that a large one is never held as text. A `.gz` file is unpacked."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    """A table some rows at a time, so that a large one is never held as text."""
+    line_count = 0
+    if lines is None and path.is_file():  # a pipe can be read only once
+        with _opened(path, "rb") as raw:
+            blocks = _limited(path, iter(lambda: raw.read(2**20), b""), max_bytes)
+            line_count = sum(block.count(b"\n") for block in blocks)
+    lines = lines or text_lines(path, max_bytes)
+    top = list(islice(lines, MAX_TITLE_LINES))
+    start, separator, header = (_any_header if lenient else _find_header)(path, top, needed)
+    check_size(path, line_count - start - 1, len(header), max_cells)
+    table = Table(path, separator, header, np.empty(0, TEXT), np.empty(0, np.int64))
+    count = 0
     try:
-        line_count = 0
-        if path.is_file():  # a pipe can be read only once
-            with opener(path, "rb") as raw:
-                blocks = _limited(path, iter(lambda: raw.read(2**20), b""), max_bytes)
-                line_count = sum(block.count(b"\n") for block in blocks)
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            lines = _limited(path, _lines(path, file), max_bytes)
-            top = list(islice(lines, MAX_TITLE_LINES))
-            start, separator, header = (_any_header if lenient else _find_header)(path, top, needed)
-            check_size(path, line_count - start - 1, len(header), max_cells)
-            table, count = Table(path, separator, header, np.empty(0, TEXT), np.empty(0, np.int64)), 0
-            for cells, numbers in _rows(table, chain(top[start + 1 :], lines), start + 1):
-                check_size(path, count := count + len(numbers), len(header), max_cells)
-                rows = np.array(list(map(str.strip, cells)), TEXT).reshape(-1, len(header))
-                yield _tidied(replace(table, rows=rows, lines=np.array(numbers, np.int64)))
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
+        for cells, numbers in _rows(table, chain(top[start + 1 :], lines), start + 1):
+            check_size(path, count := count + len(numbers), len(header), max_cells)
+            rows = np.array(list(map(str.strip, cells)), TEXT).reshape(-1, len(header))
+            yield _tidied(replace(table, rows=rows, lines=np.array(numbers, np.int64)))
     except csv.Error as error:
         raise UserError(f"{path} is not a CSV file ({error}); check its quotes") from None
+
+
+@contextlib.contextmanager
+def _opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
+    """A `.gz` file is unpacked."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, mode, **options) as file:
+            yield file
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file ({error}); copy it again") from None
 
 
-def _lines(path: Path, file: IO[str]) -> Iterator[str]:
-    while line := file.readline(MAX_LINE_BYTES):
-        if len(line) == MAX_LINE_BYTES:
-            raise UserError(f"{path} has a line longer than the limit of 16 MiB; check that it is a CSV file")
-        yield line
+def text_lines(path: Path, max_bytes: int, longest: int = MAX_LINE_BYTES) -> Iterator[str]:
+    with _opened(path, "rt", encoding="utf-8-sig", newline="") as file:
+        for line in _limited(path, iter(lambda: file.readline(longest), ""), max_bytes):
+            if len(line) == longest:
+                raise UserError(
+                    f"{path} has a line longer than the limit of {longest >> 20} MiB;"
+                    f" check that it is a CSV file"
+                )
+            yield line
 
 
 def _limited(path: Path, parts: Iterator[AnyStr], max_bytes: int) -> Iterator[AnyStr]:
@@ -244,7 +266,7 @@ def _tidied(table: Table) -> Table:
     return table.only(~unwanted) if unwanted.any() else table
 
 
-def _split(line: str, separator: str) -> list[str]:
+def split_line(line: str, separator: str) -> list[str]:
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except csv.Error:  # by the wrong separator, a wide table's line is one cell that is too long
@@ -259,11 +281,11 @@ def _find_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tup
     fewest = list(needed)
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
-            titles = {title.casefold() for title in _split(line, separator) if title}
+            titles = {title.casefold() for title in split_line(line, separator) if title}
             missing = [name for name in needed if name.casefold() not in titles]
             if not missing:
                 # With one column there is no separator, and a comma can only be a decimal one.
-                return number, separator if separator in line else "\t", _trimmed(_split(line, separator))
+                return number, separator if separator in line else "\t", _trimmed(split_line(line, separator))
             fewest = min(fewest, missing, key=len)
     raise UserError(f"{path} has no column '{fewest[0]}'; its header must name {', '.join(needed)}")
 
@@ -274,7 +296,7 @@ def _any_header(path: Path, lines: Sequence[str], needed: Sequence[str]) -> tupl
             return _find_header(path, lines, needed)
     best: tuple[tuple[bool, int], int, str, list[str]] | None = None
     for separator in SEPARATORS[::-1]:  # the comma last, since it may be a decimal one
-        rows = [_split(line, separator) for line in lines]
+        rows = [split_line(line, separator) for line in lines]
         filled = [sum(map(bool, row)) for row in rows]
         width = max(filled, default=0)
         for number, row in enumerate(rows):

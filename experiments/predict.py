@@ -15,19 +15,20 @@ from .spec import TIME, Setting
 
 CHANGES = ("memory", "cache", "flops", "clock", "network")
 MAX_PARTS = 500
+_COUNTERS = ("iterations", "rounds")
 
 
 def _pooled(data: Data, at: Mapping[str, float], by: str | None, experiment: Experiment | None) -> list[str]:
     """The other factors that vary."""
-    measured, named = (
-        data.numeric_columns(),
-        {data.name(name) for name in (*at, *filter(None, [by if by and data.has(by) else None]))},
-    )
-    factors = (
-        experiment.spec.factors
-        if experiment
-        else [n for n in data.columns if n not in measured and n not in data.labels and n != "command"]
-    )
+    named = {data.name(name) for name in (*at, by) if name and data.has(name)}
+    if experiment:
+        factors = list(experiment.spec.factors)
+    elif data.origin.sequential:  # a tool that names its parameters
+        factors = [name for name in data.columns if name in data.labels and name not in _COUNTERS]
+        factors += [name for name in ("test", "group") if name in data.columns]
+    else:
+        measured = data.numeric_columns()
+        factors = [n for n in data.columns if n not in measured and n not in data.labels and n != "command"]
     return [name for name in factors if name not in named and 1 < len(data.factor(name).levels) < len(data)]
 
 
@@ -46,11 +47,14 @@ def by_law(
     others = (
         [name for name in experiment.spec.responses if name != TIME] if experiment and not response else []
     )
-    if not (response := response or (TIME if data.has(TIME) else None)):
+    if not (response := response or data.origin.response or (TIME if data.has(TIME) else None)):
         raise UserError(f"give --response, from among: {', '.join(data.columns[:30])}")
-    data, whole, parts = data.where(conditions), None, {}
-    warnings = list(data.notes)
+    data = data.where(conditions)
+    whole = None
+    parts = {}
     unit = data.unit(response)
+    notes = data.notes
+    warnings = []
     if others:
         warnings.append(f"This is the time of a whole run; --response also takes {series(others, 8)}.")
     if pooled := _pooled(data, at, by, experiment):
@@ -80,7 +84,7 @@ def by_law(
         "of": None if whole else order[0],
         "dominant": next(iter(order), None),
         "parts": [{"name": name} | parts[name]._asdict() for name in order],
-        "warnings": [*warnings, *head.warnings],
+        "warnings": [*notes, *warnings, *head.warnings],
     }
 
 

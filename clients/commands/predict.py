@@ -58,7 +58,7 @@ def predict(
         raise UserError("give --at, for a scaling law; or else --on or --what-if, for another machine")
     if at:
         point = options.numbers(at, "parameter", "ranks=512")
-        data, experiment = open_table(table, [*filter(None, [response]), *point])
+        data, experiment = open_table(table, [*filter(None, [response]), *point, *conditions])
         regions = open_regions(experiment) if experiment and by == "region" else None
         found = by_law(
             data,
