@@ -20,6 +20,7 @@ TRANSFORMS = {"log": np.log, "sqrt": np.sqrt, "inverse": np.reciprocal}
 ALPHA = 0.05
 MAX_TERMS = 1023
 RESIDUAL = "residual"
+_PLOTS = ("whole-plot", "sub-plot", "sub-sub-plot")
 
 
 class FactorLayout(NamedTuple):
@@ -86,7 +87,9 @@ def _subsets(places: Sequence[int], most: int) -> Iterator[ModelTerm]:
 def _complete_rows(
     data: Data, response: str, names: Sequence[str]
 ) -> tuple[Floats, list[FactorColumn], list[str]]:
-    y, factors, notes = data.numbers(response), [data.factor(name) for name in names], []
+    y = data.numbers(response)
+    factors = [data.factor(name) for name in names]
+    notes = []
     if len({data.name(response), *(factor.name for factor in factors)}) <= len(factors):
         raise UserError(
             "a column is named twice among the response, the factors and the block; name each once"
@@ -153,7 +156,8 @@ def analyse(
     layout = layout._replace(
         factors=[f.name for f in factors[:count]], block=layout.block and factors[-1].name
     )
-    treatments, blocks = list(_subsets(range(count), order)), [frozenset([count])] * bool(layout.block)
+    treatments = list(_subsets(range(count), order))
+    blocks = [frozenset([count])] if layout.block else []
     strata = _strata(layout)
     model = LinearModel(
         factors, [*blocks, *treatments, *(term for terms in strata.values() for term in terms)], y
@@ -164,9 +168,9 @@ def analyse(
     treatments = _estimable(result, treatments, lenient=lenient)
     while not _test(result, blocks, treatments, strata, ss_type):
         if (highest := max(map(len, treatments))) == 1 or not lenient:
-            pooling = f", or give --order {highest - 1} to count the highest interaction as error" * (
-                highest > 1
-            )
+            pooling = ""
+            if highest > 1:
+                pooling = f", or give --order {highest - 1} to count the highest interaction as error"
             raise UserError(
                 f"there are no replicates, so nothing is left to estimate the error from; repeat"
                 f" the runs{pooling}"
@@ -181,8 +185,10 @@ def analyse(
 def _strata(layout: FactorLayout) -> dict[str, list[ModelTerm]]:
     """The terms that make up each error but the residual: the block, crossed with what is set at that
     level."""
-    strata, start, block = {}, 0, len(layout.factors)
-    for name, size in zip(("whole-plot", "sub-plot"), layout.plots, strict=False):
+    strata = {}
+    start = 0
+    block = len(layout.factors)
+    for name, size in zip(_PLOTS, layout.plots, strict=False):
         strata[name] = [
             term | {block} for term in _subsets(range(start + size), start + size) if max(term) >= start
         ]
@@ -195,7 +201,8 @@ def _name(result: Anova, term: ModelTerm) -> str:
 
 
 def _estimable(result: Anova, terms: Sequence[ModelTerm], *, lenient: bool) -> list[ModelTerm]:
-    model, kept = result.model, []
+    model = result.model
+    kept = []
     if model.fit(terms).rank == 1 + sum(len(model.columns[term]) for term in terms):
         return list(terms)
     dropped = []
@@ -237,7 +244,8 @@ def _test(
     ss_type: int,
 ) -> bool:
     """False if no degree of freedom is left for the residual."""
-    model, total = result.model, float(result.model.y @ result.model.y)
+    model = result.model
+    total = float(model.y @ model.y)
     swallowed = [term for term in treatments if blocks and model.added([term], blocks)[0] == 0]
     free = [term for term in treatments if term not in swallowed]
     plots = [term for terms in strata.values() for term in terms]
@@ -246,28 +254,31 @@ def _test(
     if (df := len(model.y) - result.fit.rank) == 0:
         return False
     # A plot's error is adjusted for every treatment, and for the errors of the larger plots.
-    sums, outer = {}, [*blocks, *free]
+    sums = {}
+    outer = [*blocks, *free]
     for name, terms in strata.items():
-        result.errors[name], outer = ErrorTerm(*model.added(terms, outer)), [*outer, *terms]
+        result.errors[name] = ErrorTerm(*model.added(terms, outer))
+        outer += terms
     if swallowed:
         result.errors["block"] = ErrorTerm(*model.added(blocks, treatments))
         sums = {term: (*model.added([term], set(treatments) - {term}), "block") for term in swallowed}
         result.confounded_with_block = [_name(result, term) for term in swallowed]
-    result.errors[RESIDUAL] = ErrorTerm(df, float((residuals := result.fit.residuals(model.y)) @ residuals))
-    tested = [*([] if swallowed else blocks), *free]
+    residuals = result.fit.residuals(model.y)
+    innermost = _split_residual(result, ErrorTerm(df, float(residuals @ residuals)))
+    if result.errors[innermost].df == 0:
+        result.errors.clear()
+        return False
+    tested = free if swallowed else [*blocks, *free]
     for i, term in enumerate(tested):
-        rest = [other for other in (*blocks, *free) if other != term]
-        given = {1: [*blocks[: term in free], *tested[:i]], 2: [o for o in rest if not term < o], 3: rest}[
-            ss_type
-        ]
-        stratum = _stratum(result.layout, term)
+        given = [other for other in (*blocks, *free) if other != term]
+        if ss_type == 1:
+            given = [*(blocks if term in free else []), *tested[:i]]
+        elif ss_type == 2:
+            given = [other for other in given if not term < other]
+        stratum = _stratum(result.layout, term) or innermost
         # It is adjusted for the plots that it varies within.
-        within = [
-            t
-            for name, terms in strata.items()
-            for t in terms
-            if [*strata, RESIDUAL].index(name) < [*strata, RESIDUAL].index(stratum)
-        ]
+        larger = list(strata)[: [*strata, innermost].index(stratum)]
+        within = [plot for name in larger for plot in strata[name]]
         sums[term] = (*model.added([term], [*given, *within]), stratum)
     for term, (df, ss, stratum) in sums.items():
         name, error = _name(result, term), result.errors[stratum]
@@ -293,9 +304,35 @@ def _test(
     return True
 
 
-def _stratum(layout: FactorLayout, term: ModelTerm) -> str:
-    innermost = (
-        0 if len(layout.factors) in term else max(term)
-    )  # the block is tested as the outermost factor is
-    bounds = zip(("whole-plot", "sub-plot"), np.cumsum(layout.plots), strict=False)
-    return next((name for name, end in bounds if innermost < end), RESIDUAL)
+def _split_residual(result: Anova, residual: ErrorTerm) -> str:
+    """Stores it, and names the error of the innermost factors. Repeats within the smallest plot of a split
+    design share that plot's luck, so they are no replicates, and count apart."""
+    model = result.model
+    deviations = model.y - (np.bincount(model.cells, model.y) / model.counts)[model.cells]
+    repeats = ErrorTerm(len(model.y) - len(model.counts), float(deviations @ deviations))
+    between = ErrorTerm(residual.df - repeats.df, max(residual.ss - repeats.ss, 0))
+    if result.layout.plots and repeats.df:
+        name = _PLOTS[len(result.layout.plots)]
+        result.errors |= {name: between, RESIDUAL: repeats}
+        if between.df:
+            result.notes.append(
+                f"Repeats within a {name} are no replicates, so no term is tested against them."
+            )
+        return name
+    result.errors[RESIDUAL] = residual
+    if result.layout.block and between.df and repeats.df and repeats.ss:
+        ratio = between.ms / repeats.ms
+        if ratio > 2 and fdtrc(between.df, repeats.df, ratio) < 0.01:
+            result.notes.append(
+                f"Repeats within a block agree far better than the blocks do (F = {ratio:.3g}), so they are"
+                f" no replicates, and the p values are too small. Analyse the mean of each setting in each"
+                f" block."
+            )
+    return RESIDUAL
+
+
+def _stratum(layout: FactorLayout, term: ModelTerm) -> str | None:
+    """None for the innermost. The block is tested as the outermost factor is."""
+    innermost = 0 if len(layout.factors) in term else max(term)
+    bounds = zip(_PLOTS, np.cumsum(layout.plots), strict=False)
+    return next((name for name, end in bounds if innermost < end), None)

@@ -9,34 +9,15 @@ from scipy import stats
 
 from ..core.errors import UserError
 from .anova import ALPHA, Anova, FactorLayout, analyse
+from .cautions import cautions
 from .data import Data
-from .linear import cells_of
 from .posthoc import levels_of
+from .rankings import Ranking, rankings
 from .selection import Selection, correlations_with, effects_on, select
 
 # A factor whose levels are this close is not worth choosing, however sure the difference.
 NEGLIGIBLE = 0.02
 MAX_SELECTED = 30
-
-
-class RankedSetting(NamedTuple):
-    """One combination of levels, with its mean and its interval."""
-
-    levels: dict[str, str]
-    mean: float
-    low: float | None
-    high: float | None
-    runs: int
-    equivalent: bool
-    """Whether the runs cannot tell it from the best."""
-
-
-class Ranking(NamedTuple):
-    """The settings for one problem, which the `given` levels name."""
-
-    given: dict[str, str]
-    settings: list[RankedSetting]
-    """Best first. None of them has failed."""
 
 
 class Influence(NamedTuple):
@@ -78,36 +59,40 @@ def conclude(
     maximised: bool,
 ) -> Conclusions:
     """`data` has the runs that succeeded, and `failed` the settings of the others."""
-    y, notes = data.numbers(response), []
-    if np.isnan(y).all():
+    if np.isnan(data.numbers(response)).all():
         raise UserError(f"no run has a value of '{response}'; choose another response")
-    logarithmic = bool(np.nanmin(y) > 0)
-    rankings = _rankings(data, np.log(y) if logarithmic else y, layout, given, failed, maximised, logarithmic)
+    logarithmic = usual_transform(data, response) == "log"
+    ranked = rankings(data, response, layout, given, failed, maximised=maximised, logarithmic=logarithmic)
     layout = varying(data, layout)
+    notes = []
     result = selection = None
     try:
         if layout.factors:
-            result = analyse(data, response, layout, transform="log" if logarithmic else None, lenient=True)
+            result = analyse(data, response, layout, transform=usual_transform(data, response), lenient=True)
             notes += result.notes
         selection = select(data, response, "svd")
     except UserError as error:
-        notes.append(
-            f"No {'selection' if result or not layout.factors else 'ANOVA'}: {str(error).partition(';')[0]}."
-        )
-    influences = (
-        [
-            _influence(result, factor, maximised, logarithmic)
-            for factor in layout.factors
-            if factor in result.terms
-        ]
-        if result
-        else []
-    )
-    effects = effects_on(data, selection.selected[:MAX_SELECTED], layout, []) if selection and result else []
-    leftovers = _leftovers(data, result, selection) if result and selection else {}
+        missing = "selection" if result or not layout.factors else "ANOVA"
+        notes.append(f"No {missing}: {str(error).partition(';')[0]}.")
+    notes += cautions(data, response, layout)
+    influences = []
+    effects = []
+    leftovers = {}
+    if result:
+        tested = [factor for factor in layout.factors if factor in result.terms]
+        influences = [_influence(result, factor, maximised, logarithmic) for factor in tested]
+    if result and selection:
+        effects = effects_on(data, selection.selected[:MAX_SELECTED], layout, [])
+        leftovers = _leftovers(data, result, selection)
     return Conclusions(
-        response, maximised, logarithmic, rankings, influences, result, selection, effects, leftovers, notes
+        response, maximised, logarithmic, ranked, influences, result, selection, effects, leftovers, notes
     )
+
+
+def usual_transform(data: Data, response: str) -> str | None:
+    """For an experiment. Settings change times and rates by ratios."""
+    values = data.numbers(response)
+    return "log" if (values[~np.isnan(values)] > 0).all() else None
 
 
 def varying(data: Data, layout: FactorLayout) -> FactorLayout:
@@ -125,61 +110,11 @@ def varying(data: Data, layout: FactorLayout) -> FactorLayout:
     )
 
 
-def _rankings(
-    data: Data,
-    y: Any,
-    layout: FactorLayout,
-    given: Sequence[str],
-    failed: Sequence[dict[str, str]],
-    maximised: bool,
-    logarithmic: bool,
-) -> list[Ranking]:
-    factors, back = {name: data.factor(name) for name in layout.factors}, np.exp if logarithmic else float
-    cells, problems = cells_of(factors.values(), len(y)), cells_of((factors[name] for name in given), len(y))
-    blocks = data.factor(layout.block).codes if layout.block else 0 * cells
-    rankings = []
-    for problem in np.unique(problems[~np.isnan(y)]):
-        rows = np.flatnonzero((problems == problem) & ~np.isnan(y))
-        _, first, own, counts = np.unique(
-            cells[rows], return_index=True, return_inverse=True, return_counts=True
-        )
-        means, shifts, block = np.zeros(len(first)), np.zeros(blocks.max() + 1), blocks[rows]
-        for _ in range(50):  # settings and blocks, fitted in turn, since some runs may be missing
-            means = np.bincount(own, y[rows] - shifts[block]) / counts
-            shifts = np.bincount(block, y[rows] - means[own], len(shifts)) / np.maximum(
-                np.bincount(block, None, len(shifts)), 1
-            )
-        df = len(rows) - len(first) - len(set(block.tolist())) + 1
-        variance = float(((y[rows] - means[own] - shifts[block]) ** 2).sum()) / df if df > 0 else np.nan
-        levels = [{name: f.levels[f.codes[rows[i]]] for name, f in factors.items()} for i in first]
-        sound = [
-            i for i in np.argsort(-means if maximised else means, kind="stable") if levels[i] not in failed
-        ]
-        # One-sided, with Bonferroni's allowance for comparing all the others with whichever came out best.
-        critical = stats.t.isf(ALPHA / max(len(sound) - 1, 1), df) if df > 0 else np.nan
-        settings = []
-        for i in sound:
-            half = stats.t.isf(ALPHA / 2, df) * (variance / counts[i]) ** 0.5 if df > 0 else None
-            gap = abs(means[i] - means[sound[0]])
-            same = (
-                i == sound[0] or gap <= critical * (variance * (1 / counts[i] + 1 / counts[sound[0]])) ** 0.5
-            )
-            low, high = (
-                (None, None) if half is None else (float(back(means[i] - half)), float(back(means[i] + half)))
-            )
-            chosen = {name: level for name, level in levels[i].items() if name not in given}
-            settings.append(
-                RankedSetting(chosen, float(back(means[i])), low, high, int(counts[i]), bool(same))
-            )
-        rankings.append(Ranking({name: levels[0][name] for name in given}, settings))
-    return [ranking for ranking in rankings if ranking.settings]
-
-
 def _influence(result: Anova, factor: str, maximised: bool, logarithmic: bool) -> Influence:
     levels, test = levels_of(result, factor), result.terms[factor]
     gap = float(levels.means[0] - levels.means[-1])
     # An interaction must be large enough to notice, as well as sure, to count.
-    least = len(result.y) * (NEGLIGIBLE / 2) ** 2 * logarithmic
+    least = len(result.y) * (NEGLIGIBLE / 2) ** 2 if logarithmic else 0
     shared = [name for name, members in result.members.items() if factor in members and len(members) > 1]
     sure = [
         name
@@ -195,7 +130,8 @@ def _influence(result: Anova, factor: str, maximised: bool, logarithmic: bool) -
 
 
 def _leftovers(data: Data, result: Anova, selection: Selection) -> dict[str, float]:
-    rows, df = ~np.isnan(data.numbers(result.response)), result.errors["residual"].df
+    rows = ~np.isnan(data.numbers(result.response))
+    df = result.errors["residual"].df
     columns = {
         name: values for name in selection.metrics if not np.isnan(values := data.numbers(name)[rows]).any()
     }

@@ -96,7 +96,7 @@ def compare(levels: LevelMeans, method: str, alpha: float = ALPHA) -> dict[str, 
     different: set[tuple[int, int]] = set()
     for i, j in sorted(ts, key=lambda pair: pair[0] - pair[1]):
         # Stepping down, no pair differs inside a range that does not.
-        around = [pair for pair in ((i - 1, j), (i, j + 1)) if pair in ts] * stepwise
+        around = [pair for pair in ((i - 1, j), (i, j + 1)) if stepwise and pair in ts]
         if ts[i, j] > critical[j - i + 1][1] and different.issuperset(around):
             different.add((i, j))
     even = np.ptp(list(errors.values())) < 1e-9 * errors[0, 1]

@@ -25,18 +25,18 @@ class ResidualChecks(NamedTuple):
     def lines(self) -> list[str]:
         tests = (("are not normal", self.normality_p), ("change in size with the mean", self.spread_p))
         failed = [f"{what} (p = {p:.2g})" for what, p in tests if p is not None and p < ALPHA]
-        said = (
-            f"The residuals {' and '.join(failed)}."
-            if failed
-            else "The residuals pass the checks of normality and spread."
-        )
+        said = "The residuals pass the checks of normality and spread."
         if self.normality_p is None:
             said = "The residuals are too few to check."
-        return [said + f" Try --transform {self.transform}." * bool(self.transform)]
+        elif failed:
+            said = f"The residuals {' and '.join(failed)}."
+        return [f"{said} Try --transform {self.transform}." if self.transform else said]
 
 
 def check(result: Anova, *, transformed: bool = False) -> ResidualChecks:
-    residuals, y, df = result.fit.residuals(result.model.y), result.y, result.errors["residual"].df
+    y = result.y
+    residuals = result.fit.residuals(result.model.y)
+    df = len(y) - result.fit.rank
     if df < 4:
         return ResidualChecks(None, None, None)
     with warnings.catch_warnings(action="ignore"):

@@ -105,7 +105,9 @@ def transfers(stencil: Stencil, profile: Profile, size: int, block: int | None, 
             for level in (far, near)
         )
         found.append(
-            max(slow - fast, 0) / 3 * stencil.lines(size, block, profile.room(near, threads)) * (i < held)
+            max(slow - fast, 0) / 3 * stencil.lines(size, block, profile.room(near, threads))
+            if i < held
+            else 0.0
         )
     return found
 

@@ -100,7 +100,8 @@ def _same_winners(first: Experiment, second: Experiment) -> bool | None:
 
 def compare_experiments(first: Experiment, second: Experiment, margin: float = MARGIN) -> dict[str, Any]:
     shared = [name for name in first.spec.factors if name in second.spec.factors and name != "method"]
-    shared += ["method"] * (len(first.spec.methods.keys() & second.spec.methods.keys()) > 1)
+    if len(first.spec.methods.keys() & second.spec.methods.keys()) > 1:
+        shared.append("method")
     results = first.results(), second.results()
     a, b = (_times(own, shared) for own in results)
     if not (settings := [setting for setting in a if setting in b]):

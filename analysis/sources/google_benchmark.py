@@ -140,7 +140,7 @@ def _timings(table: Table) -> Data:
         data.notes.append(f"Left out {series(names)}, which failed or did not run.")
     if waited:
         data.notes.append(
-            f"In {len(waited)} of {len(records)} timings, real_time is over {WAITED:g}× cpu_time: they waited,"
-            f" for a CPU or for something else."
+            f"In {len(waited)} of {len(records)} timings, real_time is over {WAITED:g}× cpu_time: they"
+            f" waited, for a CPU or for something else."
         )
     return data

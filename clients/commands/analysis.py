@@ -38,6 +38,20 @@ def _design_options(function: Callable[..., None]) -> Callable[..., None]:
                 "--design", type=click.Choice(_DESIGNS, case_sensitive=False), help="[default: factorial]"
             ),
             click.option(
+                "--whole-plot",
+                metavar="A,B",
+                multiple=True,
+                callback=_listed,
+                help="The factors that are set for a whole plot. [default: the first]",
+            ),
+            click.option(
+                "--sub-plot",
+                metavar="C,D",
+                multiple=True,
+                callback=_listed,
+                help="Those for a sub-plot of a split-split plot. [default: the second]",
+            ),
+            click.option(
                 "--order", type=click.IntRange(1), help="The most factors in one interaction. [default: all]"
             ),
             click.option("--where", metavar="COLUMN=VALUE", multiple=True, help="Only these rows."),
@@ -47,22 +61,38 @@ def _design_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
+def _named(design: dict[str, Any]) -> list[str]:
+    """The columns in those options."""
+    return [*design["factors"], *design["whole_plot"], *design["sub_plot"], *filter(None, [design["block"]])]
+
+
 def _layout(
     experiment: "Experiment | None",
     factors: list[str],
     block: str | None,
     design: str | None,
     order: int | None,
+    whole_plot: list[str],
+    sub_plot: list[str],
 ) -> "FactorLayout":
     """An experiment knows its own."""
     from ...analysis.anova import FactorLayout
     from ...experiments.designs import layout
 
+    if whole_plot or sub_plot:
+        if not whole_plot or design not in (None, _DESIGNS[2 if sub_plot else 1]):
+            raise UserError("a split plot takes --whole-plot, and a split-split plot --sub-plot as well")
+        outer = {name.casefold() for name in (*whole_plot, *sub_plot)}
+        inner = [name for name in factors if name.casefold() not in outer]
+        plots = [len(names) for names in (whole_plot, sub_plot) if names]
+        return FactorLayout([*whole_plot, *sub_plot, *inner], block or (experiment and "block"), plots, order)
     if experiment and not design and (not factors or set(factors) == set(layout(experiment.spec).factors)):
         own = layout(experiment.spec)
         return own._replace(
             block=block or (own.block if experiment.spec.blocks > 1 else None), order=order or own.order
         )
+    if experiment and experiment.spec.blocks > 1:
+        block = block or "block"
     return FactorLayout(factors, block, [1] * _DESIGNS.index(design or "factorial"), order)
 
 
@@ -73,7 +103,11 @@ def _layout(
 @click.option(
     "--type", "ss_type", type=click.IntRange(1, 3), default=2, help="Of the sums of squares. [default: 2]"
 )
-@click.option("--transform", type=click.Choice(["log", "sqrt", "inverse"], case_sensitive=False))
+@click.option(
+    "--transform",
+    type=click.Choice(["log", "sqrt", "inverse", "none"], case_sensitive=False),
+    help="[default: none, or log for an experiment, as in its report]",
+)
 @click.option(
     "--posthoc",
     metavar="TESTS",
@@ -106,7 +140,7 @@ def anova(
 ) -> None:
     """Say which factors matter, by analysis of variance.
 
-    TABLE is a CSV file, an export of hyperfine or `sadf -d`, or an experiment's name.
+    TABLE is a CSV or .xlsx file, the output of a benchmark tool, or an experiment's name.
 
     \b
     Example:
@@ -114,36 +148,43 @@ def anova(
     """
     from ...analysis import posthoc as tests
     from ...analysis.anova import analyse
+    from ...analysis.cautions import cautions
+    from ...analysis.conclusions import usual_transform, varying
     from ...analysis.residuals import check
     from ...reports.study.statistics import ANOVA_HEADERS, anova_rows, describe_anova
     from ..inputs import open_table
 
     methods = [word.lower().replace("é", "e") for word in posthoc]
-    for word in set(methods) - {*tests.METHODS, "all"}:
-        raise UserError(f"'{word}' is no post hoc test; {suggest(word, tests.METHODS)}")
+    if unknown := [word for word in methods if word not in (*tests.METHODS, "all")]:
+        raise UserError(f"'{unknown[0]}' is no post hoc test; {suggest(unknown[0], tests.METHODS)}")
     methods = tests.METHODS if "all" in methods else list(dict.fromkeys(methods))
-    data, experiment = open_table(table, [*filter(None, [response, design["block"]]), *design["factors"]])
-    layout, response = (
-        _layout(experiment, **design),
-        response or (experiment and next(iter(experiment.spec.responses))),
-    )
-    if not response or not layout.factors:
-        raise UserError(f"give --response and --factors, from among: {', '.join(data.columns[:30])}")
     conditions = options.conditions(where)
-    if experiment and conditions:
-        from ...analysis.conclusions import varying
-
-        layout = varying(data.where(conditions), layout)
+    data, experiment = open_table(table, [*filter(None, [response]), *_named(design), *conditions])
+    layout = _layout(experiment, **design)
+    response = response or (next(iter(experiment.spec.responses)) if experiment else data.origin.response)
+    if not response or not layout.factors:
+        missing = "--factors" if response else "--response" if layout.factors else "--response and --factors"
+        raise UserError(f"give {missing}, from among: {', '.join(data.columns[:30])}")
+    data = data.where(conditions)
+    if experiment:  # as its report does
+        transform = transform or usual_transform(data, response)
+        if (varied := varying(data, layout)).factors:
+            layout = varied
+    if transform == "none":
+        transform = None
     with working_on(Path(table)):
-        result = analyse(data.where(conditions), response, layout, ss_type=ss_type, transform=transform)
+        result = analyse(
+            data, response, layout, ss_type=ss_type, transform=transform, lenient=bool(experiment)
+        )
         checks = check(result, transformed=bool(transform))
-    notes, compared = [*data.notes, *result.notes], {}
+    notes = [*data.notes, *result.notes, *cautions(data, response, layout)]
+    compared = {}
     for factor in result.model.factors[: len(layout.factors)] if methods else ():
         if len(factor.levels) > tests.MAX_LEVELS:
             notes.append(
                 f"'{factor.name}' has more than the limit of {tests.MAX_LEVELS} levels for post hoc tests."
             )
-        elif factor.name not in result.confounded_with_block:
+        elif factor.name in result.terms and factor.name not in result.confounded_with_block:
             compared[factor.name] = tests.posthoc(result, factor.name, methods, alpha)
     planned = [tests.contrast(result, text, alpha) for text in contrasts]
     for note in notes:
@@ -152,10 +193,9 @@ def anova(
         more = {"ss_type": ss_type, "transform": transform, "posthoc": compared, "contrasts": planned}
         show_json(describe_anova(result) | more | {"residuals": checks._asdict(), "notes": notes})
         return
+    subject = f"{transform} of {result.response}" if transform else result.response
     kind = "" if result.balanced else f", unbalanced, with Type {'I' * ss_type} sums of squares"
-    show(
-        f"{f'{transform} of ' * bool(transform)}{result.response}: {counted(len(result.y), 'row')}{kind}", ""
-    )
+    show(f"{subject}: {counted(len(result.y), 'row')}{kind}", "")
     show_table(ANOVA_HEADERS, anova_rows(result), cut=False)
     show(
         "",
@@ -224,9 +264,11 @@ def select(
     from ...reports.study.statistics import effect_lines, selection_lines, tight_settings
     from ..inputs import open_table
 
-    named = [*design["factors"], *filter(None, [design["block"]])]
+    named = _named(design)
     data, experiment = open_table(table, [*named, *filter(None, [response])])
-    data, layout = data.where(options.conditions(where)), _layout(experiment, **design)
+    data = data.where(options.conditions(where))
+    layout = _layout(experiment, **design)
+    response = response or data.origin.response
     found = selection.select(
         data,
         response,

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from ...analysis.anova import ALPHA, Anova
-from ...analysis.conclusions import Conclusions, Ranking
+from ...analysis.conclusions import Conclusions
+from ...analysis.rankings import Ranking
 from ...analysis.residuals import check
 from ...analysis.selection import Selection
 from ...core.provenance import differences

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...analysis.conclusions import Conclusions, Ranking
+from ...analysis.conclusions import Conclusions
 from ...analysis.differences import Ratio
+from ...analysis.rankings import MARGIN, MAX_BLOCKS, RankedSetting, Ranking
 from ...core.text import counted, series
 from ...experiments.designs import plan
 from ...experiments.results import Experiment, Result
@@ -47,7 +48,9 @@ def describe_conclusions(experiment: Experiment, conclusions: Conclusions) -> di
 
 
 def head_line(experiment: Experiment) -> str:
-    spec, done, planned = experiment.spec, len(experiment.done()), len(plan(experiment.spec))
+    spec = experiment.spec
+    done = len(experiment.done())
+    planned = len(plan(spec))
     runs = counted(done, "run") if done == planned else f"{done} of {planned} runs so far"
     return f"{spec.problem}: {runs}, in a {spec.design} design with {counted(spec.blocks, 'block')}."
 
@@ -57,19 +60,36 @@ def ranking_lines(conclusions: Conclusions, ranking: Ranking) -> Iterator[str]:
     interval = "" if best.low is None else f" (95% interval {best.low:.4g} to {best.high:.4g})"
     lead = f"For {setting_words(ranking.given)}, the" if ranking.given else "The"
     yield f"{lead} best is {setting_words(best.levels)}: {amount(conclusions, best.mean)}{interval}."
-    if equals := [setting for setting in rest if setting.equivalent]:
-        yield f"  The runs cannot tell it from {counted(len(equals), 'other')}, so use any:"
-        yield from (
-            f"    {setting_words(s.levels)}: {amount(conclusions, s.mean)}" for s in equals[:MAX_LISTED]
+    equals = [setting for setting in rest if setting.equivalent and not setting.more_blocks]
+    undecided = [setting for setting in rest if setting.more_blocks]
+    if equals:
+        yield f"  The runs show {counted(len(equals), 'other')} to be within {MARGIN:.0%} of it, so use any:"
+        yield from _listed(
+            [f"{setting_words(s.levels)}: {amount(conclusions, s.mean)}" for s in equals], "    "
         )
-        yield from [f"    And {len(equals) - MAX_LISTED} more; --json has them all."] * (
-            len(equals) > MAX_LISTED
-        )
-    elif rest:
+    if undecided:
+        yield f"  The runs are too few or too noisy to place {counted(len(undecided), 'other')}:"
+        yield from _listed([_undecided(conclusions, best, setting) for setting in undecided], "    ")
+    if rest and not equals and not undecided:
         sure = (
             "is clearly worse" if best.low is not None else "may be as good, for all that one block can tell"
         )
         yield f"  The next, {setting_words(rest[0].levels)}, {sure}: {amount(conclusions, rest[0].mean)}."
+
+
+def _undecided(conclusions: Conclusions, best: RankedSetting, setting: RankedSetting) -> str:
+    text = f"{setting_words(setting.levels)}: {amount(conclusions, setting.mean)}"
+    if conclusions.logarithmic:
+        text += f" ({setting.mean / best.mean:.3g}× the best's)"
+    if setting.more_blocks == MAX_BLOCKS:
+        return f"{text}; even {MAX_BLOCKS:,} more blocks might not tell"
+    return f"{text}; about {counted(setting.more_blocks or 0, 'more block')} would tell"
+
+
+def _listed(lines: Sequence[str], indent: str) -> Iterator[str]:
+    yield from (indent + line for line in lines[:MAX_LISTED])
+    if len(lines) > MAX_LISTED:
+        yield f"{indent}And {len(lines) - MAX_LISTED} more; --json has them all."
 
 
 def factor_lines(conclusions: Conclusions) -> Iterator[str]:
@@ -79,7 +99,7 @@ def factor_lines(conclusions: Conclusions) -> Iterator[str]:
         key=lambda one: -one.spread,
     ):
         gap = f"{one.spread:.3g}×" if conclusions.logarithmic else f"by {one.spread:.3g}"
-        depends = f" Its effect depends on {series(one.depends_on)}." * bool(one.depends_on)
+        depends = f" Its effect depends on {series(one.depends_on)}." if one.depends_on else ""
         yield (
             f"{one.factor} matters: on average, {one.best} is {gap} better than {one.worst} (p ="
             f" {one.p:.1g}).{depends}"
@@ -115,12 +135,7 @@ def failure_lines(results: Sequence[Result]) -> Iterator[str]:
             f" cannot win:"
         )
         causes = Counter((setting_words(result.setting), result.problem) for result in failed)
-        yield from (
-            f"  {setting} ({count}×): {why}" for (setting, why), count in causes.most_common(MAX_LISTED)
-        )
-        yield from [f"  And {len(causes) - MAX_LISTED} more; --json has them all."] * (
-            len(causes) > MAX_LISTED
-        )
+        yield from _listed([f"{setting} ({n}×): {why}" for (setting, why), n in causes.most_common()], "  ")
 
 
 def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
@@ -135,24 +150,22 @@ def comparison_lines(found: dict[str, Any]) -> Iterator[str]:
         times = {
             "same": "agree within",
             "different": "differ by more than",
-            "unclear": "are too noisy to be judged within",
+            "unclear": "are too noisy to be compared within",
         }
         winners = {True: ", and the best settings agree", False: ", and the best settings differ", None: ""}
-        conclusions = {
+        outcomes = {
             True: "It reproduced",
             False: "It did not reproduce",
             None: "It is unclear whether it reproduced",
         }
         yield (
-            f"{conclusions[found['reproduced']]}, as a {found['kind']}: the times {times[found['times']]}"
+            f"{outcomes[found['reproduced']]}, as a {found['kind']}: the times {times[found['times']]}"
             f" {found['margin']:.0%}{winners[found['same_winners']]}."
         )
     if found["similarity"] is not None:
         unlike = [f"{name} ({a:.3g} to {b:.3g})" for name, (a, b) in found["unlike"].items()]
-        yield (
-            f"By their metrics, their similarity is {found['similarity']:.2f}."
-            + f" Least alike: {series(unlike)}." * bool(unlike)
-        )
+        line = f"By their metrics, their similarity is {found['similarity']:.2f}."
+        yield f"{line} Least alike: {series(unlike)}." if unlike else line
     yield (
         "What differed:"
         if found["differences"]

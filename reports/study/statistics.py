@@ -38,7 +38,7 @@ def anova_rows(result: Anova) -> Iterator[list[object]]:
     for stratum, error in result.errors.items():
         for name, t in result.terms.items():
             if t.error == stratum:
-                p = f"{t.p:.2g}" + " *" * (t.p < ALPHA)
+                p = f"{t.p:.2g} *" if t.p < ALPHA else f"{t.p:.2g}"
                 yield [
                     name,
                     t.df,
@@ -77,10 +77,9 @@ def selection_lines(found: Selection) -> Iterator[str]:
 def effect_lines(effects: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     moved: dict[str, list[str]] = {}
     for effect in sorted(effects, key=lambda effect: -effect["share"]):
-        moved.setdefault(effect["metric"], []).extend(
-            [f"{effect['term']} ({effect['share']:.0%})"]
-            * (effect["significant"] and effect["share"] >= 0.005)
-        )
+        terms = moved.setdefault(effect["metric"], [])
+        if effect["significant"] and effect["share"] >= 0.005:
+            terms.append(f"{effect['term']} ({effect['share']:.0%})")
     for metric, terms in moved.items():
         if terms:
             yield f"{metric} is moved by {series(terms)}."

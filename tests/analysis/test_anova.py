@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support import reference, refusal
 
-from trimtab.analysis.anova import Error, FactorLayout, analyse
+from trimtab.analysis.anova import ErrorTerm, FactorLayout, analyse
 from trimtab.analysis.data import Data
-from trimtab.analysis.posthoc import METHODS, Levels, compare, letter_groups
+from trimtab.analysis.posthoc import METHODS, LevelMeans, compare, letter_groups
 from trimtab.core.errors import UserError
 
 SETS = [
@@ -64,9 +64,9 @@ def test_against_r_and_nist(ask, name):
 
 
 def test_santiagos_figures():
-    error = Error(48, 48 * 843507260)
+    error = ErrorTerm(48, 48 * 843507260)
     means = np.array([1298664.0, 1292889, 1274171])
-    found = compare(Levels(list("xyz"), means, [32] * 3, np.eye(3) / 32, "residual", error), "lsd")
+    found = compare(LevelMeans(list("xyz"), means, [32] * 3, np.eye(3) / 32, "residual", error), "lsd")
     assert (round(found["critical_value"], 5), round(found["critical_range"])) == (2.01063, 14599)
     assert list(found["groups"].values()) == ["a", "a", "b"]
     # 51 runs in three groups, with that factor's and that error's sums of squares.

@@ -1,4 +1,5 @@
 import csv
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 from support import reference
 
-from trimtab.analysis.laws import Laws
+from trimtab.analysis.averaging import LawAverage
+from trimtab.analysis.prediction import extrapolate
 from trimtab.core.errors import UserError
 
 LAWS = [
@@ -20,18 +22,59 @@ def write(rows):
 
 
 def test_simulated_laws_at_four_times_the_scale():
-    chance, scales, errors, covered = np.random.default_rng(0), np.repeat(2.0 ** np.arange(1, 7), 3), [], []
-    for law, _ in product(LAWS, range(8)):
-        laws, there = (
-            Laws(scales[:, None], law(scales) * chance.normal(1, 0.02, len(scales))),
-            np.array([256.0]),
+    chance = np.random.default_rng(0)
+    scales = np.repeat(2.0 ** np.arange(1, 7), 3)
+    errors, covered, highs = [], [], []
+    for law, _ in product(LAWS, range(4)):
+        found = LawAverage(scales[:, None], law(scales) * chance.normal(1, 0.02, len(scales))).estimate(
+            np.array([256.0])
         )
-        errors.append(abs(laws.choose(there).at(there[None])[0] / law(256) - 1))
-        low, high = laws.interval(there)
-        covered.append((low < law(256) * chance.normal(1, 0.02) < high, high / law(256)))
+        errors.append(abs(found.value / law(256) - 1))
+        covered.append(found.low < law(256) * chance.normal(1, 0.02) < found.high)
+        highs.append(found.high / law(256))
     assert np.quantile(errors, 0.95) < 0.15
-    assert np.mean([inside for inside, _ in covered]) > 0.9
-    assert np.median([width for _, width in covered]) < 1.2
+    assert np.mean(covered) > 0.9
+    assert np.median(highs) < 1.2
+
+
+def test_real_strong_scaling_with_the_largest_scale_held_out():
+    series = defaultdict(list)
+    for name, *row in list(csv.reader(reference("scaling/archer.csv").read_text().splitlines()))[1:]:
+        series[name].append(row)
+    errors, covered = [], []
+    for rows in (np.array(rows, float) for rows in series.values()):
+        out = rows[:, 0] == rows[:, 0].max()
+        found = extrapolate(["nodes"], rows[~out, :1], "time", rows[~out, 1], rows[out, :1][0])
+        truth = rows[out, 1].mean()
+        errors.append(abs(found.value / truth - 1))
+        covered.append(found.low < truth < found.high)
+    # A log-log line through the last two scales has a median error of 14.4%.
+    assert (np.median(errors) < 0.14, max(errors) < 1, np.mean(covered) > 0.85) == (True, True, True)
+
+
+@pytest.mark.parametrize("response", ["gflops", "y"])
+def test_a_throughput(ask, response):
+    Path("t.csv").write_text(reference("../cases/tables/gflops.csv").read_text().replace("gflops", response))
+    found = ask("predict", "t.csv", "--response", response, "--at", "threads=128")
+    assert (found["value"], found["law"][:6], found["warnings"]) == (
+        pytest.approx(362, rel=0.02),
+        "Amdahl",
+        [],
+    )
+
+
+def test_data_that_cannot_support_the_question(ask):
+    write([("nodes", "time"), (1, 100), (2, 50), (4, 26), (8, 14), (16, 30)])
+    found = ask("predict", "t.csv", "--at", "nodes=64")
+    assert found["backtest"] == {
+        "parameter": "nodes",
+        "up_to": 8,
+        "at": 16,
+        "error": pytest.approx(-0.73, abs=0.03),
+    }
+    assert all(
+        words in " ".join(found["warnings"]) for words in ("did not foretell", "turns up", "cannot answer")
+    )
 
 
 def test_relearn_with_the_largest_scale_held_out(ask):

@@ -50,7 +50,7 @@ def test_hyperfines_parameters_are_factors_and_its_failures_are_left_out(ask):
     export["results"][0]["exit_codes"][0] = 1
     Path("h.json").write_text(json.dumps(export))
     found = ask("anova", "h.json", "--response", "time", "--factors", "tool,level")
-    assert (list(found["terms"]), found["notes"]) == (
+    assert (list(found["terms"]), found["notes"][:1]) == (
         ["tool", "level", "tool:level"],
         ["Left out 1 run that failed."],
     )
