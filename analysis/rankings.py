@@ -83,7 +83,9 @@ def rankings(
         settings = []
         for i in order:
             chosen = {name: level for name, level in levels[i].items() if name not in given}
-            setting = RankedSetting(chosen, float(back(means[i])), None, None, int(counts[i]), i == best)
+            setting = RankedSetting(
+                chosen, float(back(means[i])), None, None, int(counts[i]), bool(i == best)
+            )
             if variances:
                 outermost = variances[0]
                 half = stats.t.isf(ALPHA / 2, outermost.df) * (outermost.value / counts[i]) ** 0.5

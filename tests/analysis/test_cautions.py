@@ -77,8 +77,8 @@ def test_a_slower_setting_in_noisy_runs_gets_the_blocks_that_would_tell(ask):
 
 
 def test_settings_that_are_shown_to_be_alike(ask):
-    chance = np.random.default_rng(0)
-    made_up("{flag: [a, b]}", lambda *_: chance.normal(10, 0.1), job_wait=0.01, job_cpu=1)
+    seconds = {"a": (10, 10.2, 9.9), "b": (10.1, 10, 10.1)}
+    made_up("{flag: [a, b]}", lambda block, s: seconds[s["flag"]][block - 1], job_wait=0.01, job_cpu=1)
     text = ask("experiment", "report", "e", text=True)
     assert ("use any" in text, "more block" in text, "waited" in text) == (True, False, False)
 
