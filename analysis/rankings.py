@@ -79,7 +79,7 @@ def rankings(
         best = order[0]
         groups = [plot[rows] for plot in plots]
         variances = _variances(residuals, df, blocks[rows], groups) if df > 0 else []
-        margin = np.log1p(MARGIN) if logarithmic else MARGIN * abs(means[best])
+        margin = float(np.log1p(MARGIN) if logarithmic else MARGIN * abs(means[best]))
         settings = []
         for i in order:
             chosen = {name: level for name, level in levels[i].items() if name not in given}
@@ -95,9 +95,9 @@ def rankings(
             if variances and i != best:
                 shared_plots = sum(group[first[i]] == group[first[best]] for group in groups)
                 equivalent, more = _against_best(
-                    abs(means[i] - means[best]),
+                    float(abs(means[i] - means[best])),
                     variances[shared_plots],
-                    2 / (1 / counts[i] + 1 / counts[best]),
+                    float(2 / (1 / counts[i] + 1 / counts[best])),
                     len(order) - 1,
                     margin,
                 )

@@ -107,7 +107,7 @@ def _timings(table: Table) -> Data:
         raise UserError(f"every benchmark in {table.path} failed; mend them, and run them again")
     chosen = table.only(kept)
     times = chosen.numbers(_TIMES).T.tolist()
-    records: list[dict[str, object]] = []
+    records: list[Mapping[str, object]] = []
     labels = {"iterations"}
     waited = []
     for i, line, (real, cpu) in zip(np.flatnonzero(kept), chosen.lines, times, strict=True):

@@ -1,6 +1,6 @@
 """pytest-benchmark's JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ def from_json(path: Path, benchmarks: object, needed: Sequence[str], each_run: b
     statistics = (*_TIMES, "ops", "rounds", "iterations")
     by_round = each_run and all(rounds) and not any(name.lower() in statistics for name in needed)
     unique = len({test.name for test in tests}) == len(tests)
-    records: list[dict[str, object]] = []
+    records: list[Mapping[str, object]] = []
     labels = {"rounds", "iterations"}
     for test, times in zip(tests, rounds, strict=True):
         names = {"name": test.name if unique else test.fullname, "test": test.name.partition("[")[0]}
@@ -44,7 +44,7 @@ def from_json(path: Path, benchmarks: object, needed: Sequence[str], each_run: b
             records += [names | params | {"time": time} for time in times]
         else:
             records.append(names | params | {name: test.stats.get(name) for name in statistics})
-    units = dict.fromkeys(("time", *_TIMES), SECONDS)
+    units: dict[str, str] = dict.fromkeys(("time", *_TIMES), SECONDS)
     response = "time" if by_round else "mean"
     origin = Origin(response, units, ["name"], {"time": response}, sequential="pytest-benchmark")
     return Data.of(path, records, labels, origin)
