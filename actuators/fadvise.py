@@ -15,6 +15,8 @@ MAX_DEPTH = 1024
 
 
 class _Hint(NamedTuple):
+    """The prefetching of one open file."""
+
     file: OpenFile
     depth: int = 1
     forecast: bytes | None = None

@@ -11,7 +11,7 @@ from ..core.atomic_write import atomic_write
 from ..core.identity import TaskId, boot_id, identify
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """How to undo one change."""
 
     actuator: str
@@ -19,6 +19,8 @@ class Entry(NamedTuple):
 
 
 class _Contents(msgspec.Struct):
+    """A journal's file: who holds it, and what they have changed."""
+
     boot_id: str
     holder: TaskId
     leases: list[dict[str, Any]]
@@ -37,7 +39,7 @@ class Journal:
         self.path = folder / f"{job}.leases"
         self._holder = holder or identify(os.getpid())
 
-    def write(self, entries: Sequence[Entry]) -> None:
+    def write(self, entries: Sequence[JournalEntry]) -> None:
         if not entries:
             self.path.unlink(missing_ok=True)
             return
@@ -53,7 +55,7 @@ def _read(path: Path) -> _Contents | None:
         return None
 
 
-def read_entries(path: Path) -> list[Entry]:
+def read_entries(path: Path) -> list[JournalEntry]:
     """Those of actuators that this release has."""
     from .catalogue import ACTUATORS  # it loads NumPy, which `run` needs only after a crash
 
@@ -61,7 +63,7 @@ def read_entries(path: Path) -> list[Entry]:
     for lease in contents.leases if contents else ():
         name = lease.get("actuator", "pin")
         if name in ACTUATORS and (kind := ACTUATORS[name].undo_type):
-            entries.append(Entry(name, msgspec.convert(lease, kind)))
+            entries.append(JournalEntry(name, msgspec.convert(lease, kind)))
     return entries
 
 
@@ -79,7 +81,7 @@ class Recovery(NamedTuple):
 
 def recover(folder: Path, job: str | None = None) -> Recovery:
     """Undoes the changes of agents that have died, and those of `job` whoever holds them."""
-    entries: list[Entry] = []
+    entries: list[JournalEntry] = []
     abandoned = []
     for path in folder.glob("*.leases"):
         contents = _read(path)
@@ -96,7 +98,7 @@ def recover(folder: Path, job: str | None = None) -> Recovery:
     return Recovery(len(entries), failures)
 
 
-def _undo(entries: Sequence[Entry]) -> list[str]:
+def _undo(entries: Sequence[JournalEntry]) -> list[str]:
     from .catalogue import ACTUATORS
 
     failures = []

@@ -5,7 +5,7 @@ from math import inf, isclose
 
 from ..core.errors import UserError, suggest
 from ..sensors.demand import ThreadDemand
-from ..sensors.probed import Knob, Probed
+from ..sensors.probed import DeclaredKnob, Probed
 from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Subject, commands, for_process
 from .override import Override, Ranks
 
@@ -15,7 +15,7 @@ PREFIX = "knob."
 class SetKnob(Actuator[ThreadDemand]):
     """One knob, in every process that has it. What it does is the program's affair, so `--exact` bars it."""
 
-    def __init__(self, subject: Subject, knob: Knob) -> None:
+    def __init__(self, subject: Subject, knob: DeclaredKnob) -> None:
         super().__init__(subject)
         self.knob = knob
         self.spec = ActuatorSpec(

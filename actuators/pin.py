@@ -26,6 +26,8 @@ _STAMP = struct.Struct("d")
 
 
 class _Placing(NamedTuple):
+    """Where one thread is to go."""
+
     thread: Thread
     mask: frozenset[int]
     cpu: int | None = None

@@ -15,7 +15,7 @@ POLICIES = ("by-node", "fill", "spread")
 MIN_IDLE_SHARE = 0.5
 
 
-class Runner(NamedTuple):
+class Placeable(NamedTuple):
     """A thread, as the planner sees it."""
 
     cpu: int
@@ -25,16 +25,18 @@ class Runner(NamedTuple):
 
 
 class Move(NamedTuple):
+    """One thread's new CPU, and its new mask."""
+
     runner: int
     """Its index in the list that was planned for."""
     cpu: int
     mask: frozenset[int]
 
 
-def runners(signals: "Signals") -> list[Runner]:
+def runners(signals: "Signals") -> list[Placeable]:
     use, demand = (signals.column(name).tolist() for name in ("cpu", "demand"))
     return [
-        Runner(cpu, mask, used if used > 0 else 0.0, wanted if wanted > 0 else 0.0)  # NaN counts as none
+        Placeable(cpu, mask, used if used > 0 else 0.0, wanted if wanted > 0 else 0.0)  # NaN counts as none
         for cpu, mask, used, wanted in zip(signals.cpus, signals.masks, use, demand, strict=True)
     ]
 
@@ -90,7 +92,7 @@ def _slowness(topology: Topology) -> dict[int, int]:
 
 
 def smallest_repair(
-    topology: Topology, idle: Mapping[int, float], runners: Sequence[Runner], movable: Sequence[int]
+    topology: Topology, idle: Mapping[int, float], runners: Sequence[Placeable], movable: Sequence[int]
 ) -> list[Move]:
     """The fewest moves that even out the load between crowded CPUs and idle ones.
 

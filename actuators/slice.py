@@ -75,7 +75,7 @@ class Slicer:
         self._stopped: dict[TaskId, tuple[int, int]] = {}
         self._written = Membership(cpus, [], 0.0)
 
-    def enrol(self, now: float, processes: Collection[TaskId]) -> None:
+    def add_processes(self, now: float, processes: Collection[TaskId]) -> None:
         """Call often. Raises OSError if the folder cannot be written."""
         if list(processes) != self._written.processes or self._written.until - now < MEMBERSHIP_SECONDS / 2:
             member = Membership(self._cpus, list(processes), now + MEMBERSHIP_SECONDS)
@@ -174,7 +174,7 @@ class TakeTurns(Actuator["ThreadDemand"]):
             slicer = self._slicers[change.target]
             try:
                 if living := [process for process in change.value[1] if process.alive()]:
-                    slicer.enrol(now, living)
+                    slicer.add_processes(now, living)
                     self._rivals = max(self._rivals, slicer.take_turn(now))
                     continue
             except OSError as error:

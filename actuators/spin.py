@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from ..core.errors import UserError
-from ..probe.page import Refusal, Spin, Waiter
+from ..probe.page import Refusal, Spin, Spinner
 from ..sensors.demand import BusyProcess, ThreadDemand
 from ..sensors.probed import Probed
 from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Subject, commands, for_process
@@ -15,14 +15,14 @@ from .override import Override, Ranks
 # action even without them. Trimtab's own start-up sets off shorter ones in a job that fills its CPUs.
 LASTING_SECONDS = 2.0
 _BY_RULES, _BY_USER = "rules", "user"
-_NAMES = {Waiter.OPENMP: "OpenMP's", Waiter.OPENBLAS: "OpenBLAS's", Waiter.MPI: "MPI's"}
+_NAMES = {Spinner.OPENMP: "OpenMP's", Spinner.OPENBLAS: "OpenBLAS's", Spinner.MPI: "MPI's"}
 
 
 def _spins(member: BusyProcess) -> bool:
     """One that must be declined counts, so that the report says why. MKL's spin is no fault."""
     if (probed := member.probed) is None:
         return False
-    if probed.spinners & ~Waiter.OPENMP or (probed.spinners and member.team > 1):
+    if probed.spinners & ~Spinner.OPENMP or (probed.spinners and member.team > 1):
         return True
     declined = probed.spin_refusal is not None and probed.header.spin_refusal != Refusal.HURTS_MKL
     return declined and (member.team > 1 or member.in_blas)
@@ -32,8 +32,8 @@ def _has_waiters(probed: Probed) -> bool:
     return bool(probed.header.team or probed.spinners or probed.blas_tids())
 
 
-def _whose(waiters: Waiter) -> str:
-    return " and ".join(_NAMES[waiter] for waiter in waiters or Waiter.OPENMP)
+def _whose(waiters: Spinner) -> str:
+    return " and ".join(_NAMES[waiter] for waiter in waiters or Spinner.OPENMP)
 
 
 class StopSpin(Actuator[ThreadDemand]):
@@ -76,7 +76,7 @@ class StopSpin(Actuator[ThreadDemand]):
         return [for_process(probed, _BY_USER) for probed in chosen]
 
     def describe(self, override: Override, ranks: Ranks, changes: Sequence[Change]) -> str:
-        waiters = Waiter(0)
+        waiters = Spinner(0)
         for probed in self._probes():
             waiters |= probed.spinners
         if not changes:
@@ -115,7 +115,7 @@ class StopSpin(Actuator[ThreadDemand]):
         return refusals
 
     def read_back(self, changes: Sequence[Change]) -> Effect | None:
-        waiters, tasks = Waiter(0), []
+        waiters, tasks = Spinner(0), []
         for probed, _ in commands(changes):
             if stopped := probed.stopped:
                 waiters |= stopped

@@ -22,6 +22,8 @@ _CHOOSES_ITS_THREADS = re.compile(r"\b(mpirun|mpiexec|srun|torchrun|taskset|numa
 
 
 class Start(NamedTuple):
+    """How a job is to be started."""
+
     prefix: list[str]
     """What goes before the command."""
     variables: dict[str, str]

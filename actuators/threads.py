@@ -19,6 +19,8 @@ SEARCH_WINDOW_SECONDS = 0.19
 
 
 class _Limit(NamedTuple):
+    """A limit on the team of one parallel region."""
+
     slot: int
     share: int
     """The most threads for any of the process's teams."""

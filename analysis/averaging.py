@@ -10,6 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import optimize, special
 
 from ..core.errors import UserError
@@ -152,7 +153,7 @@ class LawAverage:
     def doublings_beyond(self, point: Floats) -> float:
         return float(np.linalg.norm(np.log2(point / self.nearest(point))))
 
-    def _hypotheses(self, point: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def _hypotheses(self, point: Floats) -> tuple[Floats, Floats, Floats, NDArray[np.intp]]:
         """The weight, the scaled mean and variance at the point, and the law's place, of the likeliest."""
         edge = self.nearest(point)
         beyond = self.doublings_beyond(point)

@@ -32,7 +32,7 @@ _WRITTEN_POWERS = "0 1 -1 2 1/2 3 -1/2 3/2 1/3 2/3 -1/3 -2/3 4/3 1/4 3/4 5/4 7/4
 _POWERS = [float(Fraction(text)) for text in _WRITTEN_POWERS.split()]
 
 
-class Growth(NamedTuple):
+class Dependence(NamedTuple):
     """How a term depends on one parameter: by a power of it, and a power of its logarithm."""
 
     power: float
@@ -60,11 +60,11 @@ class Growth(NamedTuple):
         return text
 
 
-LawTerm = tuple[Growth, ...]
+LawTerm = tuple[Dependence, ...]
 """A product, with one factor for each parameter."""
 
-_CONSTANT, _INVERSE, _LINEAR = ((Growth(power),) for power in (0, -1, 1))
-_LOG = (Growth(0, 1),)
+_CONSTANT, _INVERSE, _LINEAR = ((Dependence(power),) for power in (0, -1, 1))
+_LOG = (Dependence(0, 1),)
 # Amdahl's law, alone and with the usual costs of communication. With a linear one it is Gunther's.
 _CLASSIC = [(_CONSTANT, _INVERSE), (_CONSTANT, _INVERSE, _LOG), (_CONSTANT, _INVERSE, _LINEAR)]
 
@@ -86,7 +86,7 @@ class SumLaw(NamedTuple):
 
     def words(self, names: Sequence[str]) -> str:
         parts = (
-            f"{coefficient:.4g}{''.join(map(Growth.words, term, names))}"
+            f"{coefficient:.4g}{''.join(map(Dependence.words, term, names))}"
             for coefficient, term in zip(self.coefficients, self.terms, strict=True)
         )
         total = " + ".join(parts).replace("+ -", "- ")
@@ -170,9 +170,9 @@ def _all_terms(parameters: int) -> tuple[list[LawTerm], Floats, Floats]:
     """With their costs, and their exponents as `_products` takes them. The first is the constant."""
     # Fewer for each parameter as they grow in number, so that the terms stay under 5,000.
     powers, logs = {1: (20, 3), 2: (16, 3), 3: (8, 2)}.get(parameters, (4, 2))
-    growths = [Growth(*pair) for pair in product(_POWERS[:powers], range(logs))]
+    growths = [Dependence(*pair) for pair in product(_POWERS[:powers], range(logs))]
     terms = list(product(growths, repeat=parameters))
-    costs = np.array([sum(map(Growth.cost, term)) + TERM_COST for term in terms])
+    costs = np.array([sum(map(Dependence.cost, term)) + TERM_COST for term in terms])
     costs[0] = CONSTANT_COST
     return terms, costs, np.array(terms, float)
 

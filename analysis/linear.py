@@ -80,23 +80,17 @@ class LinearModel:
 
     def added(self, terms: Sequence[ModelTerm], given: Iterable[ModelTerm]) -> tuple[int, float]:
         """The degrees of freedom and the sum of squares that some terms add to others."""
-        own, rest, scale = (
-            np.concatenate([self.columns[term] for term in terms]),
-            self._of(given),
-            len(self.y),
-        )
-        matrix, moments, shared = (
-            self._gram[np.ix_(own, own)],
-            self._moments[own],
-            self._gram[np.ix_(own, rest)],
-        )
+        own = np.concatenate([self.columns[term] for term in terms])
+        rest = self._of(given)
+        scale = len(self.y)
+        matrix = self._gram[np.ix_(own, own)]
+        moments = self._moments[own]
+        shared = self._gram[np.ix_(own, rest)]
         if abs(shared).max() > 1e-13 * scale:
             whitener = _whitener(self._gram[np.ix_(rest, rest)], scale)
             shared = shared @ whitener
-            matrix, moments = (
-                matrix - shared @ shared.T,
-                moments - shared @ (whitener.T @ self._moments[rest]),
-            )
+            matrix = matrix - shared @ shared.T
+            moments = moments - shared @ (whitener.T @ self._moments[rest])
         scores = moments @ _whitener(matrix, scale)
         return len(scores), float(scores @ scores)
 

@@ -109,11 +109,9 @@ class Placed(NamedTuple):
 
 
 def place(work: Work, profile: Profile) -> Placed:
-    level, intensity, peak = (
-        profile.level_for(work.footprint, work.threads),
-        work.flops / work.bytes,
-        at_threads(profile.flops, work.threads),
-    )
+    level = profile.level_for(work.footprint, work.threads)
+    intensity = work.flops / work.bytes
+    peak = at_threads(profile.flops, work.threads)
     most, reached = roof(intensity, profile.traffic(level, work.threads), peak), work.flops / work.seconds
     bound = "compute" if most == peak else level.name
     if work.mpi_seconds > work.seconds / 2:

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from trimtab.core.records import Accounting
 from trimtab.core.usage import Charge, JobCharges
-from trimtab.daemon.aggregator.index import INDEX_FILE, Entry, Index, entry_of
+from trimtab.daemon.aggregator.index import INDEX_FILE, Index, IndexEntry, entry_of
 from trimtab.store.folder import run_path, run_paths
 from trimtab.store.reader import Run
 
@@ -29,7 +29,7 @@ YEAR_SECONDS = 365 * 86400
 ROUNDS = 5
 
 
-def write_year(model: Entry, state: Path) -> None:
+def write_year(model: IndexEntry, state: Path) -> None:
     chance, now = random.Random(0), model.summary.job.started_unix
     (state / "expired").mkdir()
     with (state / "expired/year.jsonl").open("wb") as file:
@@ -57,7 +57,7 @@ def write_year(model: Entry, state: Path) -> None:
             )
             summary = replace(model.summary, job=job, accounting=record)
             file.write(
-                msgspec.json.encode(Entry(run_path(state, job).name, summary, [node], charges)) + b"\n"
+                msgspec.json.encode(IndexEntry(run_path(state, job).name, summary, [node], charges)) + b"\n"
             )
 
 

@@ -69,6 +69,8 @@ _MODULES = {name: module for group in GROUPS.values() for name, (module, _) in g
 
 
 class _Grouped(click.Group):
+    """The commands, listed by subject and each loaded when it is called."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -25,7 +25,7 @@ PATIENCE_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
-class Sensor:
+class LiveSensor:
     """One metric of one task, CPU, disk, job or node."""
 
     name: str
@@ -40,7 +40,7 @@ class Sensor:
 
 
 @dataclass(frozen=True)
-class Actuator:
+class LiveActuator:
     """One knob of a whole job, or of one rank."""
 
     name: str
@@ -86,7 +86,7 @@ def _poll_nodes(
     return found
 
 
-def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
+def _sensors(job: str, node: NodeFeed) -> Iterator[LiveSensor]:
     tasks = {task.key: task for task in node.snapshot.tasks}
     processes = {str(task.pid): task for task in node.snapshot.tasks if task.tid is None}
     for sensor, samples in node.samples.items():
@@ -100,7 +100,7 @@ def _sensors(job: str, node: NodeFeed) -> Iterator[Sensor]:
                 task = processes.get(pid)
             for i, metric in enumerate(spec.metrics):
                 if not isnan(totals[i]):
-                    yield Sensor(
+                    yield LiveSensor(
                         own or metric.name,
                         job,
                         node.snapshot.node,
@@ -128,14 +128,14 @@ class Client:
             feed.poll([])
             yield feed.live.job.key, _poll_nodes(feed, sensors, feed.hosts, tasks=True) or []
 
-    def sensors(self, job: str | int | None = None, **properties: object) -> list[Sensor]:
+    def sensors(self, job: str | int | None = None, **properties: object) -> list[LiveSensor]:
         """By `name`, `node`, `scope`, `task`, `rank` or `unit`."""
         surveyed = self._survey(job, SENSORS)
         return _matching(
             (s for key, nodes in surveyed for node in nodes for s in _sensors(key, node)), vars, properties
         )
 
-    def actuators(self, job: str | int | None = None, **properties: object) -> list[Actuator]:
+    def actuators(self, job: str | int | None = None, **properties: object) -> list[LiveActuator]:
         """By `name` or `rank`. That of the whole job has the rank None, and comes first."""
         found = []
         for key, nodes in self._survey(job, []):
@@ -145,14 +145,18 @@ class Client:
                 {task.rank for node in nodes for task in node.snapshot.tasks if task.rank is not None}
             )
             found += [
-                Actuator(name, key, rank, takes) for name, takes in knobs.items() for rank in (None, *ranks)
+                LiveActuator(name, key, rank, takes)
+                for name, takes in knobs.items()
+                for rank in (None, *ranks)
             ]
-            found.append(Actuator("rules", key, None, "on or off"))
+            found.append(LiveActuator("rules", key, None, "on or off"))
         return _matching(found, vars, properties)
 
-    def subscribe(self, sensors: Iterable[Sensor], interval: float = 0.5) -> Iterator[dict[Sensor, float]]:
+    def subscribe(
+        self, sensors: Iterable[LiveSensor], interval: float = 0.5
+    ) -> Iterator[dict[LiveSensor, float]]:
         """Their unreduced values, until their jobs end. A counter is its rate since the last time."""
-        by_job: dict[str, list[Sensor]] = defaultdict(list)
+        by_job: dict[str, list[LiveSensor]] = defaultdict(list)
         for sensor in sensors:
             by_job[sensor.job].append(sensor)
         if not by_job:
@@ -184,8 +188,8 @@ class Client:
 
 
 def _subscription(
-    feeds: list[Feed], by_job: Mapping[str, list[Sensor]], interval: float
-) -> Iterator[dict[Sensor, float]]:
+    feeds: list[Feed], by_job: Mapping[str, list[LiveSensor]], interval: float
+) -> Iterator[dict[LiveSensor, float]]:
     seen_at, first = dict.fromkeys(feeds, time.monotonic()), True
     while seen_at:
         began, values = time.monotonic(), {}

@@ -18,7 +18,7 @@ from ..daemon.supervisor.probe_setup import service_folder
 from ..daemon.transport import unix
 from ..probe import preload
 from ..sensors.cgroup import locate
-from ..sensors.counters import Counters
+from ..sensors.counters import EventCounters
 from ..sensors.files import read_once
 from ..sensors.handles import has_schedstat
 from ..sensors.node import Node
@@ -84,7 +84,7 @@ def _sensing() -> Iterator[Capability]:
     hidden = b"hidepid=" in mounts and not os.access("/proc/1/stat", os.R_OK)
     why = "/proc has hidepid; join the group in its gid= option" if hidden else ""
     yield Capability("sense", "other users' processes", not hidden, why)
-    counters = Counters(tree := ProcessTree(identify(os.getpid()), None, ()))
+    counters = EventCounters(tree := ProcessTree(identify(os.getpid()), None, ()))
     tree.read_details(None)
     counters.counters()
     absent = [f"{name}: {why}" for name, why in list(counters.absent.items())[:1]]

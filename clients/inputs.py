@@ -27,7 +27,7 @@ from .runs import list_runs, open_run
 MAX_OPENED = 20
 
 
-class Signatures(NamedTuple):
+class WorkCounts(NamedTuple):
     """The work of a run, or of each setting of an experiment, and where it ran."""
 
     works: list[tuple[Setting, Work]]
@@ -88,14 +88,14 @@ def open_regions(experiment: Experiment) -> Data:
     return Data.of(f"experiment {experiment.spec.name}", records)
 
 
-def open_works(name: str, flops: float | None, moved: float | None) -> Signatures:
+def open_works(name: str, flops: float | None, moved: float | None) -> WorkCounts:
     if not is_experiment(name):
         with open_run(name) as run:
-            return Signatures([({}, run_work(run, flops, moved))], run.job.host)
+            return WorkCounts([({}, run_work(run, flops, moved))], run.job.host)
     with opened(name) as experiment:
         works = list(experiment_works(experiment, flops, moved))
         host = experiment.results()[0].provenance.get("host", "")
-        return Signatures(works, host, read_stencil(experiment.source))
+        return WorkCounts(works, host, read_stencil(experiment.source))
 
 
 def open_run_sets(a: str, b: str) -> tuple[RunSet, RunSet, list[Summary]]:

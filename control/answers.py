@@ -10,7 +10,7 @@ READ_BACK_SECONDS = 1.0
 
 
 @dataclass
-class Line:
+class AnswerLine:
     """One sentence of an answer, and the leases that must be read back before it is true."""
 
     text: str
@@ -28,8 +28,10 @@ class Line:
 
 @dataclass
 class _Command:
+    """A person's command that awaits its answer."""
+
     deadline: float
-    lines: list[Line]
+    lines: list[AnswerLine]
     failure: str | None = None
 
 
@@ -43,10 +45,10 @@ class Answers:
     def waiting(self) -> bool:
         return bool(self._commands)
 
-    def open(self, now: float, ticket: int, lines: list[Line]) -> None:
+    def open(self, now: float, ticket: int, lines: list[AnswerLine]) -> None:
         self._commands[ticket] = _Command(now + READ_BACK_SECONDS, lines)
 
-    def _lines(self, lease: Lease) -> list[tuple[_Command, Line]]:
+    def _lines(self, lease: Lease) -> list[tuple[_Command, AnswerLine]]:
         commands = self._commands.values()
         return [(command, line) for command in commands for line in command.lines if lease in line.awaited]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..actuators.base import Actuator, Change, Effect, Refusals
-from ..actuators.journal import Entry
+from ..actuators.journal import JournalEntry
 from ..actuators.override import Ranks
 from ..core.records import AnyRecord
 from ..rules.evaluator import Evaluation, Evaluator
@@ -121,7 +121,7 @@ class Apply(NamedTuple):
     lease: str
     actuator: Actuator[Any]
     changes: Sequence[Change]
-    journal: Sequence[Entry]
+    journal: Sequence[JournalEntry]
 
 
 class Revert(NamedTuple):
@@ -130,7 +130,7 @@ class Revert(NamedTuple):
     lease: str
     actuator: Actuator[Any]
     changes: Sequence[Change]
-    journal: Sequence[Entry]
+    journal: Sequence[JournalEntry]
 
 
 class Renew(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ..actuators.knob import SetKnob
 from ..core.records import Note
 from .life_cycle import LifeCycle
-from .trials import BUDGET, Meter
+from .trials import BUDGET, ProgressMeter
 from .tuner import Tuner, spread_over
 
 # The program's start is seldom like the rest, and the default needs measuring first.
@@ -24,9 +24,11 @@ class Step(NamedTuple):
 
 
 class _Search(NamedTuple):
+    """The search for one knob's best value, in one phase."""
+
     actuator: SetKnob
     tuner: Tuner
-    meter: Meter
+    meter: ProgressMeter
     before: list[float]
     phase: str
 
@@ -120,7 +122,7 @@ class KnobSearch:
         candidates = {*map(actuator.nearest, values), knob.default, knob.default if held is None else held}
         tuner = Tuner(sorted(candidates), self._life.chance, refine=not knob.choices, whole=knob.whole)
         before = log.rates(now - WARM_UP_SECONDS - 0.05, now) if held is None else []
-        self._search = _Search(actuator, tuner, Meter(log.latest("reports")), before, log.phase)
+        self._search = _Search(actuator, tuner, ProgressMeter(log.latest("reports")), before, log.phase)
         return Step(actuator, "try", tuner.value, [])
 
     def _continue(self, now: float, search: _Search) -> Step | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..actuators.base import Actuator, Change
-from ..actuators.journal import Entry
+from ..actuators.journal import JournalEntry
 from ..core.records import Action, Decision
 from ..rules.triggers import Trigger
 from .events import Apply, Instruction, Revert
@@ -64,9 +64,9 @@ class Leases:
     def of(self, name: str) -> list[Lease]:
         return [lease for lease in self.live.values() if lease.name == name]
 
-    def journal(self) -> list[Entry]:
+    def journal(self) -> list[JournalEntry]:
         return [
-            Entry(lease.name, change.undo)
+            JournalEntry(lease.name, change.undo)
             for lease in self.live.values()
             if lease.on
             for change in lease.changes.values()

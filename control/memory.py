@@ -14,7 +14,7 @@ def relieved(action: Action) -> bool:
     return action.wait_after is not None and action.wait_after < (action.wait_before or 0) / 2
 
 
-class Memory:
+class OutcomeMemory:
     """The outcome of each actuator's latest action in each phase."""
 
     def __init__(self, write: Callable[[ActionOutcome], None]) -> None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from ..actuators.base import ActuatorSpec
 from ..core.records import AnyRecord
 from .leases import Lease, Leases
-from .memory import Memory, relieved
+from .memory import OutcomeMemory, relieved
 from .progress import ProgressLog, ProgressMetric
-from .trials import Budget, Trial
+from .trials import LossBudget, Trial
 
 # How long after an action its effect on waiting is read.
 SETTLE_SECONDS = 1.0
@@ -20,6 +20,8 @@ LOSS = "a trial showed a loss"
 
 
 class _Running(NamedTuple):
+    """A trial under way, with the lease that it judges."""
+
     trial: Trial
     lease: Lease
     metric: ProgressMetric
@@ -27,6 +29,8 @@ class _Running(NamedTuple):
 
 
 class _Settling(NamedTuple):
+    """A lease whose effect on the job's waiting is still to be read."""
+
     lease: Lease
     since: float
     waited: float
@@ -39,8 +43,8 @@ class Outcomes:
         self, leases: Leases, log: ProgressLog, chance: random.Random, write: Callable[[AnyRecord], None]
     ) -> None:
         self._leases, self._log, self._chance, self._write = leases, log, chance, write
-        self.budget = Budget(log.phase_since)
-        self.memory = Memory(write)
+        self.budget = LossBudget(log.phase_since)
+        self.memory = OutcomeMemory(write)
         self._running: _Running | None = None
         self._interrupted: list[Lease] = []
         """Their trials gave way to a later action's, and begin again after it."""

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..core.phases import activity_of
 from ..sensors.probes import Progress
-from .trials import MIN_EVENTS, Mark, log_rates
+from .trials import MIN_EVENTS, ProgressReading, log_rates
 
 HISTORY_TICKS = 30
 ProgressMetric = Literal["steps", "reports", "files"]
@@ -55,7 +55,7 @@ class ProgressLog:
         often = last.reports - first.reports >= MIN_EVENTS
         return "reports" if often or (last.reports > 0 and last.steps == first.steps) else "steps"
 
-    def latest(self, metric: ProgressMetric) -> Mark:
+    def latest(self, metric: ProgressMetric) -> ProgressReading:
         return _mark(*self._history[-1], metric)
 
     def rates(self, since: float, until: float, scope: str = "job") -> list[float]:
@@ -67,9 +67,9 @@ class ProgressLog:
         return log_rates([_mark(time, done, metric) for time, done in seen])
 
 
-def _mark(time: float, progress: Progress, metric: ProgressMetric) -> Mark:
+def _mark(time: float, progress: Progress, metric: ProgressMetric) -> ProgressReading:
     if metric == "files":
-        return Mark(time, progress.file_bytes, progress.file_calls)
+        return ProgressReading(time, progress.file_bytes, progress.file_calls)
     if metric == "reports":
-        return Mark(time, progress.reported, progress.reports)
-    return Mark(time, progress.steps, progress.steps)
+        return ProgressReading(time, progress.reported, progress.reports)
+    return ProgressReading(time, progress.steps, progress.steps)

@@ -97,7 +97,7 @@ class RuleActions:
     def evaluated(self, event: Evaluated) -> None:
         life = self._life
         evaluation, outputs = event.evaluation, event.evaluator.base.outputs
-        now = evaluation.view.end
+        now = evaluation.signals.end
         for lease in list(life.leases.live.values()):
             if lease.actuator.spec.scope == event.scope and not lease.by_user and not lease.exploring:
                 self._renew(now, lease, event)
@@ -135,7 +135,7 @@ class RuleActions:
     def _start(self, now: float, actuator: Actuator[Any], name: str, event: Evaluated) -> None:
         life = self._life
         spec, (evaluator, evaluation, *_) = actuator.spec, event
-        trigger, keys, earlier = evaluator.triggers[name], evaluation.view.keys, life.leases.of(spec.name)
+        trigger, keys, earlier = evaluator.triggers[name], evaluation.signals.keys, life.leases.of(spec.name)
         if (
             not life.may_start(actuator, now)
             or (earlier and not spec.repeats)

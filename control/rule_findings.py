@@ -88,7 +88,7 @@ class RuleFindings:
         self._evaluator, self._written_at, self._on = evaluator, {}, ()
 
     def update(self, evaluation: Evaluation[S], fields: Fields) -> None:
-        now = self._outbox.at(evaluation.view.end)
+        now = self._outbox.at(evaluation.signals.end)
         for name in self._written_at.keys() - evaluation.firing.keys():
             del self._written_at[name]
             self._outbox.write(self._findings[name])
@@ -130,7 +130,7 @@ class RuleFindings:
         if self._episodes[name] <= MAX_EXPLAINED_EPISODES:
             strongest, _ = evaluator.strongest(evaluation, name)
             decision = evaluator.explain(
-                evaluation, name, strongest, outbox.new_key(), outbox.at(evaluation.view.end)
+                evaluation, name, strongest, outbox.new_key(), outbox.at(evaluation.signals.end)
             )
             decision.onset = True
             outbox.write(decision)
@@ -147,7 +147,7 @@ class RuleFindings:
         words = {key: quantity(value, evaluator.base.inputs[key].metric) for key, value in values.items()}
         named = Template(output.finding or "").get_identifiers()
         finding.evidence = {key: round(values[key], 4) for key in named if isfinite(values.get(key, nan))}
-        finding.tasks = [evaluation.view.keys[i] for i in evaluation.firing[name][:MAX_NAMED_TASKS]]
+        finding.tasks = [evaluation.signals.keys[i] for i in evaluation.firing[name][:MAX_NAMED_TASKS]]
         words["cure"] = ""
         given, template = fields(name, strongest), output.advice or ""
         words |= {key: value for key, value in given.items() if isinstance(value, str)}

@@ -48,7 +48,7 @@ def text_fields(
     _task: int,
 ) -> dict[str, str | float]:
     """The words that a firing output's texts may name, and the numbers that go into its evidence."""
-    signals, threads = evaluation.view, demand.threads
+    signals, threads = evaluation.signals, demand.threads
     firing = set(evaluation.firing[output])
     cpus = {signals.cpus[i] for i in firing}
     busy = [i for i, share in enumerate(signals.column("demand").tolist()) if share > NOISE]

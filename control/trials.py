@@ -39,7 +39,7 @@ EARLY_STRICTNESS = 1.5
 BUDGET = 0.018
 
 
-class Mark(NamedTuple):
+class ProgressReading(NamedTuple):
     """Progress so far, at some time."""
 
     time: float
@@ -68,7 +68,7 @@ def _gain(difference: float, error: float, freedom: int) -> Gain:
     return Gain(*(round(exp(min(x, 20)), 3) for x in (difference, difference - half, difference + half)))
 
 
-def log_rates(marks: Sequence[Mark]) -> list[float]:
+def log_rates(marks: Sequence[ProgressReading]) -> list[float]:
     """Cuts a history into the shortest windows that hold enough events."""
     rates, start = [], None
     for mark in marks:
@@ -79,19 +79,19 @@ def log_rates(marks: Sequence[Mark]) -> list[float]:
     return rates
 
 
-class Meter:
+class ProgressMeter:
     """Measures one window after another, each long enough to hold some events."""
 
-    def __init__(self, mark: Mark) -> None:
+    def __init__(self, mark: ProgressReading) -> None:
         self._start, self._settling, self._brisk = mark, True, False
         self.seconds = WINDOW_SECONDS
         """The length of the last window."""
 
-    def restart(self, mark: Mark) -> None:
+    def restart(self, mark: ProgressReading) -> None:
         """After a switch. The work in hand then was begun under the old setting, and is left out."""
         self._start, self._settling = mark, not self._brisk
 
-    def read(self, mark: Mark) -> float | None:
+    def read(self, mark: ProgressReading) -> float | None:
         """The logarithm of the rate, when a window is complete; -inf if it saw too little progress."""
         seconds, events = mark.time - self._start.time, mark.events - self._start.events
         late = seconds >= MAX_WINDOW_SECONDS
@@ -106,7 +106,7 @@ class Meter:
         return log(amount / seconds) if events >= MIN_EVENTS and amount > 0 else float("-inf")
 
 
-class Budget:
+class LossBudget:
     """The time that one job's experiments may still lose it."""
 
     def __init__(self, started: float) -> None:
@@ -127,9 +127,9 @@ class Trial:
 
     def __init__(
         self,
-        mark: Mark,
+        mark: ProgressReading,
         before: Sequence[float],
-        budget: Budget,
+        budget: LossBudget,
         chance: random.Random,
         *,
         urgent: bool = False,
@@ -146,14 +146,14 @@ class Trial:
         self.result: Literal["keep", "no gain", "loss"] | None = None
         self.gain: Gain | None = None
         self._before, self._budget, self._chance = list(before[-BEFORE_WINDOWS:]), budget, chance
-        self._meter = Meter(mark)
+        self._meter = ProgressMeter(mark)
         self._first: list[float] = []
         self._schedule: list[bool] = []
         """What remains of the current pair."""
         self._pair: dict[bool, float] = {}
         self._differences: list[float] = []
 
-    def observe(self, mark: Mark) -> None:
+    def observe(self, mark: ProgressReading) -> None:
         if self.result or (rate := self._meter.read(mark)) is None:
             return
         if self._checking_loss:
@@ -199,7 +199,7 @@ class Trial:
         """Whether the present window counts. Between pairs, none does."""
         return bool(self._schedule) or len(self._first) < FIRST_WINDOWS
 
-    def suspend(self, mark: Mark) -> None:
+    def suspend(self, mark: ProgressReading) -> None:
         """In place of `observe`, while the job is in another phase. A pair that was begun is dropped."""
         if self._checking_loss:
             self._relief = None

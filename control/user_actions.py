@@ -8,7 +8,7 @@ from ..core.cpulist import name_ranks
 from ..core.errors import UserError
 from ..core.text import counted
 from . import events
-from .answers import Line
+from .answers import AnswerLine
 from .leases import Lease
 from .life_cycle import LifeCycle
 
@@ -35,7 +35,7 @@ class UserActions:
         ]
         lines = []
         for actuator, override, changes in plans:
-            line = Line(actuator.describe(override, event.ranks, changes))
+            line = AnswerLine(actuator.describe(override, event.ranks, changes))
             life.permissions.overrides[actuator.spec.name] = override
             ended = self._withdraw(now, actuator, event.ranks, AGAIN)
             if changes:
@@ -101,9 +101,11 @@ class UserActions:
             what = counted(len(life.in_force), "action")
             life.end_all(now, UNDONE)
         ended = [lease for lease in leases if lease.key in life.leases.ending]
-        lines = [Line(f"Undid {what}", ended, f"Withdrew {what}")]
+        lines = [AnswerLine(f"Undid {what}", ended, f"Withdrew {what}")]
         if life.permissions.automatic:  # or else the rules would do it all again at once
             life.permissions.automatic = False
             key = life.job.key
-            lines.append(Line(f"The rules now only advise; `trimtab set {key} rules=on` lets them act again"))
+            lines.append(
+                AnswerLine(f"The rules now only advise; `trimtab set {key} rules=on` lets them act again")
+            )
         life.answers.open(now, ticket, lines)

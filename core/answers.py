@@ -16,12 +16,16 @@ TIMING = re.compile(rb"(?i)time|sec|elapsed|wall|took|speed|perf|flop|/s\b|/day|
 Lines = list[bytes]
 
 
-class Difference(NamedTuple):
+class Mismatch(NamedTuple):
+    """The first place at which two outputs disagree."""
+
     expected: str
     found: str
 
 
 class Agreement(NamedTuple):
+    """Two outputs that agree, and how much of them could be compared."""
+
     compared: int
     ignored: int
     rounded: int
@@ -47,18 +51,18 @@ def _alike(one: bytes | None, other: bytes | None, tolerance: float) -> bool:
     )
 
 
-def compare(first: Lines, second: Lines, tried: Lines, tolerance: float) -> Agreement | Difference:
+def compare(first: Lines, second: Lines, tried: Lines, tolerance: float) -> Agreement | Mismatch:
     """`first` and `second` are from ordinary runs, and have as many lines as each other."""
     compared = ignored = rounded = 0
     for lines in zip_longest(first, second, tried):
         if None in lines:
-            return Difference(*(shown(line) for line in lines[::2]))
+            return Mismatch(*(shown(line) for line in lines[::2]))
         words = list(zip_longest(*map(_WORD.findall, lines)))
         steady = [word for word in words if _alike(word[0], word[1], tolerance)]
         if len(steady) < len(words) and TIMING.search(lines[0]):
             steady = []
         if not all(_alike(expected, found, tolerance) for expected, _, found in steady):
-            return Difference(*(shown(line) for line in lines[::2]))
+            return Mismatch(*(shown(line) for line in lines[::2]))
         # The words around a result that varies say nothing about it.
         compared += (
             len(steady)

@@ -11,6 +11,8 @@ CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids")
 
 
 class Hierarchy(NamedTuple):
+    """The folders of one controller, from a process's own cgroup upwards."""
+
     version: int
     folders: list[str]
     """The job's own, then each one above it, as far as the mount point."""

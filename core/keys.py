@@ -28,6 +28,8 @@ class Secret(msgspec.Struct, frozen=True):
 
 
 class Key(msgspec.Struct, frozen=True):
+    """A public key, with its holder's name and role."""
+
     name: str
     """Its node's."""
     role: Role

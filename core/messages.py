@@ -45,6 +45,8 @@ class Hello(Message, tag=0):
 
 
 class Welcome(Message, tag=1):
+    """The aggregator's answer to an agent's greeting."""
+
     version: int
     expected: int
     wants_counters: bool = False
@@ -56,6 +58,8 @@ class Rejoin(Message, tag=2):
 
 
 class Batch(Message, tag=3):
+    """An agent's next frames and records."""
+
     sequence: Sequence
     frames: Annotated[list[tuple[int, bytes]], msgspec.Meta(max_length=2**17)]
     """Each with its stream's number."""
@@ -95,8 +99,8 @@ class PriorRuns(Message, tag=18):
 
     job: str
     model: Hmm | None = None
-    lessons: list[ActionOutcome] = []
-    signature: Baseline | None = None
+    outcomes: list[ActionOutcome] = msgspec.field(default_factory=list, name="lessons")
+    baseline: Baseline | None = msgspec.field(default=None, name="signature")
     routes: dict[str, RouteModel] = {}
     """By path."""
 
@@ -111,6 +115,8 @@ class Counters(Message, tag=6):
 
 
 class Ack(Message, tag=7):
+    """How many of an agent's batches are safely stored."""
+
     durable: int
     """Every batch up to this one is on disk."""
     session: str = ""
@@ -120,10 +126,12 @@ class Ack(Message, tag=7):
 
 
 class ListJobs(Message, tag=8):
-    pass
+    """Asks for the running jobs."""
 
 
 class JobList(Message, tag=9):
+    """The running jobs, and those of them that the asker may steer."""
+
     jobs: list[Job]
     steerable: bool = False
     """Whether a command sent the same way would reach all of a job's nodes."""
@@ -161,6 +169,8 @@ class SnapshotRequest(Message, tag=25):
 
 
 class SnapshotReply(Message, tag=26):
+    """The snapshots that a job's nodes gave."""
+
     nodes: list[str]
     """All of the job's. Empty once it has ended."""
     snapshots: list[bytes]
@@ -168,6 +178,8 @@ class SnapshotReply(Message, tag=26):
 
 
 class Reply(Message, tag=11):
+    """The answer to a command."""
+
     ok: bool
     text: str
     ticket: int = 0
@@ -177,6 +189,8 @@ class Reply(Message, tag=11):
 
 
 class ListRuns(Message, tag=19):
+    """Asks for a page of the stored runs."""
+
     name: str | None = None
     """Only the run that this names."""
     after: str = ""
@@ -190,6 +204,8 @@ class ListRuns(Message, tag=19):
 
 
 class UsageRequest(Message, tag=40):
+    """Asks what the chosen runs used and wasted."""
+
     runs: RunFilter
     by: Annotated[list[GroupBy], msgspec.Meta(max_length=6)] = []
     days: bool = False
@@ -198,6 +214,8 @@ class UsageRequest(Message, tag=40):
 
 
 class UsageReply(Message, tag=41):
+    """One store's answer to UsageRequest."""
+
     store: str
     """The same for any two replies about one folder of runs."""
     tables: dict[GroupBy, list[Charge]] = {}
@@ -207,18 +225,24 @@ class UsageReply(Message, tag=41):
 
 
 class RunList(Message, tag=20):
+    """A page of the stored runs."""
+
     runs: list[Summary]
     more: str = ""
     """What to give as `after` for the next page, if there is one."""
 
 
 class Fetch(Message, tag=21):
+    """Asks for the next rows of one of a run's tables."""
+
     file: str
     table: str
     after: Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class Rows(Message, tag=22):
+    """The answer to Fetch."""
+
     rows: list[tuple[Any, ...]]
     last: int
 
@@ -233,6 +257,8 @@ class Relay(Message, tag=23):
 
 
 class Relayed(Message, tag=24):
+    """An agent's answer to a request that the aggregator passed on."""
+
     ticket: int
     answer: bytes
 
@@ -241,26 +267,34 @@ class Relayed(Message, tag=24):
 
 
 class Adopt(Message, tag=12):
+    """A client asks an agent to watch a job."""
+
     version: int
     job: Job
 
 
 class Adopted(Message, tag=13):
+    """The job, as the agent has taken it."""
+
     job: str
     """Its own id, or that of the scheduler's job which it is part of."""
 
 
 class Ping(Message, tag=14):
-    pass
+    """Asks whether a service still answers."""
 
 
 class Finish(Message, tag=15):
+    """A client tells the agent that its job has ended."""
+
     job: str
     ending: Ending | None = None
     wait_for_store: bool = True
 
 
 class Finished(Message, tag=16):
+    """The job's records, and whether they are stored."""
+
     records: list[AnyRecord]
     """The findings, actions, notes and ending."""
     stored: bool
@@ -273,6 +307,8 @@ class Alert(Message, tag=57):
 
 
 class Refused(Message, tag=17):
+    """Why a request was refused."""
+
     reason: str
     kind: RefusalKind = "failure"
 

@@ -33,10 +33,8 @@ def _read(path: Path) -> str:
 
 def system_facts(root: Path = Path("/")) -> dict[str, str]:
     """What the system does not have is left out."""
-    cpus, model = (
-        read_topology(root).cpus.values(),
-        re.search(r"model name\s*: (.*)", _read(root / "proc/cpuinfo")),
-    )
+    cpus = read_topology(root).cpus.values()
+    model = re.search(r"model name\s*: (.*)", _read(root / "proc/cpuinfo"))
     counts = (f"{name}s={len({getattr(cpu, name) for cpu in cpus})}" for name in ("core", "socket", "node"))
     facts = {
         "host": decode(os.uname().nodename),

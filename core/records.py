@@ -18,6 +18,8 @@ URGENT_GROWTH = 3.0
 
 
 class Record(msgspec.Struct, tag=str.lower, tag_field="record"):
+    """One fact about a run. A later record with the same key replaces it."""
+
     key: str
 
 
@@ -82,6 +84,8 @@ class Job(Record, kw_only=True):
 
 
 class Task(Record):
+    """A process or a thread of the job."""
+
     pid: int
     tid: int | None
     """None for a whole process."""
@@ -109,6 +113,8 @@ class Rules(Record):
 
 
 class Difference(msgspec.Struct):
+    """One of a run's totals that has left its usual band."""
+
     metric: str
     value: float
     usual: float
@@ -130,7 +136,7 @@ class Finding(Record):
     unless: tuple[str, ...] = ()
     """If the run has a finding of one of these kinds, that explains this one, and its advice is withheld."""
     differences: list[Difference] = []
-    """From the signature, if it is a broken contract."""
+    """From the baseline, if it is a broken contract."""
     cost_seconds: float | None = None
     """The wall time that it lost, where that can be told."""
     evidence: dict[str, float | str] = {}
@@ -160,6 +166,8 @@ class Decision(Record):
 
 
 class Action(Record):
+    """One change to the job: what it was, why, what it gained, and when it was undone."""
+
     actuator: str
     at: float
     text: str
@@ -201,6 +209,8 @@ class Mark(Record):
 
 
 class Phase(Record):
+    """A stretch of the run with one kind of work."""
+
     name: str
     start: float
     end: float | None
@@ -233,6 +243,8 @@ class PhaseModel(Record, tag="learned"):
 
 
 class ActionOutcome(Record, tag="lesson"):
+    """Whether an actuator helped in a phase, kept for the program's later runs."""
+
     phase: str
     actuator: str
     helps: bool
@@ -250,12 +262,16 @@ class RunMeasures(Record, tag="profile"):
 
 
 class Band(msgspec.Struct):
+    """The usual value of one of a command's totals, and how far it may stray."""
+
     usual: float
     below: float
     above: float
 
 
 class Baseline(msgspec.Struct):
+    """What is normal for a command, from its earlier runs."""
+
     runs: int
     bands: dict[str, Band]
 
@@ -283,6 +299,8 @@ class Region(Record):
 
 
 class Traffic(msgspec.Struct):
+    """The reads and writes of a file."""
+
     reads: int = 0
     read_bytes: int = 0
     read_seconds: float = 0.0
@@ -355,6 +373,8 @@ class Bounds(Record):
 
 
 class TaskClass(msgspec.Struct):
+    """Tasks that behave alike, and the one that stands for them."""
+
     id: int
     representative: str | None
     tasks: list[str]
@@ -363,6 +383,8 @@ class TaskClass(msgspec.Struct):
 
 
 class Outlier(msgspec.Struct):
+    """A task that behaved unlike its class for a time."""
+
     task: str
     at: float
     end: float
@@ -631,6 +653,8 @@ class Event(Record):
 
 
 class Ending(Record, kw_only=True):
+    """How the job ended, with its totals."""
+
     key: str = ""
     wall_seconds: float
     cpu_seconds: float

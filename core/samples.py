@@ -8,6 +8,8 @@ Floats = NDArray[np.floating]
 
 
 class Samples(msgspec.Struct):
+    """One reading of a sensor: a row for each task or device, and a column for each metric."""
+
     sensor: str
     time: float
     rows: list[str]

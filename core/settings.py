@@ -20,6 +20,8 @@ WEEKDAYS = get_args(Weekday)
 
 
 class SensorSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    """Whether one sensor is read, how often, and how it is smoothed."""
+
     enabled: bool = True
     interval: Interval | None = None
     """Seconds. None follows the job's or the agent's interval, at the sensor's pace."""
@@ -29,6 +31,8 @@ class SensorSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
 
 
 class AgentSettings(msgspec.Struct, forbid_unknown_fields=True):
+    """The agent's part of the settings file."""
+
     connect: str | None = None
     interval: Interval | None = None
     rules: str | None = None
@@ -60,6 +64,8 @@ class NotifySettings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class AggregatorSettings(msgspec.Struct, forbid_unknown_fields=True):
+    """The aggregator's part of the settings file."""
+
     listen: str | None = None
     metrics: str = "127.0.0.1:9775"
     keys: str | None = None
@@ -70,6 +76,8 @@ class AggregatorSettings(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Settings(msgspec.Struct, forbid_unknown_fields=True):
+    """The services' settings file."""
+
     admins: str | list[str] = []
     agent: AgentSettings = msgspec.field(default_factory=AgentSettings)
     aggregator: AggregatorSettings = msgspec.field(default_factory=AggregatorSettings)

@@ -6,6 +6,8 @@ from .records import Action, Finding, Frame, Mark, Region
 
 
 class Reading(msgspec.Struct, array_like=True):
+    """A sensor's latest totals."""
+
     sensor: str
     time: float
     rows: list[str]
@@ -14,6 +16,8 @@ class Reading(msgspec.Struct, array_like=True):
 
 
 class LiveTask(msgspec.Struct, array_like=True, gc=False):
+    """A task of a running job, as the terminal view lists it."""
+
     key: str
     pid: int
     tid: int | None
@@ -27,6 +31,8 @@ class LiveTask(msgspec.Struct, array_like=True, gc=False):
 
 
 class OwnKnob(msgspec.Struct):
+    """A knob that the program declares, with its present value."""
+
     name: str
     takes: str
     value: str
@@ -54,6 +60,8 @@ class Stacks(msgspec.Struct):
 
 
 class Snapshot(msgspec.Struct):
+    """A running job on one node, at one instant."""
+
     node: str
     at: float
     """Seconds from the job's start."""

@@ -63,6 +63,8 @@ def check_size(path: Path | str, rows: int, columns: int, max_cells: int = MAX_C
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of a file of rows, as text, under its header."""
+
     path: Path
     separator: str
     header: list[str]

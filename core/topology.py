@@ -31,6 +31,8 @@ class Cpu(msgspec.Struct, frozen=True):
 
 
 class Topology(msgspec.Struct, frozen=True):
+    """A node's CPUs, with their cores, caches, sockets and NUMA nodes."""
+
     cpus: dict[int, Cpu]
     """Online CPUs only."""
     kinds: list[list[int]]

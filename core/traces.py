@@ -73,8 +73,8 @@ def read_trace(path: Path) -> Trace:
     for table in read_pieces(path, ["time", "task"], MAX_TRACE_BYTES, MAX_TRACE_CELLS):
         if not metrics:
             metrics, words = _columns(table)
-        for i in (i for i in table.positions.get("", ()) if (table.rows[:, i] != "").any()):
-            raise UserError(f"{path}: column {i + 1} has values but no name; name it, or remove it")
+        if unnamed := [i for i in table.positions.get("", ()) if (table.rows[:, i] != "").any()]:
+            raise UserError(f"{path}: column {unnamed[0] + 1} has values but no name; name it, or remove it")
         owners = [
             tasks.setdefault(task, len(tasks)) for task in table.rows[:, table.position("task")].tolist()
         ]
@@ -84,15 +84,16 @@ def read_trace(path: Path) -> Trace:
         raise UserError(f"{path} has no rows under its header; give a trace such as `trimtab export` prints")
     numbers, whose, lines = map(np.concatenate, zip(*pieces, strict=True))
     del pieces
-    for i in np.flatnonzero(~np.isfinite(numbers[:, 0]) | (whose == tasks.get("", -1)))[:1]:
+    if (lacking := np.flatnonzero(~np.isfinite(numbers[:, 0]) | (whose == tasks.get("", -1)))).size:
         raise UserError(
-            f"{path}, line {lines[i]}: the row lacks its time or its task; fill it in, or remove it"
+            f"{path}, line {lines[lacking[0]]}: the row lacks its time or its task; fill it in, or remove it"
         )
     order = np.lexsort((whose, numbers[:, 0]))
     if (order[1:] < order[:-1]).any():
         numbers, whose = numbers[order], whose[order]
     times = numbers[:, 0]
-    for i in np.flatnonzero((times[1:] == times[:-1]) & (whose[1:] == whose[:-1]))[:1]:
+    if (repeated := np.flatnonzero((times[1:] == times[:-1]) & (whose[1:] == whose[:-1]))).size:
+        i = repeated[0]
         raise UserError(
             f"{path}, lines {lines[order[i]]} and {lines[order[i + 1]]}: one task has two rows at one time;"
             " keep one"

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 
 from ..core import paths
-from ..core.catalogue import METRICS, SENSORS
 from ..core.errors import UserError, suggest
 from ..core.keys import NAME_PATTERN, read_secret
 from ..core.settings import Settings
@@ -15,6 +14,7 @@ from ..core.tolerances import parse_tolerances
 from ..core.yamlfile import read_yaml, with_point
 from ..rules.loader import load_live_rules
 from ..rules.shipped import SHIPPED
+from ..sensors.catalogue import METRICS, SENSORS
 from .agent.reload import stamp_of
 from .agent.spec import AgentSpec
 from .aggregator.spec import AggregatorSpec

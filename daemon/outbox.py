@@ -11,6 +11,8 @@ MAX_KEPT_OF_TASKS = 4096
 
 
 class Outbox:
+    """A job's records, until they are sent."""
+
     def __init__(self, started_clock: float, key_prefix: str = "") -> None:
         self._started, self._prefix = started_clock, key_prefix
         self.job: Job | None = None

@@ -27,6 +27,8 @@ def only_hung_up(descriptor: int) -> bool:
 
 
 class Notifier:
+    """Tells systemd that the service is ready and alive."""
+
     def __init__(self, *, service: bool) -> None:
         self._address = os.environ.get("NOTIFY_SOCKET", "") if service else ""
         microseconds = os.environ.get("WATCHDOG_USEC", "") if self._address else ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..actuators.start import start_with
-from .designs import Trial
+from .designs import PlannedRun
 from .spec import STEERING, Spec, arguments, filled
 
 
@@ -26,7 +26,7 @@ class Commands(NamedTuple):
     """For `trimtab run`."""
 
 
-def commands_of(spec: Spec, trial: Trial, builds: Path) -> Commands:
+def commands_of(spec: Spec, trial: PlannedRun, builds: Path) -> Commands:
     setting, method = trial.setting, spec.method(trial.setting)
     threads, ranks = int(setting["threads"]) if "threads" in setting else None, int(setting.get("ranks", 1))
     start = start_with(threads, setting.get("pinning", "none"), os.sched_getaffinity(0), ranks)

@@ -15,7 +15,7 @@ MAX_TRIALS = 100_000
 MAX_TRIED_FRACTIONS = 3000
 
 
-class Trial(NamedTuple):
+class PlannedRun(NamedTuple):
     """One run that is planned."""
 
     number: int
@@ -62,10 +62,8 @@ def _crossed(spec: Spec, names: Sequence[str]) -> Iterator[Setting]:
 def settings(spec: Spec) -> list[Setting]:
     """Those of one block."""
     levels = {name: list(factor.levels) for name, factor in spec.factors.items()}
-    first, varying = (
-        {name: own[0] for name, own in levels.items()},
-        [name for name, own in levels.items() if len(own) > 1],
-    )
+    first = {name: own[0] for name, own in levels.items()}
+    varying = [name for name, own in levels.items() if len(own) > 1]
     if spec.design == "screening":
         if (count := (1 + sum(len(own) - 1 for own in levels.values())) * spec.blocks) > MAX_TRIALS:
             raise UserError(f"that is {count:,} runs, past the limit of {MAX_TRIALS:,}; use fewer blocks")
@@ -110,14 +108,16 @@ def _plots(spec: Spec) -> list[list[str]]:
     return list(filter(None, named))
 
 
-def plan(spec: Spec) -> list[Trial]:
+def plan(spec: Spec) -> list[PlannedRun]:
     """A block's order depends only on the seed and its number, so more blocks can be added later."""
     if spec.design == "adaptive":
-        return [Trial(i, one.block, one.setting, one.timeout_seconds) for i, one in enumerate(spec.trials, 1)]
-    own, trials = settings(spec), list[Trial]()
+        return [
+            PlannedRun(i, one.block, one.setting, one.timeout_seconds) for i, one in enumerate(spec.trials, 1)
+        ]
+    own, trials = settings(spec), list[PlannedRun]()
     for block in range(1, spec.blocks + 1):
         for setting in _shuffled(random.Random(f"{spec.seed}/{block}"), own, _plots(spec)):
-            trials.append(Trial(len(trials) + 1, block, setting, spec.timeout_seconds))
+            trials.append(PlannedRun(len(trials) + 1, block, setting, spec.timeout_seconds))
     return trials
 
 

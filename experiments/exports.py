@@ -16,7 +16,7 @@ from ..core.text import printable, spreadsheet_cell
 from ..rules.model import START_PREFIXES
 from ..rules.shipped import SHIPPED
 from .commands import commands_of
-from .designs import Trial
+from .designs import PlannedRun
 from .results import Experiment, Result
 from .spec import Setting, setting_words
 
@@ -97,7 +97,7 @@ def _best_overall(rankings: Sequence[Ranking]) -> Setting:
 def _rules(experiment: Experiment, chosen: Setting, heading: Sequence[str]) -> str:
     spec = experiment.spec
     setting = {name: chosen.get(name, next(iter(factor.levels))) for name, factor in spec.factors.items()}
-    commands = commands_of(spec, Trial(0, 0, setting), Path())
+    commands = commands_of(spec, PlannedRun(0, 0, setting), Path())
     start: dict[str, object] = {
         name: int(level) if level.isdecimal() else level
         for name, level in setting.items()

@@ -36,7 +36,7 @@ def c_source(stencil: Stencil) -> str:
         )
         shifts = (
             f" {'+' if step > 0 else '-'} "
-            + (" * ".join([str(abs(step))] * (abs(step) > 1 or not stride) + [stride] * bool(stride)))
+            + ((f"{abs(step)} * {stride}" if abs(step) > 1 else stride) if stride else str(abs(step)))
             for step, stride in steps
         )
         return f"old[at{''.join(shifts)}]"

@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast, get_args
 
-from ..core.catalogue import METRICS
 from ..core.errors import suggest
 from ..core.yamlfile import Entry, read_yaml
+from ..sensors.catalogue import METRICS
 from .measures import TOTALS
 from .spec import (
     BUILT_IN,
@@ -19,7 +19,7 @@ from .spec import (
     METHOD,
     PLOTS,
     TIME,
-    Check,
+    AnswerCheck,
     Design,
     Factor,
     Method,
@@ -61,7 +61,8 @@ def _whole(entry: Entry | None, what: str, default: int, low: int, high: int) ->
 
 
 def _template(entry: Entry, text: str, known: Collection[str]) -> str:
-    for name in set(placeholders(text)).difference(known):
+    if unknown := set(placeholders(text)).difference(known):
+        name = min(unknown)
         raise entry.error(
             f"{{{name}}} is no factor, and plain braces are written {{{{{name}}}}}; {suggest(name, known)}"
         )
@@ -77,7 +78,8 @@ def _command(entry: Entry, known: Collection[str]) -> list[str]:
         raise entry.error("the command has a no-break space; use a plain one, or list its arguments")
     if not words:
         raise entry.error("the command is empty; write it out")
-    for word in set(words).intersection(_SHELL) if not entry.is_list else ():
+    if not entry.is_list and (shell_words := set(words).intersection(_SHELL)):
+        word = min(shell_words)
         raise entry.error(
             f"no shell runs a command, so '{word}' means nothing; use a script, or a list of build commands"
         )
@@ -110,7 +112,7 @@ def _factor(name: str, entry: Entry, methods: Collection[str]) -> Factor:
     keys = (
         {"levels": entry}
         if not entry.is_mapping
-        else entry.mapping(f"factor {name}", ("levels", "plot"), ["levels"] * (name != METHOD))
+        else entry.mapping(f"factor {name}", ("levels", "plot"), [] if name == METHOD else ["levels"])
     )
     listed = (
         [_texts(level, "a level") for level in keys["levels"].several()]
@@ -152,11 +154,11 @@ def _responses(entry: Entry | None, factors: Collection[str]) -> dict[str, Respo
     return responses or {TIME: Response()}
 
 
-def _check(entry: Entry, known: Collection[str]) -> Check:
+def _check(entry: Entry, known: Collection[str]) -> AnswerCheck:
     keys = entry.mapping("check", ("command", "output", "equals", "tolerance"))
     if not keys.keys() & {"command", "output"}:
         raise entry.error("check needs an 'output' to look for, or a 'command' that reads the output")
-    return Check(
+    return AnswerCheck(
         _command(keys["command"], known) if "command" in keys else [],
         _pattern(keys["output"], [1] if "equals" in keys else [0, 1]) if "output" in keys else None,
         keys["equals"].text("equals") if "equals" in keys else None,
@@ -175,12 +177,14 @@ def load_spec(path: Path) -> Spec:
     known = [*factors, *BUILT_IN]
     methods = {name: _method(entry, known) for name, entry in names.items()}
     used = {name for method in methods.values() for name in method.placeholders()}
-    for name in listed.keys() - used - {METHOD, "threads", "pinning", "steering"}:
+    if unused := listed.keys() - used - {METHOD, "threads", "pinning", "steering"}:
+        name = min(unused)
         raise listed[name].error(
             f"no method uses the factor {name}; write {{{name}}} in a command or a variable"
         )
     given = _texts(top.get("given"), "a factor")
-    for name in set(given) - factors.keys():
+    if unknown := set(given) - factors.keys():
+        name = min(unknown)
         raise top["given"].error(f"'{name}' is no factor; {suggest(name, factors)}")
     if not re.fullmatch(
         NAME_PATTERN,
@@ -198,7 +202,7 @@ def load_spec(path: Path) -> Spec:
         problem=top["problem"].text("problem") if "problem" in top else name,
         methods=methods,
         factors=dict(sorted(factors.items(), key=lambda pair: PLOTS.index(pair[1].plot))),
-        given=given if "given" in top else ["size"] * ("size" in factors),
+        given=given if "given" in top else [name for name in factors if name == "size"],
         design=design,
         fraction=(int(fraction) if re.fullmatch("[0-9]{1,5}", fraction) else 0)
         if design == "fractional"

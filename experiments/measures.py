@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..core.catalogue import METRICS, SENSORS
+from ..sensors.catalogue import METRICS, SENSORS
 from ..store.reader import Run
 
 TOTALS = (

@@ -43,7 +43,8 @@ def _sources(experiment: Experiment) -> Iterator[Path]:
     for trial in (trial for trial in plan(spec) if trial.block == 1):
         commands = commands_of(spec, trial, Path("/"))
         words = [word for command in (*commands.build, commands.run, commands.check) for word in command]
-        words += ["Makefile"] * ("make" in words)
+        if "make" in words:
+            words.append("Makefile")
         yield from (
             source / word
             for word in words
@@ -127,6 +128,6 @@ def unpack(path: Path, folder: Path) -> Experiment:
     except (UnicodeDecodeError, RecursionError):
         raise UserError(f"{path} is damaged ({HEAD} is not JSON); copy it again") from None
     experiment.source = folder / SOURCE
-    for problem in filter(None, _problems(experiment)):
+    if problem := next(filter(None, _problems(experiment)), None):
         raise UserError(f"{path} is damaged ({problem}); make it again with `trimtab experiment pack`")
     return experiment

@@ -46,10 +46,10 @@ def build_facts(commands: Commands, source: Path, environment: Mapping[str, str]
     ]
     linked = "\n".join(_said(["ldd", str(program)], source, environment) for program in programs)
     facts = {
-        "commit": commit + ", with changes" * bool(changed),
+        "commit": f"{commit}, with changes" if changed else commit,
         "compiler": "; ".join(
             _said([name, "--version"], source, environment).partition("\n")[0]
-            for name in compilers or ["cc"] * bool(words)
+            for name in compilers or (["cc"] if words else [])
         ),
         "flags": shlex.join(
             word for word in words if (word.startswith("-") and word not in ("-o", "-c")) or "FLAGS=" in word

@@ -19,7 +19,7 @@ from ..analysis.data import Data
 from ..core import paths
 from ..core.atomic_write import atomic_write
 from ..core.errors import UserError, suggest
-from .designs import Trial, plan
+from .designs import PlannedRun, plan
 from .loader import NAME_PATTERN
 from .spec import TIME, Setting, Spec, setting_words
 
@@ -162,7 +162,7 @@ class Experiment:
     def done(self) -> set[int]:
         return {int(path.stem) for path in self.folder.glob("results/[0-9]*.json")}
 
-    def remaining(self) -> list[Trial]:
+    def remaining(self) -> list[PlannedRun]:
         done = self.done()
         return [trial for trial in plan(self.spec) if trial.number not in done]
 
@@ -186,10 +186,8 @@ class Experiment:
 
     def _check_answers(self, results: list[Result]) -> None:
         """Runs of one problem must agree. Where they do not, the answer that most share counts as right."""
-        tolerance, by_problem = (
-            self.spec.check.tolerance if self.spec.check else 0.0,
-            dict[object, list[list[Result]]](),
-        )
+        tolerance = self.spec.check.tolerance if self.spec.check else 0.0
+        by_problem = dict[object, list[list[Result]]]()
         for result in results:
             if result.status == "ok" and result.answer is not None:
                 camps = by_problem.setdefault(tuple(result.setting[name] for name in self.spec.given), [])
@@ -204,9 +202,9 @@ class Experiment:
             tied = bool(rest) and len(rest[0]) == len(right)
             for result in (result for camp in (camps if tied else rest) for result in camp):
                 other = (rest[0] if result in right else right)[0].answer
-                result.status, result.problem = (
-                    "wrong",
-                    f"its answer was {result.answer}, and {'as many' if tied else 'most'} gave {other}",
+                result.status = "wrong"
+                result.problem = (
+                    f"its answer was {result.answer}, and {'as many' if tied else 'most'} gave {other}"
                 )
 
     def data(self) -> Data:

@@ -29,7 +29,7 @@ from ..core.text import variables
 from ..store.reader import Run
 from .bare_runs import store_bare_run
 from .commands import Commands, commands_of
-from .designs import Trial
+from .designs import PlannedRun
 from .execution import Execution, execute
 from .limits import limit_facts
 from .measures import TOTALS, exact_totals, run_means
@@ -98,7 +98,7 @@ class Runner:
     def _spec(self) -> Spec:
         return self._experiment.spec
 
-    def run(self, trials: Iterable[Trial], starting: Callable[[Trial], None]) -> None:
+    def run(self, trials: Iterable[PlannedRun], starting: Callable[[PlannedRun], None]) -> None:
         """A run that is interrupted is not recorded, and is done again on resuming."""
         for block, own in groupby(trials, key=lambda trial: trial.block):
             with (self._experiment.folder / f"builds/{block}.lock").open("w") as lock:
@@ -163,7 +163,7 @@ class Runner:
             return _Built({}, failure.problem)
         return _Built(environment, "")
 
-    def _try(self, trial: Trial, result: Result) -> None:
+    def _try(self, trial: PlannedRun, result: Result) -> None:
         experiment, spec = self._experiment, self._spec
         commands = commands_of(spec, trial, experiment.folder / "builds")
         if fresh := commands.folder not in self._built:
@@ -202,7 +202,7 @@ class Runner:
             tags = self._tags(trial)
             result.run = store_bare_run(commands.run, done, result.started_unix, tags, result.provenance)
 
-    def _keep_outputs(self, trial: Trial, stamps: Sequence[int | None]) -> None:
+    def _keep_outputs(self, trial: PlannedRun, stamps: Sequence[int | None]) -> None:
         for index, (name, stamp) in enumerate(zip(self._spec.outputs, stamps, strict=True)):
             if _stamp(path := self._experiment.source / name) in (None, stamp):
                 raise _FailedError(f"it did not write {name}", "wrong")
@@ -210,10 +210,10 @@ class Runner:
                 lines = read_output(file, ())
             self._experiment.log(trial.number, f"file{index}").write_bytes(b"\n".join(lines))
 
-    def _tags(self, trial: Trial) -> dict[str, str]:
+    def _tags(self, trial: PlannedRun) -> dict[str, str]:
         return {"experiment": self._spec.name, "trial": str(trial.number), **trial.setting}
 
-    def _needs_sensors(self, trial: Trial, seconds: float) -> bool:
+    def _needs_sensors(self, trial: PlannedRun, seconds: float) -> bool:
         spec = self._spec
         responses = {name for name, response in spec.responses.items() if not response.pattern}
         if responses - {TIME, *TOTALS}:
@@ -232,7 +232,7 @@ class Runner:
             return self._execute(command, environment, out, errors, limit, stdin)
 
     def _run_watched(
-        self, name: str, trial: Trial, commands: Commands, environment: Mapping[str, str],
+        self, name: str, trial: PlannedRun, commands: Commands, environment: Mapping[str, str],
         limit: float | None, result: Result,
     ) -> Execution:  # fmt: skip
         """Puts the stored run's id and its sensors' means into `result`."""

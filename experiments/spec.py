@@ -58,7 +58,7 @@ class Response(msgspec.Struct):
     maximised: bool = False
 
 
-class Check(msgspec.Struct):
+class AnswerCheck(msgspec.Struct):
     """How a run's answer is checked."""
 
     command: list[str] = []
@@ -93,7 +93,7 @@ class Spec(msgspec.Struct, kw_only=True):
     warmups: int = 1
     timeout_seconds: float | None = None
     responses: Annotated[dict[str, Response], _SOME]
-    check: Check | None = None
+    check: AnswerCheck | None = None
     files: list[str] = []
     slurm: list[str] = []
     watch: Watch | None = None

@@ -55,7 +55,10 @@ def run_work(run: Run, flops: float | None, moved: float | None) -> Work:
     mpi = [region for region in run.records(Region) if region.kind == "mpi"]
     ranks = max(len({region.task for region in mpi}), 1)
     source = "; ".join(
-        [*(f"{name} {how}" for name, (_, how) in counts.items()), *["messages from the probe"] * bool(mpi)]
+        [
+            *(f"{name} {how}" for name, (_, how) in counts.items()),
+            *(["messages from the probe"] if mpi else []),
+        ]
     )
     # Cache misses have gone to the memory, whatever the size of the data.
     footprint = None if counts["bytes"][0] == misses else means.get("job_resident")
@@ -95,14 +98,12 @@ def experiment_works(
         else "from the program's output"
     )
     for _, results in sorted(by_setting.items()):
-        setting, means = (
-            results[0].setting,
-            {
-                name: geometric_mean(own)
-                for name in ("flop", "bytes", "seconds", "footprint", "cpu_seconds", TIME)
-                if min(own := [result.values.get(name, 0) for result in results]) > 0
-            },
-        )
+        setting = results[0].setting
+        means = {
+            name: geometric_mean(own)
+            for name in ("flop", "bytes", "seconds", "footprint", "cpu_seconds", TIME)
+            if min(own := [result.values.get(name, 0) for result in results]) > 0
+        }
         named = int(setting.get("threads", 1)) * int(setting.get("ranks", 1))
         threads = (
             named if "threads" in setting else max(round(means.get("cpu_seconds", 0) / means[TIME]), named)

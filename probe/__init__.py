@@ -64,6 +64,8 @@ def region(name: str) -> Iterator[None]:
 
 
 class Sensor:
+    """A value of the program's own, which trimtab records."""
+
     def __init__(self, name: str) -> None:
         self._name = _encoded(name)
 
@@ -83,6 +85,8 @@ def sensor(name: str, value: float | None = None) -> Sensor:
 
 
 class Knob:
+    """A setting of the program's own, which trimtab may change."""
+
     def __init__(self, arguments: tuple[Any, ...], decode: Callable[[float], Any], default: Any) -> None:
         self._arguments, self._decode, self._default = arguments, decode, default
 

@@ -22,6 +22,8 @@ _F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2
 
 
 class Kind(IntEnum):
+    """What a slot of the page holds."""
+
     OPENMP = 1
     MPI = 2
     NAMED = 3
@@ -31,6 +33,8 @@ class Kind(IntEnum):
 
 
 class State(IntEnum):
+    """How far a slot of the page has been filled."""
+
     OFF = 0
     ON = 1
     DECLINED = 2
@@ -45,7 +49,7 @@ class Spin(IntEnum):
     """Also forbids a reflex. It needs no lease, so it holds while the agent is starved."""
 
 
-class Waiter(IntFlag):
+class Spinner(IntFlag):
     """Whose threads spin while they wait."""
 
     OPENMP = 1
@@ -72,6 +76,8 @@ class Library(IntFlag):
 
 
 class Header(NamedTuple):
+    """The counters at the start of a page."""
+
     version: int
     regions: int
     region_ns: int
@@ -159,6 +165,8 @@ def _offset(record: np.dtype, field: str) -> int:
 
 
 class Page:
+    """The memory that one process's probe shares with the agent."""
+
     def __init__(self, descriptor: int) -> None:
         """Raises ValueError or OSError unless it is a page that the job cannot truncate."""
         sealed = fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK
@@ -209,6 +217,8 @@ class Page:
 
 
 class Arrival(NamedTuple):
+    """A page that a probe has just handed over."""
+
     owner: int
     pid: int
     uid: int

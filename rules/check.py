@@ -21,6 +21,8 @@ MAX_CONFLICTS = 10
 
 
 class RuleWarning(NamedTuple):
+    """Something in a rule file that is allowed, but unlikely to be meant."""
+
     line: int
     kind: str
     text: str

@@ -62,6 +62,8 @@ def hedged(degrees: Floats, hedges: Sequence[str]) -> Floats:
 
 
 class _Centroid:
+    """Turns the strengths of one output's terms into its value."""
+
     def __init__(self, name: str, output: Output, base: RuleBase) -> None:
         low, high = output.range
         terms = list(output.terms.values())
@@ -117,6 +119,8 @@ class Inference(NamedTuple):
 
 
 class Engine:
+    """Mamdani inference for one rule base, over many tasks at once."""
+
     def __init__(self, base: RuleBase) -> None:
         self.base = base
         inputs = base.inputs

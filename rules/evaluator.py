@@ -14,7 +14,7 @@ from .model import Output, RuleBase, narrowed
 from .triggers import Trigger
 
 
-class Sight(Protocol):
+class TaskSignals(Protocol):
     """Some tasks, over one stretch of time."""
 
     start: float
@@ -26,28 +26,30 @@ class Sight(Protocol):
         ...
 
 
-S = TypeVar("S", bound=Sight)
+S = TypeVar("S", bound=TaskSignals)
 
 
 class Evaluation(NamedTuple, Generic[S]):
-    view: S
+    """What the rules were given over one stretch of time, and what they made of it."""
+
+    signals: S
     inputs: Floats
     inference: Inference
     firing: dict[str, list[int]]
     """For each output that is on, the tasks that it is on for."""
 
 
-def _hold_seconds(output: Output, view: Sight) -> float:
+def _hold_seconds(output: Output, signals: TaskSignals) -> float:
     """It shortens with the trust that the actuator helps in this phase."""
     if output.rehold_seconds is None or not output.actuator:
         return output.hold_seconds
-    trust = np.fmax(view.value(f"helped_{output.actuator}"), 0)
+    trust = np.fmax(signals.value(f"helped_{output.actuator}"), 0)
     return float(trust * output.rehold_seconds + (1 - trust) * output.hold_seconds)
 
 
-def phase_of(view: Sight) -> tuple[str | None, float | None]:
+def phase_of(signals: TaskSignals) -> tuple[str | None, float | None]:
     """With its probability."""
-    phase, probability = (float(np.max(view.value(name))) for name in ("phase", "phase_probability"))
+    phase, probability = (float(np.max(signals.value(name))) for name in ("phase", "phase_probability"))
     return (PHASES[int(phase)], round(min(probability, 1), 4)) if 0 < phase < len(PHASES) else (None, None)
 
 
@@ -63,25 +65,25 @@ class Evaluator:
         self._row = {name: i for i, name in enumerate(base.outputs)}
         self._off = np.array([output.off for output in base.outputs.values()])[:, None]
 
-    def evaluate(self, view: S) -> Evaluation[S]:
-        inputs = np.empty((len(self.base.inputs), len(view.keys)))
+    def evaluate(self, signals: S) -> Evaluation[S]:
+        inputs = np.empty((len(self.base.inputs), len(signals.keys)))
         for i, variable in enumerate(self.base.inputs.values()):
-            inputs[i] = view.value(variable.metric)
+            inputs[i] = signals.value(variable.metric)
         inference = self.engine.infer(inputs)
         above_off = (inference.outputs >= self._off).sum(axis=1).tolist()
         firing = {}
         for name, trigger in self.triggers.items():
             row = self._row[name]
             if above_off[row] or trigger.since:
-                trigger.hold_seconds = _hold_seconds(self.base.outputs[name], view)
-                if on := trigger.update(view.start, view.end, view.keys, inference.outputs[row]):
+                trigger.hold_seconds = _hold_seconds(self.base.outputs[name], signals)
+                if on := trigger.update(signals.start, signals.end, signals.keys, inference.outputs[row]):
                     firing[name] = on
-        return Evaluation(view, inputs, inference, firing)
+        return Evaluation(signals, inputs, inference, firing)
 
     def strongest(self, evaluation: Evaluation[S], output: str) -> tuple[int, float]:
         """The task on which a firing output is highest, and its value there."""
         values = evaluation.inference.outputs[self._row[output]]
-        task = min(evaluation.firing[output], key=lambda i: (-values[i], evaluation.view.keys[i]))
+        task = min(evaluation.firing[output], key=lambda i: (-values[i], evaluation.signals.keys[i]))
         return task, float(values[task])
 
     def values(self, evaluation: Evaluation[S], output: str) -> Floats:
@@ -108,12 +110,12 @@ class Evaluator:
             if not isnan(degree):
                 memberships.setdefault(name, {})[term] = round(degree, 4)
         values = zip(self.base.inputs, evaluation.inputs[:, task].tolist(), strict=True)
-        phase, probability = phase_of(evaluation.view)
+        phase, probability = phase_of(evaluation.signals)
         return Decision(
             key=key,
             at=at,
             output=output,
-            task=evaluation.view.keys[task],
+            task=evaluation.signals.keys[task],
             value=round(float(self.values(evaluation, output)[task]), 4),
             inputs={name: None if isnan(value) else round(value, 4) for name, value in values},
             memberships=memberships,

@@ -35,6 +35,8 @@ _IN_WORDS = {"NAME": "a name", "NUMBER": "a number", "LPAR": "'('", "RPAR": "')'
 
 @v_args(inline=True)
 class _Build(Transformer[Token, Any]):
+    """Makes a rule from its parse tree."""
+
     def rule(
         self, condition: Clause | Join, conclusions: list[tuple[str, str]], weight: Token | None
     ) -> Rule:

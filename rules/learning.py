@@ -18,14 +18,14 @@ from .loader import phase_input
 from .model import Input, Output, RuleBase, Term, narrowed
 
 UNKNOWN, UNWANTED = nan, -inf
-"""A look's label, if it is not the knob's value that was wanted, or 1 for any other actuator."""
+"""An evaluation's label, if it is not the knob's value that was wanted, or 1 for any other actuator."""
 MAX_DEPTH = 3
 MAX_KNOB_VALUES = 8
 HELD_OUT_EVERY = 3
 # Each example is shaken by this share of each metric's spread, so that a split with a wide margin wins.
 JITTER = 0.05
 COPIES = 8
-MAX_LOOKS_PER_LABEL = 100
+MAX_EXAMPLES_PER_LABEL = 100
 FEATURES = (
     "wait", "demand", "own_cpu_busy", "spare_cpu", "remote_spare_cpu", "blocked_share", "runnable_per_cpu",
     "crowding", "foreign_cpus", "idle_share", "quota_use", "throttled_share", "memory_use", "memory_stall",
@@ -35,7 +35,7 @@ _VERDICT = {"absent": Term("triangle", (0, 0, 1)), "present": Term("triangle", (
 
 
 class Examples(NamedTuple):
-    """One run's looks."""
+    """One run's evaluations."""
 
     run: str
     values: dict[str, Floats]
@@ -52,13 +52,17 @@ class Examples(NamedTuple):
 
 
 class Score(NamedTuple):
+    """How many of the labelled examples a rule base gets right."""
+
     wanted: int
     caught: int
     unwanted: int
     false_alarms: int
 
 
-class Lesson(NamedTuple):
+class LearnedRules(NamedTuple):
+    """What was learned for one actuator, scored beside the shipped rules."""
+
     actuator: str
     trained_on: list[str]
     held_out: list[str]
@@ -67,7 +71,7 @@ class Lesson(NamedTuple):
     shipped: Score | None = None
 
 
-def learn_rules(runs: Sequence[Examples], shipped: RuleBase) -> tuple[RuleBase, list[Lesson]]:
+def learn_rules(runs: Sequence[Examples], shipped: RuleBase) -> tuple[RuleBase, list[LearnedRules]]:
     """`runs` are oldest first. The shipped rules that renew the learned actuators' leases are included."""
     base, lessons = RuleBase({}, {}, []), []
     for actuator in sorted({actuator for run in runs for actuator in run.labels}):
@@ -81,7 +85,7 @@ def learn_rules(runs: Sequence[Examples], shipped: RuleBase) -> tuple[RuleBase, 
         training, testing = (
             [r for r in (*wanting, *others) if (r.run in held) == side] for side in (False, True)
         )
-        lesson = Lesson(actuator, [run.run for run in training], [run.run for run in testing])
+        lesson = LearnedRules(actuator, [run.run for run in training], [run.run for run in testing])
         problem = (
             _add_rules(base, actuator, training, shipped) if wanting else "it has never been seen to help"
         )
@@ -107,7 +111,7 @@ def _merged(learned: Input, shipped: Input) -> Input:
 
 
 def score(base: RuleBase, actuator: str, runs: Sequence[Examples]) -> Score:
-    """Look by look, with no holds. A knob counts as right if it is set nearest to the wanted value."""
+    """With no holds. A knob counts as right if it is set nearest to the wanted value."""
     base = narrowed(base, [name for name, output in base.outputs.items() if output.actuator == actuator])
     labels = np.concatenate([run.labels_of(actuator) for run in runs])
     inputs = [
@@ -139,7 +143,7 @@ def _sample(actuator: str, runs: Sequence[Examples], metrics: list[str]) -> tupl
         labels, table = run.labels_of(actuator), np.array([run.column(metric) for metric in metrics]).T
         for label in np.unique(labels[labels == labels]):
             rows = np.flatnonzero(labels == label)
-            rows = rows[:: len(rows) // MAX_LOOKS_PER_LABEL + 1]
+            rows = rows[:: len(rows) // MAX_EXAMPLES_PER_LABEL + 1]
             parts.append((table[rows], labels[rows], np.full(len(rows), 1 / len(rows))))
     values, labels, weights = (np.concatenate(part) for part in zip(*parts, strict=True))
     kinds, kind = np.unique(labels, return_inverse=True)

@@ -14,7 +14,7 @@ from ..core.errors import UserError, suggest
 from ..core.phases import PHASE_SIGNALS, PHASES
 from ..core.yamlfile import Entry, read_yaml
 from ..sensors.catalogue import RULE_INPUTS
-from ..sensors.derived import FILE_LOOKS, FILE_SIGNALS, PROGRAM_SENSOR, RANK_SIGNALS
+from ..sensors.derived import FILE_INPUTS, FILE_SIGNALS, PROGRAM_SENSOR, RANK_SIGNALS
 from .grammar import KEYWORDS, NAME_PATTERN, parse_rule
 from .model import (
     FILE_TEXT_FIELDS,
@@ -28,7 +28,7 @@ from .model import (
     Rule,
     RuleBase,
     Shape,
-    Start,
+    StartSettings,
     Term,
     clauses,
     negated,
@@ -86,7 +86,7 @@ def load_rules(path: Path) -> RuleBase:
     )
 
 
-def _start(entry: Entry) -> Start:
+def _start(entry: Entry) -> StartSettings:
     keys = entry.mapping("start", ("threads", "pinning", "environment"))
     variables = keys["environment"].mapping("environment") if "environment" in keys else {}
     for name, value in variables.items():
@@ -95,7 +95,7 @@ def _start(entry: Entry) -> Start:
                 f"a rule file cannot set {name}; it may set only names that start with"
                 f" {', '.join(START_PREFIXES)}"
             )
-    return Start(
+    return StartSettings(
         int(keys["threads"].number("threads", 1, 65536)) if "threads" in keys else None,
         keys["pinning"].choice("pinning", PINNINGS) if "pinning" in keys else "none",
         {name: value.text(name) for name, value in variables.items()},
@@ -105,7 +105,8 @@ def _start(entry: Entry) -> Start:
 def load_live_rules(path: Path) -> RuleBase:
     """A rule base for an agent, whose inputs must all be metrics."""
     base = load_rules(path)
-    for line, problem in unknown_metrics(base):
+    if unknown := list(unknown_metrics(base)):
+        line, problem = unknown[0]
         raise UserError(f"{path}, line {line}: {problem}")
     return base
 
@@ -123,12 +124,10 @@ def unknown_metrics(base: RuleBase) -> list[tuple[int, str]]:
 def _out_of_scope(base: RuleBase) -> Iterator[tuple[int, str]]:
     for rule in base.rules:
         for output, clause in product((name for name, _ in rule.conclusions), clauses(rule.condition)):
-            metric, of_ranks = (
-                RULE_INPUTS.get(base.inputs[clause.input].metric),
-                base.outputs[output].scope == "ranks",
-            )
+            metric = RULE_INPUTS.get(base.inputs[clause.input].metric)
+            of_ranks = base.outputs[output].scope == "ranks"
             of_files = base.outputs[output].scope == "file"
-            if of_files and metric not in FILE_LOOKS.metrics:
+            if of_files and metric not in FILE_INPUTS.metrics:
                 name = base.inputs[clause.input].metric
                 yield (
                     rule.line,
@@ -227,7 +226,8 @@ def _output(name: str, entry: Entry, inputs: Mapping[str, Input], outputs: Colle
         return keys[key].choice(f"choice for '{key}'", options) if key in keys else None
 
     unless = [other.text("an output") for other in keys["unless"].several()] if "unless" in keys else []
-    for other in set(unless).difference(outputs):
+    if unknown := set(unless).difference(outputs):
+        other = min(unknown)
         raise keys["unless"].error(f"'{other}' is no output; {suggest(other, outputs)}")
     named = keys["actuator"].text("an actuator") if "actuator" in keys else ""
     sets_knob = named.startswith("knob.")

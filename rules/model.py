@@ -29,6 +29,8 @@ FILE_TEXT_FIELDS = ("files",)
 
 
 class Term(msgspec.Struct, frozen=True):
+    """A named fuzzy set of an input or an output."""
+
     shape: Shape
     points: tuple[float, ...]
 
@@ -40,6 +42,8 @@ class Term(msgspec.Struct, frozen=True):
 
 
 class Input(msgspec.Struct, kw_only=True):
+    """A metric, as the rules see it."""
+
     range: tuple[float, float]
     terms: dict[str, Term]
     metric: str
@@ -49,6 +53,8 @@ class Input(msgspec.Struct, kw_only=True):
 
 
 class Output(msgspec.Struct, kw_only=True):
+    """What the rules conclude: a finding, an action, or both."""
+
     range: tuple[float, float]
     terms: dict[str, Term]
     on: float
@@ -72,6 +78,8 @@ class Output(msgspec.Struct, kw_only=True):
 
 
 class Clause(msgspec.Struct, frozen=True, tag="is"):
+    """`INPUT IS TERM`, with its hedges."""
+
     input: str
     term: str
     hedges: tuple[str, ...] = ()
@@ -82,6 +90,8 @@ class Clause(msgspec.Struct, frozen=True, tag="is"):
 
 
 class Join(msgspec.Struct, frozen=True, tag="join"):
+    """Conditions joined by AND or OR."""
+
     operator: Literal["and", "or"]
     parts: tuple["Clause | Join", ...]
 
@@ -90,6 +100,8 @@ class Join(msgspec.Struct, frozen=True, tag="join"):
 
 
 class Rule(msgspec.Struct):
+    """A condition, and the terms of outputs that it supports."""
+
     condition: Clause | Join
     conclusions: list[tuple[str, str]]
     """Pairs of an output and its term."""
@@ -98,7 +110,7 @@ class Rule(msgspec.Struct):
     line: int = 0
 
 
-class Start(msgspec.Struct):
+class StartSettings(msgspec.Struct):
     """What `run` starts the job with."""
 
     threads: int | None
@@ -107,12 +119,14 @@ class Start(msgspec.Struct):
 
 
 class RuleBase(msgspec.Struct):
+    """A rule file, parsed and checked."""
+
     inputs: dict[str, Input]
     outputs: dict[str, Output]
     rules: list[Rule]
     conjunction: Literal["min", "product"] = "min"
     disjunction: Literal["max", "probor"] = "max"
-    start: Start | None = None
+    start: StartSettings | None = None
 
 
 def narrowed(base: RuleBase, outputs: Collection[str]) -> RuleBase:

@@ -25,6 +25,8 @@ Box = dict[str, NDArray[np.bool_]]
 
 
 class Demand(NamedTuple):
+    """A condition that must reach a level, or stay below it."""
+
     condition: Clause | Join
     level: float
     holds: bool = True
@@ -32,7 +34,7 @@ class Demand(NamedTuple):
 
 
 class TooHardError(Exception):
-    pass
+    """The search gave up."""
 
 
 def _points(variable: Input) -> Floats:
@@ -47,6 +49,8 @@ def _points(variable: Input) -> Floats:
 
 
 class Solver:
+    """Finds values of the inputs that meet some demands."""
+
     def __init__(self, base: RuleBase) -> None:
         self.points = {name: _points(variable) for name, variable in base.inputs.items()}
         self._base, self._steps = base, 0

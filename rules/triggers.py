@@ -9,6 +9,8 @@ from .model import Output
 
 
 class Trigger:
+    """Turns an output's values into on and off, with hysteresis, a hold and a cooldown."""
+
     def __init__(self, output: Output) -> None:
         self._output = output
         self.hold_seconds = output.hold_seconds

@@ -10,6 +10,8 @@ _STEP_MASK = np.uint64(2**56 - 1)
 
 
 class Accesses:
+    """The reads and writes that one process's probe has logged."""
+
     def __init__(self, page: Page) -> None:
         self._page = page
         self.paths: dict[int, str] = {}

@@ -34,6 +34,8 @@ def measures(sums: Floats) -> Floats:
 
 
 class Activity:
+    """What each task is doing, as the features that phases are told by."""
+
     def __init__(self, tree: ProcessTree, probes: Probes) -> None:
         self.rows = ["job"]
         """And then each process."""

@@ -54,7 +54,7 @@ def scaled(data: bytes) -> float:
     return count * enabled / running if running else nan if enabled else 0.0
 
 
-class Counters:
+class EventCounters:
     """The open events of one process tree."""
 
     def __init__(self, tree: ProcessTree) -> None:
@@ -124,7 +124,7 @@ class PerfCounters(JobSensor):
     )  # fmt: skip
 
     def __init__(self, job: JobSources) -> None:
-        self._counters = Counters(job.tree)
+        self._counters = EventCounters(job.tree)
 
     def read(self) -> Reading:
         return self._counters.counters()

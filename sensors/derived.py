@@ -89,8 +89,8 @@ _OWN = (
     "task_phase",
 )
 _SPAN = Metric("span_ms", "gauge", "", 1000, "How long the evaluation covered", "job", "looks")
-JOB_LOOKS = SensorSpec("looks", JOB, "fast", (_SPAN, *(m for m in SIGNALS.metrics if m.name not in _OWN)))
-THREAD_LOOKS = SensorSpec(
+JOB_INPUTS = SensorSpec("looks", JOB, "fast", (_SPAN, *(m for m in SIGNALS.metrics if m.name not in _OWN)))
+THREAD_INPUTS = SensorSpec(
     "thread_looks",
     _RULE_INPUT,
     "fast",
@@ -100,13 +100,15 @@ OTHER_INPUTS = describe(
     "inputs", _RULE_INPUT, "fast", ("input", "gauge", "", 1, "Any other input of the rules")
 )
 JOB_SIGNALS_FOR_FILES = ("memory_use", "memory_stall")
-FILE_LOOKS = SensorSpec(
+FILE_INPUTS = SensorSpec(
     "file_looks",
     _RULE_INPUT,
     "fast",
     (_SPAN, *FILE_SIGNALS.metrics, *(m for m in SIGNALS.metrics if m.name in JOB_SIGNALS_FOR_FILES)),
 )
-TRAILS = {spec.name: spec for spec in (ACTIVITY, JOB_LOOKS, THREAD_LOOKS, OTHER_INPUTS, FILE_LOOKS)}
+RECORDED_INPUTS = {
+    spec.name: spec for spec in (ACTIVITY, JOB_INPUTS, THREAD_INPUTS, OTHER_INPUTS, FILE_INPUTS)
+}
 """Stored with the samples, for training and replay. They are not exported."""
 
 PROGRAM_SENSOR = "sensor."

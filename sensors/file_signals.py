@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.samples import Floats, Samples
 from ..core.text import series
-from .derived import FILE_LOOKS
+from .derived import FILE_INPUTS
 from .probed import Probed
 
 
@@ -50,5 +50,5 @@ class FileSignals:
         return self._known.get(name, nan)
 
     def samples(self) -> Samples:
-        columns = [np.broadcast_to(self.value(metric.name), len(self.keys)) for metric in FILE_LOOKS.metrics]
-        return Samples(FILE_LOOKS.name, self.end, self.keys, np.array(columns, float).T)
+        columns = [np.broadcast_to(self.value(metric.name), len(self.keys)) for metric in FILE_INPUTS.metrics]
+        return Samples(FILE_INPUTS.name, self.end, self.keys, np.array(columns, float).T)

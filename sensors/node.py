@@ -105,7 +105,7 @@ class Load(NodeSensor):
         return {"node": procfs.parse_loadavg(self.node.read("proc/loadavg"))[0]}
 
 
-class Memory(NodeSensor):
+class NodeMemorySensor(NodeSensor):
     """/proc/meminfo."""
 
     spec = describe("memory", NODE, "steady",
@@ -200,7 +200,7 @@ class Disks(NodeSensor):
         }
 
 
-class Network(NodeSensor):
+class NetworkSensor(NodeSensor):
     """/proc/net/dev."""
 
     spec = describe("network", Scope("interface", of_job=False, prometheus_label="interface"), "steady",

@@ -1,6 +1,6 @@
-"""What /proc shows of the files of a process with no probe: how far each descriptor moves between looks.
+"""What /proc shows of the files of a process with no probe: how far each descriptor moves between readings.
 
-`pread` and `pwrite` move none, and a file that is opened and closed between two looks is missed.
+`pread` and `pwrite` move none, and a file that is opened and closed between two readings is missed.
 Reading these can hang, so keep it off the sampling loop.
 """
 
@@ -20,6 +20,8 @@ SKIPPING = 1.5
 
 
 class Position(NamedTuple):
+    """An open file's offset and mode, from fdinfo."""
+
     offset: int
     writes: bool
     """Whether it is open for writing."""
@@ -27,6 +29,8 @@ class Position(NamedTuple):
 
 
 class Movement(NamedTuple):
+    """How far a file's offset moved between two readings."""
+
     path: str
     written: bool
     bytes: int
@@ -54,7 +58,7 @@ def read_positions(pid: int) -> Positions:
 
 
 def movements(before: Positions, after: Positions, read: int, written: int) -> Iterator[Movement]:
-    """Shares out the bytes that a process has read and written between two looks."""
+    """Shares out the bytes that a process has read and written between two readings."""
     for writing, total in ((False, read), (True, written)):
         own = {
             key: now.offset - before[key].offset

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.identity import TaskId, read_task_stat
 from ..core.text import decode
-from ..probe.page import Kind, Page, Refusal, Waiter
+from ..probe.page import Kind, Page, Refusal, Spinner
 from .accesses import Accesses
 
 MAX_TEAM = 65536
@@ -33,7 +33,9 @@ class Site(NamedTuple):
     offset: int
 
 
-class Knob(NamedTuple):
+class DeclaredKnob(NamedTuple):
+    """A knob, as its process declares it."""
+
     name: str
     default: float
     low: float
@@ -56,6 +58,8 @@ class Knob(NamedTuple):
 
 
 class Probed:
+    """One process whose probe has handed over its page."""
+
     def __init__(self, pid: int, page: Page, number: int) -> None:
         """`number` tells apart the pages of one process, which has a new one after each exec."""
         stat = read_task_stat(pid)
@@ -66,7 +70,7 @@ class Probed:
         self.header = page.header()
         self.accesses = Accesses(page)
         self.sites: dict[int, Site] = {}
-        self.knobs: dict[int, Knob] = {}
+        self.knobs: dict[int, DeclaredKnob] = {}
         self.sensors: dict[int, str] = {}
         self._slots_read = self._variables_read = self._steps = 0
         self._active_at = self._called_blas_at = -math.inf
@@ -95,14 +99,14 @@ class Probed:
         return min(self.header.team, MAX_TEAM) if now - self._active_at <= ACTIVE_SECONDS else 0
 
     @property
-    def spinners(self) -> Waiter:
+    def spinners(self) -> Spinner:
         """Those whose spin can be stopped."""
-        return Waiter(self.header.spinners & ~Waiter(0))
+        return Spinner(self.header.spinners & ~Spinner(0))
 
     @property
-    def stopped(self) -> Waiter:
+    def stopped(self) -> Spinner:
         """Those whose spin is stopped, read afresh."""
-        return Waiter(self.page.header().stopped & ~Waiter(0))
+        return Spinner(self.page.header().stopped & ~Spinner(0))
 
     @property
     def spin_refusal(self) -> str | None:
@@ -141,4 +145,6 @@ class Probed:
             elif kind in (Kind.WHOLE_KNOB, Kind.REAL_KNOB) and -1e38 < low <= default <= high < 1e38:
                 whole = kind == Kind.WHOLE_KNOB
                 choices = choices if whole and (low, high) == (0, len(choices) - 1) else ()
-                self.knobs[index] = Knob(decode(name), default, low, high, whole, bool(tuned), choices)
+                self.knobs[index] = DeclaredKnob(
+                    decode(name), default, low, high, whole, bool(tuned), choices
+                )

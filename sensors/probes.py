@@ -39,6 +39,8 @@ def _progress(start: Progress, probes: list[Probed]) -> Progress:
 
 
 class Probes:
+    """The probes of one job."""
+
     def __init__(self) -> None:
         self.live: dict[int, Probed] = {}
         """By PID."""

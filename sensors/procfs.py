@@ -29,6 +29,8 @@ class CpuTicks(NamedTuple):
 
 
 class Stat(NamedTuple):
+    """/proc/stat."""
+
     total: CpuTicks
     cpus: dict[int, CpuTicks]
     counters: dict[bytes, int]
@@ -36,6 +38,8 @@ class Stat(NamedTuple):
 
 
 class Disk(NamedTuple):
+    """One line of /proc/diskstats."""
+
     reads: int
     writes: int
     read_bytes: int
@@ -44,6 +48,8 @@ class Disk(NamedTuple):
 
 
 class Interface(NamedTuple):
+    """One line of /proc/net/dev."""
+
     rx_bytes: int
     tx_bytes: int
     rx_packets: int

@@ -13,13 +13,15 @@ TIMEOUT_SECONDS = 20
 _PLACE = re.compile(r"(.*):(\d+|\?)(?: \(discriminator \d+\))?")
 
 
-class Source(NamedTuple):
+class SourceLine(NamedTuple):
+    """Where in the source an address comes from."""
+
     function: str | None = None
     file: str | None = None
     line: int | None = None
 
 
-def locate(library: bytes, offsets: Sequence[int]) -> list[Source]:
+def locate(library: bytes, offsets: Sequence[int]) -> list[SourceLine]:
     """Where the parallel regions at these offsets were written, as far as the binary says. It can be slow."""
     lines: list[str] = []
     path = Path(os.fsdecode(library))
@@ -34,12 +36,12 @@ def locate(library: bytes, offsets: Sequence[int]) -> list[Source]:
     except (OSError, subprocess.TimeoutExpired):
         pass
     if len(lines) != 2 * len(offsets):
-        return [Source()] * len(offsets)
+        return [SourceLine()] * len(offsets)
     return list(map(_source, lines[::2], lines[1::2]))
 
 
-def _source(function: str, place: str) -> Source:
+def _source(function: str, place: str) -> SourceLine:
     if (match := _PLACE.fullmatch(place)) and match[2] not in ("?", "0"):
-        return Source(function, match[1], int(match[2]))
+        return SourceLine(function, match[1], int(match[2]))
     # In a stripped binary, addr2line names whichever exported function happens to come before.
-    return Source(function if re.search("_omp_fn|omp_outlined", function) else None)
+    return SourceLine(function if re.search("_omp_fn|omp_outlined", function) else None)

@@ -119,7 +119,7 @@ class Processes(JobSensor):
         return rows
 
 
-class Footprint(JobSensor):
+class FootprintSensor(JobSensor):
     """Kinds of memory, from each process's status."""
 
     spec = describe("footprint", PROCESS, "slow",

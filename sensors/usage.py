@@ -16,7 +16,7 @@ WIDE_SHARE = 0.1
 _LAUNCHERS = (b"mpirun", b"mpiexec", b"orte", b"prte", b"hydra")
 
 
-class Meter:
+class UsageMeter:
     """Keeps the Usage record of a scheduler's job."""
 
     def __init__(self, job: Job, tree: ProcessTree, cgroup: Cgroup) -> None:

@@ -23,7 +23,7 @@ from trimtab.daemon.outbox import Outbox
 from trimtab.rules.evaluator import Evaluator
 from trimtab.rules.loader import load_rules
 from trimtab.rules.triggers import Trigger
-from trimtab.sensors.probed import Knob
+from trimtab.sensors.probed import DeclaredKnob
 from trimtab.sensors.probes import Progress
 
 RANKS = (0, 1, 2)
@@ -102,7 +102,7 @@ class MadeUp(Actuator):
 
 class MadeUpKnob(MadeUp, SetKnob):
     def __init__(self, job, name):
-        SetKnob.__init__(self, None, Knob(name.removeprefix("knob."), 1, 1, 4, True, True, ()))
+        SetKnob.__init__(self, None, DeclaredKnob(name.removeprefix("knob."), 1, 1, 4, True, True, ()))
         self.job = job
 
     def everywhere(self, value):

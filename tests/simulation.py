@@ -18,7 +18,7 @@ def thread(on, mask=None, cpu=1.0, wait=0.0):
     return {"current_cpu": on, "mask": frozenset(mask or {on}), "cpu": cpu, "wait": wait}
 
 
-def view(start, end, threads, idle, topology=None, given=None, **known):
+def signals_of(start, end, threads, idle, topology=None, given=None, **known):
     """`idle` has a share for each CPU. `known` sets any metric or signal."""
     names = [metric.name for metric in SENSORS["threads"].metrics]
     values = np.array([[entry.get(name, nan) for name in names] for entry in threads], float)

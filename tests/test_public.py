@@ -48,8 +48,8 @@ def test_the_python_and_c_names_are_those_listed():
     assert table("docs/public.md", "| In | Names |") == {
         "trimtab.clients": set(clients.__all__),
         "What connect gives": members(client.Client),
-        "One of its sensors": members(client.Sensor),
-        "One of its actuators": members(client.Actuator),
+        "One of its sensors": members(client.LiveSensor),
+        "One of its actuators": members(client.LiveActuator),
         "What open_run gives": members(stored.StoredRun) | {"report"},
         "trimtab.probe": set(probe.__all__),
         "probe.Sensor": members(probe.Sensor),

@@ -211,7 +211,8 @@ def pack(name: str, output: Path | None) -> None:
         raise UserError(f"{output} would not be known as a pack; end its name with .tar.gz")
     with replacing(output) as file:
         sources = packs.pack(found, file)
-    say(f"Wrote {output}, with {', '.join(sources[:10]) or 'no sources'}{' and more' * (len(sources) > 10)}.")
+    more = " and more" if len(sources) > 10 else ""
+    say(f"Wrote {output}, with {', '.join(sources[:10]) or 'no sources'}{more}.")
 
 
 @experiment.command()

@@ -16,7 +16,7 @@ from ...core.text import counted, printable, variables
 from ...daemon.supervisor.launch import given_environment
 from ...experiments import slurm as array
 from ...experiments.commands import commands_of
-from ...experiments.designs import Trial, plan
+from ...experiments.designs import PlannedRun, plan
 from ...experiments.results import Experiment, short_run_notes
 from ...experiments.runner import Runner
 from ...experiments.spec import Spec, setting_words
@@ -32,7 +32,7 @@ def job_environment() -> dict[str, str]:
     return variables(b"\0".join(given_environment({})))
 
 
-def show_plan(spec: Spec, trials: Sequence[Trial], as_json: bool) -> None:
+def show_plan(spec: Spec, trials: Sequence[PlannedRun], as_json: bool) -> None:
     planned, built = [(trial, commands_of(spec, trial, Path("BUILDS"))) for trial in trials], set()
     if as_json:
         show_json(
@@ -73,10 +73,8 @@ def progress_bar(
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-    began, columns = (
-        time.monotonic(),
-        (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)),
-    )
+    began = time.monotonic()
+    columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     # Redrawn only between runs, so that it takes no CPU time from them.
     with Progress(
         *columns,
@@ -109,7 +107,7 @@ def new_runner(experiment: Experiment) -> Runner:
     return Runner(experiment, open_run, job_environment())
 
 
-def run_here(experiment: Experiment, trials: Sequence[Trial]) -> None:
+def run_here(experiment: Experiment, trials: Sequence[PlannedRun]) -> None:
     done = count()
     with progress_bar(len(trials)) as advance:
         new_runner(experiment).run(trials, lambda trial: advance(next(done), setting_words(trial.setting)))

@@ -78,7 +78,7 @@ def report(run: str, html: Path | None, brief: bool, detail: bool, as_json: bool
     from ...control.detectors.base import RunTotals
     from ...reports.run.report import account, full_report
     from ...reports.run.summary import plain
-    from ...reports.run.text import Table, report_sections
+    from ...reports.run.text import TextTable, report_sections
     from ..runs import open_run
 
     with open_run(run, samples=bool(html)) as found:
@@ -98,7 +98,7 @@ def report(run: str, html: Path | None, brief: bool, detail: bool, as_json: bool
         for i, section in enumerate(report_sections(found, detail=detail)):
             if i:
                 show("")
-            if isinstance(section, Table):
+            if isinstance(section, TextTable):
                 show(section.title)
                 show_table(section.headers, section.rows)
             else:

@@ -64,7 +64,8 @@ def metrics(as_json: bool) -> None:
         show_json(msgspec.to_builtins(listed))
     else:
         rows = (
-            [m.name, m.sensor, m.scope, m.unit + "/s" * (m.kind == "counter") or None, m.help] for m in listed
+            [m.name, m.sensor, m.scope, f"{m.unit}/s" if m.kind == "counter" else m.unit or None, m.help]
+            for m in listed
         )
         show_table(["METRIC", "SENSOR", "SCOPE", "UNIT", "MEANING"], rows)
 

@@ -13,7 +13,7 @@ from ..output import progress, replacing, say, seconds_bar, show, show_json, sho
 from . import options
 
 if TYPE_CHECKING:
-    from ...rules.learning import Lesson, Score
+    from ...rules.learning import LearnedRules, Score
     from ...store.reader import Run
 
 MAX_LEARNED_RUNS = 200
@@ -90,12 +90,12 @@ def replay(run: str, rule_file: str | None, option_file: Path | None, as_json: b
 
 def _score_text(score: "Score") -> str:
     return (
-        f"fire on {score.caught} of {counted(score.wanted, 'look')} where it was wanted,"
+        f"fire on {score.caught} of {counted(score.wanted, 'evaluation')} where it was wanted,"
         f" and on {score.false_alarms} of {score.unwanted} where it was not"
     )
 
 
-def _lesson_lines(lesson: "Lesson") -> list[str]:
+def _lesson_lines(lesson: "LearnedRules") -> list[str]:
     if lesson.problem:
         return [f"{lesson.actuator}: no rule, since {lesson.problem}."]
     head = f"{lesson.actuator}: learned from {counted(len(lesson.trained_on), 'run')}."

@@ -129,20 +129,14 @@ def rank(
     from ...analysis import soft
     from ..inputs import open_rows
 
-    weights, limits = (
-        options.numbers(by, "weight", "time=2", bare=1),
-        options.numbers(thresholds, "threshold", "time=2", bare=1),
-    )
+    weights = options.numbers(by, "weight", "time=2", bare=1)
+    limits = options.numbers(thresholds, "threshold", "time=2", bare=1)
     data = open_rows(table, kind, [*weights, *limits])
     metrics, scores = soft.scores_of(data, [*(weights or limits)], curve)
-    ranks, names = (
-        soft.rank(scores, np.array([*weights.values()][: len(metrics)] or [1.0] * len(metrics))),
-        soft.row_names(data),
-    )
-    classes, severities = (
-        soft.degrees(ranks, soft.TERMS),
-        {name: soft.severities(data.numbers(name), limit) for name, limit in limits.items()},
-    )
+    ranks = soft.rank(scores, np.array([*weights.values()][: len(metrics)] or [1.0] * len(metrics)))
+    names = soft.row_names(data)
+    classes = soft.degrees(ranks, soft.TERMS)
+    severities = {name: soft.severities(data.numbers(name), limit) for name, limit in limits.items()}
     found: list[dict[str, Any]] = [
         {
             "name": names[i],

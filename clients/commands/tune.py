@@ -16,7 +16,7 @@ from ..output import say, show, show_json
 from . import options
 
 if TYPE_CHECKING:
-    from ...experiments.tuning.study import Findings, Request
+    from ...experiments.tuning.study import Findings, TuneRequest
 
 RUNS = 25
 MAX_RUNS = 500
@@ -131,12 +131,12 @@ def tune(
 
     from ...experiments.tuning.candidates import launcher_in
     from ...experiments.tuning.stored import Results
-    from ...experiments.tuning.study import Request
+    from ...experiments.tuning.study import TuneRequest
     from ...reports.study.tuning import describe_tuning, tuning_lines
 
     launcher = launcher_in(command)
     tasks = [f"--ntasks={launcher.ranks}"] if launcher and launcher.ranks else []
-    request = Request(
+    request = TuneRequest(
         argv=list(command),
         factors=levels,
         allow_threads=bool(allowed),
@@ -157,7 +157,7 @@ def tune(
     Results(command).save(findings.tuned)
 
 
-def _search(request: "Request", startup_seconds: float) -> "Findings":
+def _search(request: "TuneRequest", startup_seconds: float) -> "Findings":
     from ...experiments.results import Experiment
     from ...experiments.spec import METHOD
     from ...experiments.tuning.study import Study

@@ -18,8 +18,8 @@ from ..output import say
 from . import options
 
 if TYPE_CHECKING:
-    from ...daemon.supervisor.supervise import Outcome
-    from ...experiments.tuning.applying import Applied
+    from ...daemon.supervisor.supervise import FinishedRun
+    from ...experiments.tuning.applying import TunedStart
 
 
 _shared_options = options.together(
@@ -61,8 +61,8 @@ def _check(
         raise UserError(f"--exact rules out --allow {barred[0]}; give only one of them")
     base, shares = None, {}
     if tolerances:
-        from ...core.catalogue import METRICS
         from ...core.tolerances import parse_tolerances
+        from ...sensors.catalogue import METRICS
 
         shares = parse_tolerances(tolerances, METRICS)
     if rules:
@@ -85,7 +85,7 @@ def _check(
     }
 
 
-def _summary(outcome: "Outcome") -> list[str]:
+def _summary(outcome: "FinishedRun") -> list[str]:
     from ...reports.run.summary import summarise
 
     return list(summarise(outcome.job, outcome.records, stored=outcome.stored))
@@ -140,13 +140,13 @@ def run(command: tuple[str, ...], no_probe: bool, tuned: bool, receipt: Path | N
 
 def _supervise(
     argv: Sequence[str], command: Sequence[str], variables: Mapping[str, str | None], cpus: frozenset[int],
-    checked: dict[str, Any], no_probe: bool, receipt: Path | None, applied: "Applied | None",
+    checked: dict[str, Any], no_probe: bool, receipt: Path | None, applied: "TunedStart | None",
 ) -> NoReturn:  # fmt: skip
     """`argv` is what is started, and `command` what the user gave."""
     from ...daemon.supervisor.launch import Launch, replace_process
     from ...daemon.supervisor.limits import tight_limit
     from ...daemon.supervisor.probe_setup import ProbeSetup, reflex_wait
-    from ...daemon.supervisor.run import Request, Supervisor, new_key
+    from ...daemon.supervisor.run import RunRequest, Supervisor, new_key
 
     if limit := tight_limit():
         say(f"trimtab: {limit}, so the job runs unwatched, with all of that to itself.")
@@ -169,7 +169,7 @@ def _supervise(
             held=bool(receipt),
             sliced="slice" in checked["allow"],
         )
-        request = Request(new_key(), command, cpus, checked, receipt, _summary)
+        request = RunRequest(new_key(), command, cpus, checked, receipt, _summary)
         for line in Supervisor(launch, request, probe_setup).follow():
             say(line)
     if not receipt and os.access(paths.state_folder() / "tuned", os.F_OK):

@@ -14,7 +14,7 @@ from ...core.cpulist import name_ranks
 from ...core.errors import UserError
 from ..remote import ReachableJob, command
 from .painter import Painter
-from .picture import Line, Location, Picture
+from .picture import Location, Picture, StyledLine
 from .tasks import ORDERS
 from .widgets import Lines, TableWidget, map_lines
 
@@ -52,7 +52,7 @@ class Painted(Message):
 class Answered(Message):
     """The reply to a command."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: StyledLine) -> None:
         super().__init__()
         self.line = line
 
@@ -98,7 +98,7 @@ class View(App[None]):
         """Where Escape leads, each with the row to return to."""
         self._wanted_row: str | None = None
         self._knob = self._cover = ""
-        self._order, self._shown, self._said = ORDERS[0], range(16), Line("")
+        self._order, self._shown, self._said = ORDERS[0], range(16), StyledLine("")
         self._wake, self._left = threading.Event(), False
         self._table, self._input = TableWidget(), Input()
         self._parts = {
@@ -124,10 +124,8 @@ class View(App[None]):
             except Exception as error:
                 picture = Picture(place, problem=f"Cannot show this ({error!r}). Trying again.")
             self.post_message(Painted(place, picture))
-            spent, seconds = (
-                time.monotonic() - began,
-                LOOK_SECONDS if picture.place.node else WIDE_LOOK_SECONDS,
-            )
+            spent = time.monotonic() - began
+            seconds = LOOK_SECONDS if picture.place.node else WIDE_LOOK_SECONDS
             # With a large job, it rests longer than it works, which leaves the interpreter to the keys.
             self._wake.wait(max(seconds - spent, min(3 * spent, 2)))
 
@@ -151,22 +149,22 @@ class View(App[None]):
         state, path = f" {picture.state} ", " › ".join(picture.path)
         room = max(width - len(state) - 1, 1)
         path = path if len(path) <= room else "…" + path[1 - room :]
-        parts["title"].show([Line(f" {path:{room}}{state}", "bold reverse")])
+        parts["title"].show([StyledLine(f" {path:{room}}{state}", "bold reverse")])
         parts["trends"].show(picture.trends)
-        parts["log"].show([*map(Line, HELP.splitlines())] if self._cover == "help" else picture.story)
+        parts["log"].show([*map(StyledLine, HELP.splitlines())] if self._cover == "help" else picture.story)
         parts["map"].show(map_lines(picture.cpu_map, width))
         parts["story"].show([] if self._cover else picture.story[-max(height // 4, 1) :])
         for name in ("map", "story"):
             parts[name].styles.height = len(parts[name].lines)
             parts[name].display = bool(parts[name].lines)
-        parts["said"].show([Line(picture.problem, "bold red") if picture.problem else self._said])
-        parts["keys"].show([Line(KEYS if picture.live else " Enter:open ?:help q:quit", "reverse")])
+        parts["said"].show([StyledLine(picture.problem, "bold red") if picture.problem else self._said])
+        parts["keys"].show([StyledLine(KEYS if picture.live else " Enter:open ?:help q:quit", "reverse")])
         parts["log"].display, self._table.display = bool(self._cover), not self._cover
         parts["trends"].display = bool(picture.trends)
         self._shown = range(self._table.top, self._table.top + height)
 
     def _say(self, text: str, style: str = "bold") -> None:
-        self._said = Line(text, style)
+        self._said = StyledLine(text, style)
         self._draw()
 
     def _go(self, place: Location, row: str | None) -> None:
@@ -242,9 +240,9 @@ class View(App[None]):
     def _steer(self, knobs: dict[str, str], ranks: Sequence[int] = (), *, undo: bool = False) -> None:
         def send(live: ReachableJob) -> None:
             try:
-                line = Line(command(live, knobs, undo=undo, ranks=ranks).replace("\n", " "), "bold")
+                line = StyledLine(command(live, knobs, undo=undo, ranks=ranks).replace("\n", " "), "bold")
             except UserError as error:
-                line = Line(f"Refused: {error}", "bold red")
+                line = StyledLine(f"Refused: {error}", "bold red")
             self.post_message(Answered(line))
 
         if live := self._in_a_job():

@@ -138,7 +138,8 @@ class Painter:
             for p in tasks.processes
             if (p.pid == place.pid if place.pid else place.group in (None, p.group))
         ]
-        path += [f"class {place.group}"] * (place.group is not None)
+        if place.group is not None:
+            path.append(f"class {place.group}")
         if place.pid is None:
             headers, rows = PROCESS_HEADERS, tasks.process_rows(place, order)
         else:

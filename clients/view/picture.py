@@ -29,7 +29,7 @@ class Row(NamedTuple):
     style: str = ""
 
 
-class Line(NamedTuple):
+class StyledLine(NamedTuple):
     """One styled line of text."""
 
     text: str
@@ -42,14 +42,14 @@ class Picture(NamedTuple):
     place: Location
     path: Sequence[str] = ("cluster",)
     state: str = ""
-    trends: Sequence[Line] = ()
+    trends: Sequence[StyledLine] = ()
     headers: Sequence[str] = ()
     """Those of numbers start with '>'. The first column, or one that starts with '*', takes the spare
     width."""
     rows: Sequence[Row] = ()
     cpu_map: Sequence[tuple[int, list[str]]] = ()
     """Each CPU with its busy threads."""
-    story: Sequence[Line] = ()
+    story: Sequence[StyledLine] = ()
     live: ReachableJob | None = None
     ranks: Sequence[int] = ()
     """Those that keys steer here; empty for the whole job."""

@@ -11,7 +11,7 @@ from ...core.time_uses import USES
 from ...reports.run.diagnosis import shares_of
 from ...reports.run.summary import action_line
 from ..feed import Moment, NodeFeed, column
-from .picture import Line, figure, sparkline
+from .picture import StyledLine, figure, sparkline
 
 SPARK_SNAPSHOTS = 12
 BEFORE_SECONDS = 3.0
@@ -33,7 +33,7 @@ def recent(nodes: Sequence[NodeFeed]) -> list[list[float]]:
     ]
 
 
-def trend_lines(nodes: Sequence[NodeFeed]) -> list[Line]:
+def trend_lines(nodes: Sequence[NodeFeed]) -> list[StyledLine]:
     progress, cpu, wait = recent(nodes)
     cpus, unit = sum(len(node.snapshot.cpus) for node in nodes), nodes[0].snapshot.progress_unit
     parts = [f"CPUs {sparkline(cpu, cpus)} {cpu[-1]:.1f}/{cpus}", f"wait {sparkline(wait, 1)} {wait[-1]:.1f}"]
@@ -43,7 +43,7 @@ def trend_lines(nodes: Sequence[NodeFeed]) -> list[Line]:
         if isfinite(progress[-1])
         else "no progress signal"
     )
-    return [Line("  ".join(parts).replace("nan", "-")), _time_split(nodes), _effect(nodes)]
+    return [StyledLine("  ".join(parts).replace("nan", "-")), _time_split(nodes), _effect(nodes)]
 
 
 def _device_parts(nodes: Sequence[NodeFeed]) -> list[str]:
@@ -61,14 +61,14 @@ def _device_parts(nodes: Sequence[NodeFeed]) -> list[str]:
     return parts
 
 
-def _time_split(nodes: Sequence[NodeFeed]) -> Line:
+def _time_split(nodes: Sequence[NodeFeed]) -> StyledLine:
     """Over the last few snapshots."""
     seconds = sum((node.times[-1] - node.times[0] for node in nodes if node.times), np.zeros(len(USES)))
     shares = shares_of(dict(zip(USES, seconds.tolist(), strict=True)))
-    return Line("  ".join(f"{share:.0%} {name.replace('_', ' ')}" for name, share in shares), "dim")
+    return StyledLine("  ".join(f"{share:.0%} {name.replace('_', ' ')}" for name, share in shares), "dim")
 
 
-def _effect(nodes: Sequence[NodeFeed]) -> Line:
+def _effect(nodes: Sequence[NodeFeed]) -> StyledLine:
     """Of the latest change, if that came while the view was attached."""
     changes = [
         (at, node)
@@ -81,40 +81,42 @@ def _effect(nodes: Sequence[NodeFeed]) -> Line:
     before = [moment for moment in node.trend if at - BEFORE_SECONDS <= moment.at <= at]
     after = [moment for moment in node.trend if at < moment.at <= at + AFTER_SECONDS]
     if len(before) < 2 or len(after) < 2:
-        return Line("")
+        return StyledLine("")
     (old, _, waited), (new, _, waits) = _rates(before[0], before[-1]), _rates(after[0], after[-1])
     said = f"Change at {at:.1f} s: wait {waited:.2f} → {waits:.2f}"
     if not old > 0:
-        return Line(said, "bold")
+        return StyledLine(said, "bold")
     said += f", progress {figure(old)} → {figure(new)} {node.snapshot.progress_unit}/s ({new / old:.2f}×)"
-    return Line(said, "bold green" if new > 1.1 * old else "bold red" if new < 0.9 * old else "bold")
+    return StyledLine(said, "bold green" if new > 1.1 * old else "bold red" if new < 0.9 * old else "bold")
 
 
-def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[Line]:
+def story_lines(nodes: Sequence[NodeFeed], *, named: bool) -> list[StyledLine]:
     """Oldest first, but with what holds now at the end, where it stays in sight."""
-    entries: dict[str, tuple[float, Line]] = {}
+    entries: dict[str, tuple[float, StyledLine]] = {}
     for snapshot in (node.snapshot for node in nodes):
         where = f"{snapshot.node}: " if named else ""
         lost = {action.finding for action in snapshot.actions if action.is_loss}
         for finding in unexplained(snapshot.findings):
             holds = finding.key in snapshot.active
-            line = Line(
+            line = StyledLine(
                 f"{'! now' if holds else '  was'} {where}{finding.text}", "yellow" if holds else "dim"
             )
             entries[line.text] = inf if holds else finding.at, line
             offer = "Press a to repair it now. " if finding.key in snapshot.acceptable else ""
             advice = f"Next time: {finding.advice}" if finding.advice and finding.kind not in lost else ""
             if holds and (offer or advice):
-                line = Line(f"      {offer}{advice}")
+                line = StyledLine(f"      {offer}{advice}")
                 entries[line.text] = inf, line
         for action in snapshot.actions:
             by, stands = (action.who or "").removeprefix("user ") or "rules", action.undone_at is None
-            line = Line(
+            line = StyledLine(
                 f"{'+ act' if stands else 'undid'} {where}{by}: {action_line(action, inf)}",
                 "red" if action.is_loss else "green" if stands else "dim",
             )
             entries[where + action.key] = action.at, line
         for mark in snapshot.marks:
-            line = Line(f" note {mark.who.removeprefix('user ')} at {mark.at:.1f} s: {mark.text}", "cyan")
+            line = StyledLine(
+                f" note {mark.who.removeprefix('user ')} at {mark.at:.1f} s: {mark.text}", "cyan"
+            )
             entries[where + mark.key] = mark.at, line
     return [line for _, line in sorted(entries.values(), key=lambda entry: entry[0])]

@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.widget import Widget
 
 from ...core.text import printable
-from .picture import Line, Row
+from .picture import Row, StyledLine
 
 MAX_COLUMN = 20
 MAX_MAP_LINES = 4
@@ -29,9 +29,9 @@ def line(text: str, width: int, style: str = "") -> Text:
 class Lines(Widget):
     """The last of them that fit."""
 
-    lines: Sequence[Line] = ()
+    lines: Sequence[StyledLine] = ()
 
-    def show(self, lines: Sequence[Line]) -> None:
+    def show(self, lines: Sequence[StyledLine]) -> None:
         if lines != self.lines:
             self.lines = lines
             self.refresh()
@@ -41,16 +41,16 @@ class Lines(Widget):
         return Text("\n").join(line(text, width, style) for text, style in self.lines[-height:])
 
 
-def map_lines(cpus: Sequence[tuple[int, list[str]]], width: int) -> list[Line]:
+def map_lines(cpus: Sequence[tuple[int, list[str]]], width: int) -> list[StyledLine]:
     """Each CPU's busy threads by name if that fits, and otherwise their number."""
     named = "  ".join(f"{cpu}[{' '.join(names) or 'idle'}]" for cpu, names in cpus)
-    style = "yellow" * any(len(names) > 1 for _, names in cpus)
+    style = "yellow" if any(len(names) > 1 for _, names in cpus) else ""
     if len(named) + 5 <= width:
-        return [Line(f"CPUs {named}", style)] * bool(cpus)
+        return [StyledLine(f"CPUs {named}", style)] if cpus else []
     marks = ["·123456789+"[min(len(names), 10)] for _, names in cpus]
     each = max((width - 10) // 9, 1) * 8
     return [
-        Line(
+        StyledLine(
             f"CPU {cpus[i][0]:<5} " + " ".join("".join(marks[j : j + 8]) for j in range(i, i + each, 8)),
             style,
         )

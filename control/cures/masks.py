@@ -129,10 +129,8 @@ def for_mask(finding: Finding, run: RunTotals) -> Cure:
 
 
 def for_narrow_ranks(finding: Finding, run: RunTotals) -> Cure:
-    launcher, ranks = (
-        launcher_of(environment_of(processes_of(finding, run))),
-        round(number(finding, "workers")),
-    )
+    launcher = launcher_of(environment_of(processes_of(finding, run)))
+    ranks = round(number(finding, "workers"))
     if not launcher:
         return Cure()
     width = len(run.job.cpus) // ranks

@@ -1,4 +1,4 @@
-"""A command's signature from its earlier runs, and how far a run departs from it.
+"""A command's baseline from its earlier runs, and how far a run departs from it.
 
 Each measure has a band around its usual value: Student's prediction interval on logarithms, widened so that
 all of them together seldom flag a normal run, and never narrower than a change that is worth a word.
@@ -19,6 +19,8 @@ MIB = 2**20
 
 
 class Measure(NamedTuple):
+    """How one of a run's totals is named, and how far it must move to count."""
+
     words: str
     least_ratio: float
     least_amount: float
@@ -42,7 +44,7 @@ MEASURES = {
 }
 
 
-def signature_of(profiles: Sequence[RunMeasures]) -> Baseline | None:
+def baseline_of(profiles: Sequence[RunMeasures]) -> Baseline | None:
     """From earlier runs, oldest first. Those that departed are left out, until they have become the rule."""
     usual: list[RunMeasures] = []
     streak: list[RunMeasures] = []
@@ -71,10 +73,10 @@ def _band(values: list[float], measure: Measure, least: float) -> Band:
     return Band(usual, 2 * worse, worse) if measure.more_is_worse else Band(usual, worse, 2 * worse)
 
 
-def differences(signature: Baseline, values: Mapping[str, float], *, final: bool) -> list[Difference]:
+def differences(baseline: Baseline, values: Mapping[str, float], *, final: bool) -> list[Difference]:
     """The largest first. Every measure only grows, so a job that still runs can only have too much."""
     found = []
-    for name, band in signature.bands.items():
+    for name, band in baseline.bands.items():
         if name in values and name in MEASURES:
             excess = values[name] - band.usual
             if (widths := max(excess / band.above, -excess / band.below * final)) > 1:
@@ -89,10 +91,10 @@ def _amount(name: str, value: float) -> str:
     return f"{value:,.1f} s" if name.endswith("_seconds") else f"{value:,.0f}"
 
 
-def in_words(signature: Baseline, found: Sequence[Difference]) -> str:
+def in_words(baseline: Baseline, found: Sequence[Difference]) -> str:
     parts = [
         f"{MEASURES[d.metric].words} was {_amount(d.metric, d.value)} (usually {_amount(d.metric, d.usual)})"
         for d in found
     ]
-    runs = counted(signature.runs, "earlier run")
+    runs = counted(baseline.runs, "earlier run")
     return f"It departed from the {runs} of this command: {series(parts, len(MEASURES))}."

@@ -26,10 +26,8 @@ def detect(run: RunTotals) -> Iterator[Finding]:
     pids = {task.pid for task in ranks}
     masks = (task.allowed_cpus for task in run.records(Task) if task.tid in pids and "/" not in task.key)
     reach = frozenset().union(*map(parse_cpulist, masks))
-    seconds, width = (
-        sum(region.total_seconds for region in regions) / len(keys),
-        len(run.job.cpus) // len(ranks),
-    )
+    seconds = sum(region.total_seconds for region in regions) / len(keys)
+    width = len(run.job.cpus) // len(ranks)
     if 0 < 2 * len(reach) <= len(run.job.cpus) and seconds > max(MIN_PARALLEL_SHARE * run.wall_seconds, 0.5):
         yield finding(
             "narrow_ranks",

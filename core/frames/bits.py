@@ -38,6 +38,8 @@ def _set_bits(data: NDArray[np.uint8]) -> Ints:
 
 
 class Writer:
+    """Packs whole numbers into bits."""
+
     def __init__(self) -> None:
         self._values: list[Ints] = []
         self._widths: list[Ints] = []

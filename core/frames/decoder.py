@@ -5,7 +5,7 @@ import numpy as np
 from ..samples import Floats
 from .bits import Ints, Reader
 from .layout import MAX_FRAME_VALUES, Block, read_changes
-from .model import ABSENT, CODED, JUMP, KEY, NUMBERS, REPLAY, VOID, Model, Prediction
+from .model import ABSENT, CODED, JUMP, KEY, NUMBERS, REPLAY, VOID, Coding, Model
 
 
 def is_replay(frame: bytes) -> bool:
@@ -65,7 +65,7 @@ def _read(model: Model, body: bytes) -> Block:
     steps[:, model.apart] = apart.reshape(ticks, -1)
     model.states = (model.states + states.reshape(rows, metrics)).astype(np.int8)
     values = model.advance(
-        Prediction(
+        Coding(
             modes.reshape(model.modes.shape), weights.reshape(model.weights.shape), picks, moves, shifts.T,
             steps.reshape(shape),
         )

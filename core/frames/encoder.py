@@ -8,7 +8,7 @@ from ..samples import Floats
 from .bits import Writer
 from .layout import MAX_DIGITS, Layout, write_changes
 from .model import ABSENT, BLANK, CODED, JUMP, KEY, NUMBERS, REPLAY, VOID, ZERO, Model
-from .search import Search
+from .search import CodingSearch
 
 # A frame that needs none before it comes this often, which limits what one damaged frame takes with it.
 KEY_FRAMES = 360
@@ -30,6 +30,8 @@ def _places(values: Floats, least: int, most_level: float) -> int:
 
 
 class Encoder:
+    """Turns one stream's samples into frames, within their tolerances."""
+
     def __init__(self, *, replay: bool = False) -> None:
         """A replay stands alone, and gives exact values for times that other frames cover."""
         self._flags = REPLAY if replay else 0
@@ -68,7 +70,7 @@ class Encoder:
         gaps = self._gaps(values, missing, present)
         levels = model.in_units(values)
         levels[~(abs(levels) < MAX_CODED_LEVEL) | (model.states != CODED)] = np.nan
-        said = Search(model, levels).best()
+        said = CodingSearch(model, levels).best()
         whole = ~(abs(model.advance(said) - values) <= model.bounds) & ~missing
 
         jumps, steps = said.picks == JUMP, said.steps.reshape(len(times), -1)

@@ -32,7 +32,7 @@ WEIGHT_BITS = 6
 MAX_LEVEL = 2**40
 
 
-class Prediction(NamedTuple):
+class Coding(NamedTuple):
     """What a frame says of the values. The first two are changes."""
 
     modes: Ints
@@ -60,6 +60,8 @@ def project(levels: NDArray[np.integer], weights: Ints) -> Ints:
 
 
 class Model:
+    """What the encoder and the decoder of a stream both remember between frames."""
+
     def __init__(self) -> None:
         self.layout = Layout()
         self.ticks = 0
@@ -147,7 +149,7 @@ class Model:
                 centres[tick, i] = book[0]
         return centres
 
-    def advance(self, said: Prediction) -> Floats:
+    def advance(self, said: Coding) -> Floats:
         """A frame's values, with something in place of those that are missing."""
         self.modes = self.modes + said.modes
         modes, weights = self.modes[self.member], self.weights + said.weights

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..samples import Floats, middle
 from .bits import Ints, bit_lengths
-from .model import CENTRE, JUMP, OWN, PROJECTION, WEIGHT_BITS, Model, Prediction, project, turn_book
+from .model import CENTRE, JUMP, OWN, PROJECTION, WEIGHT_BITS, Coding, Model, project, turn_book
 
 SWITCH_BITS = 8
 WEIGHT_COST_BITS = 8
@@ -37,13 +37,15 @@ def _bits(numbers: Floats | Ints, axis: int) -> Ints:
     return (2 * lengths + 3 * np.minimum(lengths, 1)).sum(axis=axis)
 
 
-class Search:
+class CodingSearch:
+    """Finds the cheapest way to predict a frame's values."""
+
     def __init__(self, model: Model, levels: Floats) -> None:
         """`levels` are the values in units, with NaN for those that need no code."""
         self._model, self._levels = model, levels
         self._in_class = (model.member == np.arange(len(model.classes))[:, None]).astype(float)
 
-    def best(self) -> Prediction:
+    def best(self) -> Coding:
         model, ticks = self._model, len(self._levels)
         weights, picks = model.weights, np.zeros((ticks, len(model.classes)), np.int64)
         moves = np.zeros((ticks, *model.modes.shape), np.int64)
@@ -67,7 +69,7 @@ class Search:
             fit = self._fit(PROJECTION, project(known.astype(np.int64), weights), weights, np.isfinite(price))
             best = self._better(best, fit, price)
         centred, projected = best.modes >> 1 == CENTRE, (best.modes >> 1 == PROJECTION).any(axis=0)
-        return Prediction(
+        return Coding(
             best.modes - model.modes, (weights - model.weights) * projected, picks * centred.any(axis=1),
             moves * centred, best.shifts.astype(np.int64), best.steps.astype(np.int64),
         )  # fmt: skip

@@ -154,7 +154,7 @@ class Agent:
             case Restart(job=job_id) if job_id in jobs:
                 jobs[job_id].recording.reducer.restart()
             case PriorRuns(job=job_id) if job_id in jobs:
-                jobs[job_id].brief(message)
+                jobs[job_id].use_prior_runs(message)
             case Found(job=job_id, findings=findings) if job_id in jobs:
                 for finding in findings:
                     jobs[job_id].outbox.keep(finding)

@@ -26,8 +26,8 @@ SEND_SECONDS = 1.0
 FRAME_TICKS = 10
 MAX_FRAME_SECONDS = 10.0
 FEW_THREADS = 16
-# No plan waits for the trails, so they go in long frames from the start.
-TRAIL_SECONDS = 9.5
+# No plan waits for the rules' inputs, so they go in long frames from the start.
+INPUTS_SECONDS = 9.5
 # Prometheus seldom scrapes more often.
 COUNTERS_SECONDS = 5.0
 # Frames go early past this, which keeps a batch far below the largest message.
@@ -58,7 +58,7 @@ class Batcher:
         self._numbers = count(1)
         self._dropped_samples = self._lost_endings = 0
         self._node = Reducer(0, {})
-        self._flush_due = self._trails_due = math.inf
+        self._flush_due = self._inputs_due = math.inf
         self._wants_counters = self._welcomed = False
         self.send_due = self._counters_due = 0.0
 
@@ -67,7 +67,7 @@ class Batcher:
         self.send(now, flush=True)
         self._node.restart()
         self.send_due, self._flush_due = now, next_tick(now, SEND_SECONDS)
-        self._trails_due = now + TRAIL_SECONDS
+        self._inputs_due = now + INPUTS_SECONDS
         # None is used twice, since a scheduler's job may come back to the same run.
         return next(self._numbers)
 
@@ -89,12 +89,12 @@ class Batcher:
         )
         full = pending > MAX_PENDING_VALUES
         if due := now >= self.send_due or full:
-            self.send(now, flush=now >= self._flush_due or full, trails=now >= self._trails_due or full)
+            self.send(now, flush=now >= self._flush_due or full, inputs=now >= self._inputs_due or full)
         return due
 
-    def send(self, now: float, *, flush: bool, trails: bool = True, ended: MonitoredJob | None = None) -> int:
+    def send(self, now: float, *, flush: bool, inputs: bool = True, ended: MonitoredJob | None = None) -> int:
         """Gives the sequence number at which all of it is stored. `ended` is a job whose last batch it is."""
-        frames = self._flush(now, trails) if flush and self._jobs else []
+        frames = self._flush(now, inputs) if flush and self._jobs else []
         self.send_due = next_tick(now, SEND_SECONDS)
         if self._uplink.fullness < 1 or frames:
             records = [(own.job.key, record) for own in self._jobs for record in own.outbox.take_unsent()]
@@ -115,15 +115,15 @@ class Batcher:
         kept = [record for record in records if not isinstance(record, Task | Totals | Region | Route)]
         return [*kept, Note("details", NO_DETAILS)]
 
-    def _flush(self, now: float, trails: bool) -> Frames:
+    def _flush(self, now: float, inputs: bool) -> Frames:
         """Every stream at once, so that batches are in the order of time."""
         lengths = (_frame_seconds(now, monitored) for monitored in self._jobs)
         self._flush_due = math.floor(now) + round(min(max(min(lengths), SEND_SECONDS), MAX_FRAME_SECONDS))
-        if trails:
-            self._trails_due = now + TRAIL_SECONDS
+        if inputs:
+            self._inputs_due = now + INPUTS_SECONDS
         recordings = [monitored.recording for monitored in self._jobs]
         for monitored in self._jobs:
-            monitored.account()
+            monitored.write_usage()
         if self._uplink.fullness >= FRAMES_SHARE:
             dropped = self._node.discard()
             self._dropped_samples += dropped + sum(recording.drop(now, dropped) for recording in recordings)
@@ -137,7 +137,7 @@ class Batcher:
         node = self._node.flush()
         frames = list(node.frames)
         for recording in recordings:
-            recording.account(now, [node, own := recording.reducer.flush(trails=trails)])
+            recording.count_bytes(now, [node, own := recording.reducer.flush(inputs=inputs)])
             frames += own.frames
         return frames
 

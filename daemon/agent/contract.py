@@ -1,4 +1,4 @@
-"""Holds one job to the signature of its earlier runs."""
+"""Holds one job to the baseline of its earlier runs."""
 
 from collections.abc import Mapping
 
@@ -10,18 +10,20 @@ KIND = "contract"
 
 
 class Contract:
+    """The finding that a run departs from its baseline, kept up to date."""
+
     def __init__(self, outbox: Outbox) -> None:
-        self.signature: Baseline | None = None
+        self.baseline: Baseline | None = None
         self._outbox = outbox
         self._finding: Finding | None = None
 
     def check(self, values: Mapping[str, float], *, final: bool = False) -> None:
         """While the job runs, the finding changes only when another measure leaves its band."""
-        if not self.signature or not (found := differences(self.signature, values, final=final)):
+        if not self.baseline or not (found := differences(self.baseline, values, final=final)):
             return
         if final or not self._finding or len(found) > len(self._finding.differences):
             now = values["wall_seconds"]
-            at, text = min(self._finding.at, now) if self._finding else now, in_words(self.signature, found)
+            at, text = min(self._finding.at, now) if self._finding else now, in_words(self.baseline, found)
             self._finding = Finding(KIND, KIND, at, now, 0.0, found[0].degree, text, "", [], (), found)
             self._outbox.write(self._finding)
 

@@ -14,6 +14,8 @@ MAX_TEXT = 1000
 
 
 class Events:
+    """The commands and refusals that an agent has yet to send to the audit log."""
+
     def __init__(self) -> None:
         self._held: deque[Event] = deque(maxlen=MAX_HELD)
         self._throttle = Throttle(REFUSALS_PER_SECOND, REFUSAL_BURST)

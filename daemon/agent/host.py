@@ -13,6 +13,8 @@ from ...sensors.sampler import Samplers
 
 @dataclass
 class Host:
+    """What all the jobs of one agent share."""
+
     name: str
     node: Node
     samplers: Samplers

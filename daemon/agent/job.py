@@ -1,4 +1,4 @@
-"""One job in an agent's care: when it is read, and what follows."""
+"""One job that an agent watches: when it is read, and what follows."""
 
 import contextlib
 import math
@@ -35,8 +35,8 @@ from .job_sensors import JobSensors
 from .observer import Observer
 from .phases import Phases
 from .recording import Recording
+from .rule_inputs import input_samples, uncommon_inputs
 from .steering import Steering
-from .trail import trail, unusual
 
 SCOPES = ("thread", "job")
 POLL_SECONDS = 0.1
@@ -64,7 +64,7 @@ class MonitoredJob:
         """A `guarded` job takes in no process of another user, such as one that it starts with sudo."""
         self.job, self.host = job, host
         self.interval_seconds = job.interval_seconds or host.interval_seconds
-        # A scheduler's job may have been in the care of an earlier agent, whose records must stand.
+        # A scheduler's job may have been watched by an earlier agent, whose records must stand.
         self.outbox = Outbox(job.started_clock, f"{os.urandom(2).hex()}-" if job.mode == "batch" else "")
         self.outbox.write(job)
         uid = job.uid if guarded else None
@@ -84,7 +84,9 @@ class MonitoredJob:
         self.control = self.steering.controller.state
         self.control.outputs = base.outputs
         self.files = FileWatch(job, base, self.probes, self.steering, self.recording, self.outbox)
-        self._unusual = unusual(variable.metric for variable in self._evaluator.base.inputs.values())
+        self._uncommon_inputs = uncommon_inputs(
+            variable.metric for variable in self._evaluator.base.inputs.values()
+        )
         self._phases = Phases(Activity(self.tree, self.probes), self.outbox, self.recording, self.steering)
         self._contract = Contract(self.outbox)
         self._calm = Calm(now)
@@ -125,39 +127,39 @@ class MonitoredJob:
     def read_at(self) -> float:
         return self.sensors.read_at
 
-    def enrol(self, member: Member) -> None:
+    def add_member(self, member: Member) -> None:
         """A process of a scheduler's job."""
         self.sensors.add_member(member)
 
-    def give(self, cpus: Collection[int]) -> None:
+    def set_cpus(self, cpus: Collection[int]) -> None:
         if cpus and sorted(cpus) != self.job.cpus:
             self.job.cpus = sorted(cpus)
-            self.observer.reconsider()
+            self.observer.reread_cpus()
             self.outbox.write(self.job)
 
-    def lodge(self, tenant: Job, *, first: bool) -> None:
+    def attach_client(self, client: Job, *, first: bool) -> None:
         """A `trimtab run` or `trimtab watch` inside the job. The first one's options hold."""
         job = self.job
-        self.sensors.add_client(tenant)
-        self.give(tenant.cpus if first else {*job.cpus, *tenant.cpus})
+        self.sensors.add_client(client)
+        self.set_cpus(client.cpus if first else {*job.cpus, *client.cpus})
         if first:
-            job.steer, job.exact, job.allow = tenant.steer, tenant.exact, tenant.allow
-            job.probe, job.counters, job.profile = tenant.probe, tenant.counters, tenant.profile
-            job.shrinkable, job.identical = tenant.shrinkable, tenant.identical
-            job.tags, job.tolerances = job.tags | tenant.tags, tenant.tolerances or job.tolerances
+            job.steer, job.exact, job.allow = client.steer, client.exact, client.allow
+            job.probe, job.counters, job.profile = client.probe, client.counters, client.profile
+            job.shrinkable, job.identical = client.shrinkable, client.identical
+            job.tags, job.tolerances = job.tags | client.tags, client.tolerances or job.tolerances
             if not job.program:
-                job.argv, job.program = tenant.argv, tenant.program
+                job.argv, job.program = client.argv, client.program
             self.control.permissions.automatic = job.steer
             self.recording.reducer.tolerances = job.tolerances
-            self.interval_seconds = tenant.interval_seconds or self.host.interval_seconds
-            if tenant.counters:
+            self.interval_seconds = client.interval_seconds or self.host.interval_seconds
+            if client.counters:
                 self.samplers.configure("counters", SensorSettings())
             self.outbox.write(job)
 
-    def dislodge(self, tenant: Job) -> None:
-        self.sensors.remove_client(tenant)
+    def detach_client(self, client: Job) -> None:
+        self.sensors.remove_client(client)
 
-    def vacate(self, now: float, because: str, *, steer: bool) -> None:
+    def reset(self, now: float, because: str, *, steer: bool) -> None:
         """A scheduler's job goes back to the site's settings."""
         self.refresh(now)
         self.steering.send(now, Stop(because, final=False))
@@ -169,22 +171,23 @@ class MonitoredJob:
             self.job.steer = True
             self.outbox.write(self.job)
 
-    def account(self) -> None:
+    def write_usage(self) -> None:
         """Call as its frames are sent."""
         self.sensors.write_usage()
 
-    def brief(self, brief: PriorRuns) -> None:
-        if brief.model:
-            self._phases.adopt(brief.model)
-        self.control.outcomes.memory.inherit(brief.lessons)
-        self.files.use_routes(brief.routes)
-        self._contract.signature = brief.signature
+    def use_prior_runs(self, prior: PriorRuns) -> None:
+        if prior.model:
+            self._phases.adopt(prior.model)
+        self.control.outcomes.memory.inherit(prior.outcomes)
+        self.files.use_routes(prior.routes)
+        self._contract.baseline = prior.baseline
         self._poll_due = min(self._poll_due, next_tick(self._polled_at, ALERT_POLL_SECONDS))
 
-    def obey(self, now: float, base: RuleBase) -> None:
-        """New rules."""
+    def set_rules(self, now: float, base: RuleBase) -> None:
         self._evaluator = Evaluator(base, SCOPES)
-        self._unusual = unusual(variable.metric for variable in self._evaluator.base.inputs.values())
+        self._uncommon_inputs = uncommon_inputs(
+            variable.metric for variable in self._evaluator.base.inputs.values()
+        )
         self.findings.follow(self._evaluator)
         self.control.outputs = base.outputs
         self.files.set_rules(base)
@@ -272,10 +275,10 @@ class MonitoredJob:
     def _evaluate(self, now: float) -> None:
         self._attached_when_evaluated = self.probes.attached
         self.steering.send(now, Waited(self.sensors.tasks.wait_seconds()))
-        if signals := self.observer.view(now, *self.sensors.tasks.threads(), self.sensors.cpu_seconds):
+        if signals := self.observer.signals(now, *self.sensors.tasks.threads(), self.sensors.cpu_seconds):
             threads = self.tree.threads
             signals.learn(self._phases.signals(signals.keys))
-            for metric in self._unusual:
+            for metric in self._uncommon_inputs:
                 if metric.startswith(PROGRAM_SENSOR):
                     values = self.probes.value_of(metric.removeprefix(PROGRAM_SENSOR))
                     signals.learn({metric: np.array([values.get(t.process.key, math.nan) for t in threads])})
@@ -285,18 +288,18 @@ class MonitoredJob:
             if self.sensors.meter:
                 self.sensors.meter.note(demand)
             evaluation = self._evaluator.evaluate(signals)
-            self.recording.reducer.add(trail(signals, self._unusual))
+            self.recording.reducer.add(input_samples(signals, self._uncommon_inputs))
             self.findings.update(evaluation, partial(text_fields, evaluation, demand))
             self._busy = [threads[i] for i in np.flatnonzero(signals.column("demand") > BUSY_DEMAND).tolist()]
             wait = round(float(np.nansum(signals.column("wait"))), 3)
             self.steering.send(now, Evaluated(self._evaluator, evaluation, "job", demand, wait))
         self._evaluation_due = next_tick(now, self._evaluation_seconds(now) * math.ceil(self._slowdown / 8))
         self.sensors.note_limits()
-        if self._contract.signature:
+        if self._contract.baseline:
             self._contract.check(self._measures(self.outbox.at(now), self.sensors.cpu_seconds))
 
     def _measures(self, wall_seconds: float, cpu_seconds: float) -> dict[str, float]:
-        """So far, as rules.contracts names them."""
+        """So far, as the baseline detector names them."""
         progress, phases = self.probes.progress(), self._phases
         return {
             "wall_seconds": wall_seconds,
@@ -317,7 +320,7 @@ class MonitoredJob:
         return seconds
 
     def end(self, now: float, because: str, ending: Ending | None) -> None:
-        """Undoes everything, then closes the books. Without an `ending`, the totals are those sampled."""
+        """Undoes everything, and writes the last records. With no `ending`, the totals are as sampled."""
         try:
             self.refresh(now)
         finally:

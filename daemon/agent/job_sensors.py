@@ -18,7 +18,7 @@ from ...sensors.sampler import Samplers
 from ...sensors.schedulers.scan import Member
 from ...sensors.tasks import Tasks
 from ...sensors.tree import ProcessTree
-from ...sensors.usage import Meter
+from ...sensors.usage import UsageMeter
 from ..outbox import Outbox
 from .host import Host
 from .live_findings import LiveFindings
@@ -50,7 +50,7 @@ class JobSensors:
         self.probes = Probes()
         self.regions = Regions(job, outbox)
         self.process_info = ProcessInfo(self.tree, job.started_clock, outbox.write)
-        self.meter = Meter(job, self.tree, self.cgroup) if job.scheduler else None
+        self.meter = UsageMeter(job, self.tree, self.cgroup) if job.scheduler else None
         self.read_at = 0.0
         self.peak_resident_bytes = 0.0
         self._named_at_ticks = 0

@@ -109,7 +109,7 @@ class JobTable:
         key, forged = self.spec.step or job.key, None
         if self._allocations:
             found = self._allocations.around(now, caller.pid if job.mode == "run" else job.root.id)
-            if found and self._enrol(now, *found):
+            if found and self._add_member(now, *found):
                 key = found[0]
             if job.batch_job_id and job.batch_job_id != (found and found[1].job):
                 forged = (
@@ -119,10 +119,10 @@ class JobTable:
             job.scheduler = job.batch_job_id = job.slurm_job_id = None
         if monitored := self.jobs.get(key):
             first = not self._clients_of(key)
-            monitored.lodge(job, first=first)
+            monitored.attach_client(job, first=first)
             if rules and first:
                 self._followers.discard(key)
-                monitored.obey(now, rules)
+                monitored.set_rules(now, rules)
         elif not (
             monitored := self._begin(
                 now, msgspec.structs.replace(job, key=key, of_step=key != job.key), rules
@@ -151,16 +151,16 @@ class JobTable:
             self._restoring[job.key] = now + RESTORE_SECONDS
         return self.jobs[job.key]
 
-    def _enrol(self, now: float, key: str, member: Member) -> bool:
+    def _add_member(self, now: float, key: str, member: Member) -> bool:
         """A process of a scheduler's job."""
         assert self._allocations
         monitored = self.jobs.get(key) or self._begin(
             now, self._allocations.describe(now, key, steer=self.spec.act), None
         )
         if monitored:
-            monitored.enrol(member)
+            monitored.add_member(member)
             if not self._clients_of(key):
-                monitored.give(self._allocations.live[key].cpus)
+                monitored.set_cpus(self._allocations.live[key].cpus)
         else:
             del self._allocations.live[key]
         return monitored is not None
@@ -175,7 +175,7 @@ class JobTable:
     def _leave(self, now: float, client: _Client, because: str, ending: Ending | None) -> None:
         monitored, shared = self.jobs[client.run_id], client.run_id != client.job.key
         if shared:
-            monitored.dislodge(client.job)
+            monitored.detach_client(client.job)
         if len(self._clients_of(client.run_id)) > 1:
             del self._clients[client.job.key]
             self._endings.setdefault(client.run_id, []).extend(filter(None, [ending]))
@@ -189,12 +189,12 @@ class JobTable:
         # The scheduler's job goes on, under the site's settings.
         assert self._allocations
         del self._clients[client.job.key]
-        monitored.vacate(now, because, steer=self.spec.act)
+        monitored.reset(now, because, steer=self.spec.act)
         self._forget_settings(client.run_id)
-        monitored.give(self._allocations.live[client.run_id].cpus)
+        monitored.set_cpus(self._allocations.live[client.run_id].cpus)
         if client.run_id not in self._followers:
             self._followers.add(client.run_id)
-            monitored.obey(now, self.spec.rules)
+            monitored.set_rules(now, self.spec.rules)
         monitored.sensors.finish()
         if ending and (largest := int(ending.totals.get("largest_process_bytes", 0))) > LAUNCHER_BYTES:
             monitored.outbox.write(Memory(client.job.key, monitored.job.host, largest))
@@ -206,7 +206,7 @@ class JobTable:
     def take_arrivals(self, now: float) -> None:
         if self._allocations:
             for key, member in self._allocations.arrivals(now, self._host.node.newest_pid):
-                self._enrol(now, key, member)
+                self._add_member(now, key, member)
         self._take_pages(now)
 
     def _take_pages(self, now: float) -> None:
@@ -227,7 +227,7 @@ class JobTable:
     def _attach_to_allocation(self, now: float, arrival: Arrival) -> None:
         """A page that no `trimtab run` owns: Slurm's prolog loaded its probe, or an earlier agent had it."""
         found = self._allocations and self._allocations.around(now, arrival.pid)
-        if found and found[1].uid == arrival.uid and self._enrol(now, *found):
+        if found and found[1].uid == arrival.uid and self._add_member(now, *found):
             monitored = self.jobs[found[0]]
             if monitored.job.probe != "on":
                 monitored.job.probe = "on"
@@ -287,9 +287,9 @@ class JobTable:
         )
         for key, monitored in self.jobs.items():
             if key in self._followers and new.rules != old.rules:
-                monitored.obey(now, new.rules)
+                monitored.set_rules(now, new.rules)
             if new.act != old.act and not self._clients_of(key):
-                monitored.vacate(now, "the site's settings changed", steer=new.act)
+                monitored.reset(now, "the site's settings changed", steer=new.act)
                 self._forget_settings(key)
 
     def stop(self, now: float) -> None:

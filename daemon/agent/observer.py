@@ -1,4 +1,4 @@
-"""Builds the rules' view of a job from its tree and its node, over the time since the last view."""
+"""Builds the rules' signals from a job's tree and its node, over the time since the last evaluation."""
 
 from math import exp
 
@@ -17,7 +17,7 @@ from ...sensors.windows import Rates, align
 from .host import Host
 
 # /proc/stat counts in ticks of 10 ms: over less time than this, it says nothing of how idle a CPU is.
-MIN_VIEW_SECONDS = 0.06
+MIN_SPAN_SECONDS = 0.06
 BLOCKED_MEMORY_SECONDS = 1.0
 MAX_BLOCKED_WEIGHT = 0.2
 CPUSET_SECONDS = 5.0
@@ -38,7 +38,7 @@ class Observer:
         self.own_time = OwnTime(job.helpers)
         self._own_seconds = 0.0
 
-    def reconsider(self) -> None:
+    def reread_cpus(self) -> None:
         """The job's CPUs have changed."""
         self._cpuset_due, self.given = 0.0, frozenset(self._job.cpus)
 
@@ -48,10 +48,10 @@ class Observer:
         before = align(self._blocked[1], self._blocked[0], keys, 0.0)
         self._blocked, self._blocked_at = (keys, before + weight * (totals[:, _BLOCKED] - before)), now
 
-    def view(self, now: float, keys: list[str], totals: Floats, cpu_seconds: float) -> Signals | None:
+    def signals(self, now: float, keys: list[str], totals: Floats, cpu_seconds: float) -> Signals | None:
         """Call `note_blocked` with the same sample first."""
         start = self._rates.time
-        if start is not None and now - start < MIN_VIEW_SECONDS:
+        if start is not None and now - start < MIN_SPAN_SECONDS:
             return None
         if now >= self._cpuset_due:
             self._cpuset_due = now + CPUSET_SECONDS

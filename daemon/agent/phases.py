@@ -21,6 +21,8 @@ from .steering import Steering
 
 
 class _Stretch(NamedTuple):
+    """The activity of a job's tasks since the last update."""
+
     seconds: float
     seen: Seen
     keys: list[str]

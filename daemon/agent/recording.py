@@ -11,6 +11,8 @@ from ..reduction.stream import PLANNED_SCOPES
 
 
 class Recording:
+    """A job's samples on their way to becoming frames."""
+
     def __init__(self, job: Job, outbox: Outbox) -> None:
         self.reducer = Reducer(job.number, job.tolerances)
         self._outbox = outbox
@@ -29,7 +31,7 @@ class Recording:
                 if last and last.rows != taken.rows:
                     self._write_totals(last, set(taken.rows))
 
-    def account(self, now: float, flushes: Iterable[Flush]) -> None:
+    def count_bytes(self, now: float, flushes: Iterable[Flush]) -> None:
         """For the job's own frames and the node's, which its run holds too."""
         volume, self._gap = self._volume, None
         for flush in flushes:

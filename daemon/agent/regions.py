@@ -12,7 +12,7 @@ from ...core.text import decode
 from ...probe.page import SLOTS, Kind
 from ...sensors.probed import Probed, Site
 from ...sensors.slow_reader import SlowReader
-from ...sensors.symbols import Source, locate
+from ...sensors.symbols import SourceLine, locate
 from ..outbox import Outbox
 
 MAX_RECORDS = 50000
@@ -22,10 +22,12 @@ LOCATE_SECONDS = 2.0
 
 
 class Regions:
+    """A job's parallel regions: their names, their totals, and whether their teams may shrink."""
+
     def __init__(self, job: Job, outbox: Outbox) -> None:
         self._job, self._outbox = job, outbox
         self._reader = SlowReader()
-        self._sources: dict[Site, Source | None] = {}
+        self._sources: dict[Site, SourceLine | None] = {}
         """None while it is being looked for."""
         self._allowances: dict[Site, str | None] = {}
         self._records: dict[str, tuple[Site, Region]] = {}
@@ -99,7 +101,7 @@ class Regions:
             sqrt(deviations / (count - 1)) / 1e9 if count > 1 and 0 < deviations < 1e60 else 0.0,
             least / 1e9, most / 1e9, sent, team or None, shrunk, name if openmp else None,
         )  # fmt: skip
-        region.function, region.file, region.line = self._sources.get(site) or Source()
+        region.function, region.file, region.line = self._sources.get(site) or SourceLine()
         return region
 
     def _add_sources(self) -> None:

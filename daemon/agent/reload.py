@@ -29,6 +29,8 @@ def stamp_of(path: Path) -> tuple[int, ...]:
 
 
 class Reloader:
+    """Reads the settings again, off the loop."""
+
     def __init__(self, spec: AgentSpec) -> None:
         self.next_due = 0.0
         self._command, self._stamps = spec.reread, spec.files

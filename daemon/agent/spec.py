@@ -8,6 +8,8 @@ from ...rules.model import RuleBase
 
 
 class AgentSpec(msgspec.Struct):
+    """All that an agent is started with."""
+
     aggregator: str
     runtime: str
     shared_runtime: str

@@ -8,7 +8,7 @@ from itertools import count
 
 from ...actuators.base import Subject
 from ...actuators.catalogue import ACTUATORS
-from ...actuators.journal import Entry, Journal
+from ...actuators.journal import Journal, JournalEntry
 from ...actuators.knob import PREFIX, SetKnob
 from ...control import events
 from ...control.answers import READ_BACK_SECONDS
@@ -35,7 +35,7 @@ class Steering:
         if threads := subject.job.quota_threads:
             text = f"Sized thread pools to the CPU quota, {counted(threads, 'thread')} each,"
             outbox.write(Action(outbox.new_key(), "threads", 0.0, text, "rules", []))
-        self._journalled: Sequence[Entry] = []
+        self._journalled: Sequence[JournalEntry] = []
         self._tickets = count()
         self.callers: dict[int, Callable[[events.Answer], None]] = {}
         """Who gets the answer to each ticket."""
@@ -135,7 +135,7 @@ class Steering:
         self._tidy_journal(journal)
         return events.Reverted(lease, failures)
 
-    def _tidy_journal(self, entries: Sequence[Entry], *, altered: bool = False) -> None:
+    def _tidy_journal(self, entries: Sequence[JournalEntry], *, altered: bool = False) -> None:
         # What is on disk already covers every change made, so a full disk here loses nothing vital.
         if altered or entries != self._journalled:
             with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ import numpy as np
 import zstandard
 from msgspec.structs import replace
 
-from ...control.detectors.baseline import MAX_RUNS, signature_of
+from ...control.detectors.baseline import MAX_RUNS, baseline_of
 from ...core.errors import UserError
 from ...core.messages import PriorRuns
 from ...core.phases import activity_of
@@ -76,8 +76,8 @@ def recall(folder: RunFolder, job: Job) -> Recalled:
                     learned = max(own, learned, key=lambda known: (known.seconds, known.fresh_seconds))
         except UserError:  # a damaged run teaches nothing
             continue
-    signature = signature_of(profiles) if job.mode == "run" else None
-    return Recalled(PriorRuns(job.key, learned.model, outcomes, signature, route_models(taken)), learned)
+    baseline = baseline_of(profiles) if job.mode == "run" else None
+    return Recalled(PriorRuns(job.key, learned.model, outcomes, baseline, route_models(taken)), learned)
 
 
 def route_models(taken: list[Route]) -> dict[str, RouteModel]:

@@ -69,7 +69,7 @@ COMMIT;
 """
 
 
-class Entry(msgspec.Struct, array_like=True):
+class IndexEntry(msgspec.Struct, array_like=True):
     """All that is kept of a run once its file has gone."""
 
     name: str
@@ -78,15 +78,15 @@ class Entry(msgspec.Struct, array_like=True):
     charges: JobCharges | None
 
 
-_encode, decode_entry = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Entry).decode
+_encode, decode_entry = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(IndexEntry).decode
 
 
-def entry_of(run: Run) -> Entry:
+def entry_of(run: Run) -> IndexEntry:
     summary = run.summary()
     summary.job = replace(summary.job, provenance={}, shrinkable=[])
     charges = None if summary.state == "running" else job_charges(RunTotals.of_run(run))
     hosts = run.hosts() | {node.key for node in charges.nodes} if charges else run.hosts()
-    return Entry(run.path.name, replace(summary, path=""), sorted(hosts), charges)
+    return IndexEntry(run.path.name, replace(summary, path=""), sorted(hosts), charges)
 
 
 class Index(RunFolder):
@@ -182,7 +182,7 @@ class Index(RunFolder):
         with self._noticing_damage():
             return self._db().execute(sql, parameters).fetchall()
 
-    def entry(self, run: int) -> Entry:
+    def entry(self, run: int) -> IndexEntry:
         ((data,),) = self.query("SELECT entry FROM runs WHERE run = ?", [run])
         with self._noticing_damage():
             return decode_entry(data)
@@ -276,7 +276,7 @@ class Index(RunFolder):
                 file.seek(unread[1])
                 for line in file.readlines(LEDGER_BYTES_AT_ONCE):
                     with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # cut by a crash
-                        entry = msgspec.json.decode(line, type=Entry)
+                        entry = msgspec.json.decode(line, type=IndexEntry)
                         if not (self.path / entry.name).exists():
                             _put(db, entry.name, entry, None)
                 db.execute("INSERT OR REPLACE INTO ledgers VALUES (?, ?)", [unread[0].name, file.tell()])
@@ -334,7 +334,7 @@ def _remove(db: sqlite3.Connection, name: str) -> None:
         )
 
 
-def _put(db: sqlite3.Connection, name: str, entry: Entry | None, file: tuple[float, int] | None) -> None:
+def _put(db: sqlite3.Connection, name: str, entry: IndexEntry | None, file: tuple[float, int] | None) -> None:
     """`file` is when it was written, and its size. None for one that has expired."""
     _remove(db, name)
     written, size = file or (None, None)

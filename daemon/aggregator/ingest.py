@@ -206,9 +206,9 @@ class Ingest:
         if not self._quota.add(now, part):
             run.set_aside(part)
         if attempt := self._early.get(job.key):
-            self.account(attempt)
+            self.add_attempt(attempt)
 
-    def account(self, attempt: Attempt) -> None:
+    def add_attempt(self, attempt: Attempt) -> None:
         """Adds Slurm's record to the job's run. A job that ended unseen on a node of ours gets a run now."""
         record, key = attempt.record, f"s{attempt.job}"
         nodes = ((host, self._live.nodes.get(host)) for host in record.nodes)
@@ -228,7 +228,7 @@ class Ingest:
             # Its script went unseen. Unless the agent has shown that it sees jobs, that says nothing.
             brief = (record.ended_unix or math.inf) - record.started_unix <= SKEW_SECONDS
             watching = watching if brief or self._live.nodes[record.nodes[0]].finds_jobs else []
-        if run and run.account(attempt, watching) and not run.sessions:
+        if run and run.add_attempt(attempt, watching) and not run.sessions:
             self._unstored.setdefault(key, run)
             self._store(run)
 

@@ -120,7 +120,7 @@ class OpenRun:
 
     def priors_for(self, prefix: str) -> PriorRuns | None:
         """A baseline is of the job's first node."""
-        return replace(self.priors, signature=None) if self.priors and prefix else self.priors
+        return replace(self.priors, baseline=None) if self.priors and prefix else self.priors
 
     def join(self, session: str, job: Job) -> NodePart:
         first = self.job
@@ -146,7 +146,7 @@ class OpenRun:
         self.writer.refile(self.job)
         return named
 
-    def account(self, attempt: Attempt, watching: Collection[str]) -> bool:
+    def add_attempt(self, attempt: Attempt, watching: Collection[str]) -> bool:
         """Takes the scheduler's record, and says whether it is new. `watching` has the nodes with agents."""
         seen = (usage.host for usage in self.live.usages.values())
         known = {*watching, *seen, *(self.accounting.served if self.accounting else ())}

@@ -14,7 +14,7 @@ from ...rules.evaluator import Evaluation, Evaluator, OnEvaluation
 from ...rules.model import RuleBase
 from ..outbox import Outbox
 from ..reduction.planner import Review
-from ..reduction.recent import Window
+from ..reduction.recent import RecentTicks
 from .ranks import Ranks, column_means
 
 # A thread that waits less than this share of the time is not starved.
@@ -59,11 +59,11 @@ class RankRules:
         waits = _waits(reviews["thread"].window) if "thread" in reviews else {}
         evaluator, findings = self._current()
         evaluation = evaluator.evaluate(Ranks(review.window, rows, set(review.outliers), waits))
-        self._on_evaluation(round(evaluation.view.end, 3), evaluator, evaluation)
+        self._on_evaluation(round(evaluation.signals.end, 3), evaluator, evaluation)
         findings.update(evaluation, partial(self._fields, evaluation))
         return [msgspec.structs.replace(record) for record in self._outbox.take_unsent()]
 
-    def _rank_rows(self, window: Window) -> np.ndarray:
+    def _rank_rows(self, window: RecentTicks) -> np.ndarray:
         """A wrapper script or a helper has its rank's label too, so each rank is its most active process."""
         rows = [i for i, key in enumerate(window.tasks) if key in self._ranks]
         present = np.isfinite(np.fmax.reduce(window.values[[0, -1]], axis=2).sum(axis=0))
@@ -74,17 +74,17 @@ class RankRules:
         return np.array(sorted(i for i in rows if present[i]), int)
 
     def _fields(self, evaluation: Evaluation[Ranks], output: str, strongest: int) -> dict[str, str]:
-        keys = [evaluation.view.keys[i] for i in evaluation.firing[output]]
+        keys = [evaluation.signals.keys[i] for i in evaluation.firing[output]]
         ranks = [str(rank) for rank in sorted(self._ranks[key] for key in keys)]
         return {
             "tasks": ("rank " if len(ranks) == 1 else "ranks ") + series(ranks),
             "nodes": series(list(dict.fromkeys(key.rpartition("/")[0] or self._job.host for key in keys))),
-            "evidence": evaluation.view.evidence,
-            "difference": evaluation.view.difference(strongest),
+            "evidence": evaluation.signals.evidence,
+            "difference": evaluation.signals.difference(strongest),
         }
 
 
-def _waits(threads: Window) -> dict[str, float]:
+def _waits(threads: RecentTicks) -> dict[str, float]:
     """By the key of the process, which differs from its main thread's only in its letter."""
     waits = column_means(threads, "wait")
     keys = ((threads.tasks[i].rpartition("t"), waits[i]) for i in np.flatnonzero(waits > LEAST_WAIT).tolist())

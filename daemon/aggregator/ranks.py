@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.frames.bits import Ints
 from ...core.samples import Floats, middle
-from ..reduction.recent import Window
+from ..reduction.recent import RecentTicks
 
 # The peer to compare with is this far up the order, so that up to a quarter may lag together.
 REFERENCE = 0.75
@@ -25,7 +25,7 @@ def _lead(values: Floats) -> Floats:
     return np.maximum(values - ordered[min(int(REFERENCE * (len(ordered) - 1)), len(ordered) - 2)], 0)
 
 
-def column_means(window: Window, metric: str) -> Floats:
+def column_means(window: RecentTicks, metric: str) -> Floats:
     """Each task's, over the window."""
     if metric not in window.metrics:
         return np.full(len(window.tasks), nan)
@@ -37,7 +37,7 @@ class Ranks:
     """The signals of one job's ranks over one window."""
 
     def __init__(
-        self, window: Window, rows: Ints, outliers: Collection[str], waits: Mapping[str, float]
+        self, window: RecentTicks, rows: Ints, outliers: Collection[str], waits: Mapping[str, float]
     ) -> None:
         """`rows` are the ranks among the window's processes. `waits` has their waits for a CPU."""
         self._window, self._rows = window, rows

@@ -86,7 +86,7 @@ class Upkeep:
         self._news += [(now + FIRST_WORD_SECONDS, attempt) for attempt in self._slurm.poll(now) or ()]
         for _ in range(ATTEMPTS_AT_ONCE):
             if self._news and self._news[0][0] <= now:
-                self._ingest.account(self._news.popleft()[1])
+                self._ingest.add_attempt(self._news.popleft()[1])
         for task in self._others:
             task.poll(now)
 

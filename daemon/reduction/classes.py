@@ -11,7 +11,7 @@ import numpy as np
 from ...core.frames.bits import Ints
 from ...core.samples import Floats
 from .partition import SAMPLE_TASKS, centre, distances, evenly, misfits, partition, spread_limits
-from .recent import Window
+from .recent import RecentTicks
 
 MAX_CLASSES = 32
 MIN_TICKS = 3
@@ -55,7 +55,7 @@ class Classes:
             if label >= 0
         }
 
-    def review(self, window: Window, *, chain: bool, final: bool) -> None:
+    def review(self, window: RecentTicks, *, chain: bool, final: bool) -> None:
         """In the `final` window, every task gets a class."""
         self._follow(window.tasks)
         state, self._values = self._state, window.values

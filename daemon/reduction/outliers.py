@@ -13,7 +13,7 @@ LEAP = 2.0
 # It must also be this many times further out than classmates get, and than the furthest usually gets.
 PEER_FACTOR = 3.0
 HABIT_FACTOR = 2.0
-HABIT_LOOKS = 5
+HABIT_REVIEWS = 5
 
 
 class OutlierFinder:
@@ -38,7 +38,7 @@ class OutlierFinder:
             distances = np.fmax(abs(paths - middle(paths, 1)[:, None]), 0)
             peaks = distances.max(axis=0)
             key = label, len(grains)
-            habit = self._habits[key] = habits.get(key, deque(maxlen=HABIT_LOOKS))
+            habit = self._habits[key] = habits.get(key, deque(maxlen=HABIT_REVIEWS))
             usual = np.where(grains > 0, grains * LEAP / 2, np.inf)
             if (peaks > usual).any():
                 unusual = PEER_FACTOR * middle(peaks, 0)

@@ -13,7 +13,7 @@ from ...core.samples import Floats
 from .classes import Classes
 from .outliers import MIN_CLASSMATES, OutlierFinder
 from .projection import Projection
-from .recent import Recent, Snapshot, Window, line_up
+from .recent import Recent, RecentTicks, Snapshot, line_up
 from .stream import PLANNED_SCOPES
 
 # What a job's record keeps of the tasks that have ended, and of its outliers.
@@ -27,7 +27,7 @@ Due = dict[str, tuple[Snapshot, Floats]]
 class Review(NamedTuple):
     """What one window of one scope showed."""
 
-    window: Window
+    window: RecentTicks
     plans: dict[str, Plan]
     """By node, for those whose plan has changed."""
     grouping: Grouping | None
@@ -50,7 +50,7 @@ class _Scope:
         self._outliers: dict[str, Outlier] = {}
         self._told: object = None
 
-    def review(self, window: Window, thorough: bool, final: bool) -> Review:
+    def review(self, window: RecentTicks, thorough: bool, final: bool) -> Review:
         classes, before = self.classes, self.classes.clusterings
         classes.review(window, chain=thorough, final=final)
         self.projection.review(
@@ -75,7 +75,7 @@ class _Scope:
                 )
         return Review(window, plans, self._grouping() if changed else None, classes.outliers)
 
-    def _lone_strays(self, window: Window) -> list[str]:
+    def _lone_strays(self, window: RecentTicks) -> list[str]:
         """An agent finds its own outliers, but only among enough classmates."""
         labels = self.classes.labels
         lone = [
@@ -90,7 +90,7 @@ class _Scope:
         found = self._strays.find(window.values[:, rows], grains, labels[rows], known)
         return [window.tasks[rows[i]] for i in found]
 
-    def _plans(self, window: Window, outliers: list[str]) -> dict[str, Plan]:
+    def _plans(self, window: RecentTicks, outliers: list[str]) -> dict[str, Plan]:
         plans, chosen = {}, self.projection.chosen
         representatives, outlying = set(self.classes.representatives.values()), set(outliers)
         for node, rows in window.nodes.items():

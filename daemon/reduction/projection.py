@@ -12,7 +12,7 @@ import numpy as np
 from ...core.frames.bits import Ints
 from ...core.samples import Floats, middle
 from .partition import evenly
-from .recent import Window
+from .recent import RecentTicks
 
 MAX_PRINCIPAL = 4
 MAX_PURSUED = 2
@@ -31,7 +31,7 @@ MEMORY = 0.7
 MAX_GRAINS = 1e4
 
 
-def _points(window: Window, rows: Ints, origin: Floats) -> Floats:
+def _points(window: RecentTicks, rows: Ints, origin: Floats) -> Floats:
     """Ticks by tasks by metrics, in grains from the origin. A gap takes its series' median."""
     points = (window.values.take(rows, axis=1) - origin) / window.grains
     if np.isnan(points).any():
@@ -108,7 +108,7 @@ class Projection:
         self._covariance: Floats = np.zeros((0, 0))
         self._left, self._unsearched = 0.0, 0
 
-    def review(self, window: Window, members: dict[int, Ints], *, afresh: bool, pursue: bool) -> None:
+    def review(self, window: RecentTicks, members: dict[int, Ints], *, afresh: bool, pursue: bool) -> None:
         if not members or not window.metrics:
             return
         samples = [evenly(rows, CLASS_SAMPLE_TASKS) for rows in members.values()]

@@ -25,7 +25,7 @@ class Piece(NamedTuple):
     """Rows by metrics."""
 
 
-class Window(NamedTuple):
+class RecentTicks(NamedTuple):
     """The latest ticks of all of a scope's tasks, over all nodes."""
 
     times: Floats
@@ -97,7 +97,7 @@ class Recent:
         return max(each, key=len)
 
 
-def line_up(snapshot: Snapshot, times: Floats) -> Window:
+def line_up(snapshot: Snapshot, times: Floats) -> RecentTicks:
     """Each sensor's latest sample as of each time. Metrics that are always exact are left out."""
     grains: dict[str, float] = {}
     tasks, nodes, promoted, position = [], {}, [], {}
@@ -141,7 +141,9 @@ def line_up(snapshot: Snapshot, times: Floats) -> Window:
             places = places[:, None]
         values[ticks[0] : ticks[-1] + 1, places, into] = piece.values[own_ticks][:, :, _index(kept)]
         bounds[places, into] = np.maximum(bounds[places, into], piece.bounds[:, _index(kept)])
-    return Window(times, tasks, nodes, list(grains), values, bounds, np.array([*grains.values()]), promoted)
+    return RecentTicks(
+        times, tasks, nodes, list(grains), values, bounds, np.array([*grains.values()]), promoted
+    )
 
 
 def _index(places: list[int]) -> "slice | np.ndarray":

@@ -8,11 +8,11 @@ from ...core.messages import STREAMS_PER_JOB, Plan
 from ...core.samples import Samples
 from ...core.tolerances import Tolerances
 from ...sensors.catalogue import SENSORS
-from ...sensors.derived import TRAILS
+from ...sensors.derived import RECORDED_INPUTS
 from .scales import live_scale
 from .stream import Stream
 
-_SPECS = SENSORS | TRAILS
+_SPECS = SENSORS | RECORDED_INPUTS
 _PLACES = {name: i for i, name in enumerate(_SPECS)}
 
 
@@ -45,16 +45,16 @@ class Reducer:
             self._streams[place].pending.append(Samples("", round(taken.time, 3), taken.rows, taken.values))
             self.pending_values += taken.values.size
 
-    def flush(self, *, trails: bool = True) -> Flush:
-        """The trails' bytes count against the savings, and their values do not count for them."""
+    def flush(self, *, inputs: bool = True) -> Flush:
+        """The bytes of the rules' inputs count against the savings, and their values not for them."""
         frames, values, bounds, self.pending_values = [], 0, {}, 0
         for place, stream in self._streams.items():
-            if stream.sensor in TRAILS and not trails:
+            if stream.sensor in RECORDED_INPUTS and not inputs:
                 self.pending_values += sum(taken.values.size for taken in stream.pending)
             elif stream.pending:
                 sent = stream.flush(self.tolerances, self.plans.get(stream.scope))
                 frames += [(self.number * STREAMS_PER_JOB + place, frame) for frame in sent.frames]
-                if stream.sensor not in TRAILS:
+                if stream.sensor not in RECORDED_INPUTS:
                     values, bounds[stream.sensor] = values + sent.values, sent.bounds
         return Flush(frames, values, bounds)
 

@@ -5,7 +5,7 @@ from itertools import chain
 
 from ...core.metric import Metric
 from ...sensors.catalogue import METRICS
-from ...sensors.derived import TRAILS
+from ...sensors.derived import RECORDED_INPUTS
 
 MIB = 2.0**20
 _LIMITS = ("node_memory_size", "cgroup_memory_limit")
@@ -25,7 +25,8 @@ def least_scale(metric: Metric) -> float:
 
 
 _LEAST = {
-    m.name: least_scale(m) for m in chain(METRICS.values(), *(spec.metrics for spec in TRAILS.values()))
+    m.name: least_scale(m)
+    for m in chain(METRICS.values(), *(spec.metrics for spec in RECORDED_INPUTS.values()))
 }
 
 

@@ -10,17 +10,17 @@ from ...control.outcomes import LOSS, NO_GAIN
 from ...control.user_actions import AGAIN, UNDONE
 from ...core.records import Action, Finding
 from ...rules.learning import UNKNOWN, UNWANTED, Examples
-from ...sensors.derived import JOB_LOOKS, PROGRAM_SENSOR, THREAD_LOOKS
+from ...sensors.derived import JOB_INPUTS, PROGRAM_SENSOR, THREAD_INPUTS
 from ...store.reader import Run
-from .rule_inputs import looks
+from .rule_inputs import rule_inputs
 
-# The looks this long before an action show what it answered. A person is slower than the rules.
+# The evaluations this long before an action show what it answered. A person is slower than the rules.
 LEAD_SECONDS = {"rules": 0.05, "user": 2.0}
 # A person who changes a setting again this soon did not like it.
 REGRET_SECONDS = 3.0
 SETTLE_SECONDS = 1.0
-MAX_LOOKS = 20_000
-_SIGNALS = [m.name for spec in (THREAD_LOOKS, JOB_LOOKS) for m in spec.metrics]
+MAX_EVALUATIONS = 20_000
+_SIGNALS = [m.name for spec in (THREAD_INPUTS, JOB_INPUTS) for m in spec.metrics]
 
 
 def _helped(action: Action) -> bool | None:
@@ -33,7 +33,7 @@ def _helped(action: Action) -> bool | None:
 
 
 def _labels(times: np.ndarray, actions: list[Action]) -> np.ndarray:
-    """Before the first action, the trouble may have been there unanswered, so those looks say nothing."""
+    """Before the first action, the trouble may have been there unanswered, so those times say nothing."""
     labels = np.full(len(times), UNWANTED)
     for action in actions:
         labels[times < (inf if action.undone_at is None else action.undone_at)] = UNKNOWN
@@ -54,14 +54,14 @@ def _labels(times: np.ndarray, actions: list[Action]) -> np.ndarray:
 
 
 def examples_of(run: Run) -> Examples:
-    """Each look is given by the thread that waited most, or else the busiest."""
+    """Each evaluation is given by the thread that waited most, or else the busiest."""
     rows = {row for tick in run.ticks(["program"]) if not tick.at for row in tick.block.layout.rows}
     own = {PROGRAM_SENSOR + row[7:].rpartition(":")[0] for row in rows if row.startswith("sensor:")}
     metrics, times, values = [*_SIGNALS, *sorted(own)], [], []
-    for look, _ in zip(looks(run, own), range(MAX_LOOKS), strict=False):
-        task = np.argmax(np.nan_to_num(look.value("wait")) + np.nan_to_num(look.value("demand")))
-        times.append(look.at)
-        values.append([v[task] if isinstance(v := look.value(name), np.ndarray) else v for name in metrics])
+    for inputs, _ in zip(rule_inputs(run, own), range(MAX_EVALUATIONS), strict=False):
+        task = np.argmax(np.nan_to_num(inputs.value("wait")) + np.nan_to_num(inputs.value("demand")))
+        times.append(inputs.at)
+        values.append([v[task] if isinstance(v := inputs.value(name), np.ndarray) else v for name in metrics])
     actions: dict[str, list[Action]] = {}
     for action in run.records(Action):
         if "/" not in action.key:

@@ -14,7 +14,7 @@ from ...store.reader import Run
 from ..aggregator.rank_rules import RankRules
 from ..outbox import Outbox
 from ..reduction.planner import Planner
-from .rule_inputs import file_looks, looks
+from .rule_inputs import file_inputs, rule_inputs
 
 
 def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
@@ -26,37 +26,43 @@ def own_rules(run: Run) -> list[tuple[float, RuleBase]]:
         raise UserError(f"run {run.job.key} holds no rules: it ended before its agent took it") from None
 
 
-def replay(run: Run, bases: list[tuple[float, RuleBase]], watch: OnEvaluation) -> list[Decision]:
+def replay(run: Run, bases: list[tuple[float, RuleBase]], on_evaluation: OnEvaluation) -> list[Decision]:
     """Each time that an output with a finding or an actuator came on, in order."""
     records = [
-        *_on_the_node(run, bases, watch, ["thread", "job"]),
-        *_on_the_node(run, bases, watch, ["file"]),
-        *_on_the_ranks(run, bases, watch),
+        *_on_the_node(run, bases, on_evaluation, ["thread", "job"]),
+        *_on_the_node(run, bases, on_evaluation, ["file"]),
+        *_on_the_ranks(run, bases, on_evaluation),
     ]
     return sorted((r for r in records if isinstance(r, Decision)), key=lambda decision: decision.at)
 
 
 def _on_the_node(
-    run: Run, bases: list[tuple[float, RuleBase]], watch: OnEvaluation, scopes: list[str]
+    run: Run, bases: list[tuple[float, RuleBase]], on_evaluation: OnEvaluation, scopes: list[str]
 ) -> list[AnyRecord]:
-    outbox, judges = Outbox(run.job.started_clock), [(at, Evaluator(b, scopes)) for at, b in bases]
-    metrics = {variable.metric for _, judge in judges for variable in judge.base.inputs.values()}
-    findings = RuleFindings(judge := judges.pop(0)[1], outbox)
-    seen = file_looks(run) if "file" in scopes else ((look.at, look) for look in looks(run, metrics))
-    for at, look in seen:
-        while judges and judges[0][0] < at:
-            findings.follow(judge := judges.pop(0)[1])
-        findings.update(verdict := judge.evaluate(look), lambda *_: {})
-        if look.keys:
-            watch(at, judge, verdict)
+    outbox, evaluators = Outbox(run.job.started_clock), [(at, Evaluator(b, scopes)) for at, b in bases]
+    metrics = {variable.metric for _, evaluator in evaluators for variable in evaluator.base.inputs.values()}
+    findings = RuleFindings(evaluator := evaluators.pop(0)[1], outbox)
+    seen = (
+        file_inputs(run)
+        if "file" in scopes
+        else ((inputs.at, inputs) for inputs in rule_inputs(run, metrics))
+    )
+    for at, inputs in seen:
+        while evaluators and evaluators[0][0] < at:
+            findings.follow(evaluator := evaluators.pop(0)[1])
+        findings.update(evaluation := evaluator.evaluate(inputs), lambda *_: {})
+        if inputs.keys:
+            on_evaluation(at, evaluator, evaluation)
     return outbox.take_unsent()
 
 
-def _on_the_ranks(run: Run, bases: list[tuple[float, RuleBase]], watch: OnEvaluation) -> Iterator[AnyRecord]:
+def _on_the_ranks(
+    run: Run, bases: list[tuple[float, RuleBase]], on_evaluation: OnEvaluation
+) -> Iterator[AnyRecord]:
     ranks = [task for task in run.records(Task) if task.rank is not None]
     if len({task.rank for task in ranks}) < 2:
         return
-    planner, rank_rules, waiting = Planner(run.job.key), RankRules(run.job, watch), list(bases)
+    planner, rank_rules, waiting = Planner(run.job.key), RankRules(run.job, on_evaluation), list(bases)
     for task in ranks:
         rank_rules.note(task)
     reviewed = False

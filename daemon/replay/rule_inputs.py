@@ -1,4 +1,4 @@
-"""The looks that a run's agent took, rebuilt from what it stored."""
+"""The inputs that a run's rules were given, rebuilt from what it stored."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
@@ -10,11 +10,11 @@ from ...core.frames.playback import Tick
 from ...core.records import Task
 from ...core.samples import Floats, Samples
 from ...sensors.catalogue import METRICS
-from ...sensors.derived import FILE_LOOKS, JOB_LOOKS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_LOOKS
+from ...sensors.derived import FILE_INPUTS, JOB_INPUTS, OTHER_INPUTS, PROGRAM_SENSOR, THREAD_INPUTS
 from ...sensors.file_signals import FileSignals
 from ...sensors.signals import sampled
 from ...store.reader import Run
-from ..agent.trail import unusual
+from ..agent.rule_inputs import uncommon_inputs
 
 
 def _samples(tick: Tick) -> Samples:
@@ -24,16 +24,16 @@ def _samples(tick: Tick) -> Samples:
 
 
 class RuleInputs:
-    """A rules.judge.Sight. A metric that the run's own rules did not read comes from its latest sample."""
+    """Stored TaskSignals. A metric that the run's own rules did not read comes from its latest sample."""
 
     def __init__(
         self, ticks: dict[str, Tick], latest: dict[str, Samples], processes: dict[str, Task]
     ) -> None:
-        of_job, of_threads = ticks[JOB_LOOKS.name], _samples(ticks[THREAD_LOOKS.name])
+        of_job, of_threads = ticks[JOB_INPUTS.name], _samples(ticks[THREAD_INPUTS.name])
         self.at, self.end, self.keys = of_job.time, of_threads.time, of_threads.rows
         self._known: dict[str, Floats | float] = {
             **dict(zip(of_job.block.layout.metrics, _samples(of_job).values[0].tolist(), strict=True)),
-            **dict(zip(ticks[THREAD_LOOKS.name].block.layout.metrics, of_threads.values.T, strict=True)),
+            **dict(zip(ticks[THREAD_INPUTS.name].block.layout.metrics, of_threads.values.T, strict=True)),
         }
         self.start = round(self.end - float(self._known["span_ms"]) / 1000, 3)
         others = _samples(ticks[OTHER_INPUTS.name]) if OTHER_INPUTS.name in ticks else None
@@ -64,10 +64,10 @@ class RuleInputs:
         )  # fmt: skip
 
 
-def file_looks(run: Run) -> Iterator[tuple[float, FileSignals]]:
+def file_inputs(run: Run) -> Iterator[tuple[float, FileSignals]]:
     """On the job's first node, each with its time. One that saw no busy file left only a gap."""
     first, last = {i for i, source in enumerate(run.sources()) if not source.prefix}, None
-    for tick in (tick for tick in run.ticks([FILE_LOOKS.name]) if tick.source in first):
+    for tick in (tick for tick in run.ticks([FILE_INPUTS.name]) if tick.source in first):
         samples = _samples(tick)
         known = dict(zip(tick.block.layout.metrics, samples.values.T, strict=True))
         start = round(samples.time - float(known["span_ms"][0]) / 1000, 3)
@@ -88,20 +88,20 @@ def _processes(tasks: Iterable[Task]) -> dict[str, Task]:
     return found
 
 
-def looks(run: Run, metrics: Collection[str]) -> Iterator[RuleInputs]:
+def rule_inputs(run: Run, metrics: Collection[str]) -> Iterator[RuleInputs]:
     """On the job's first node. They can give these metrics, besides the signals."""
-    wanted = unusual(metrics)
+    wanted = uncommon_inputs(metrics)
     sensors = {METRICS[name].sensor if name in METRICS else "program" for name in wanted}
     first = {i for i, source in enumerate(run.sources()) if not source.prefix}
     samples = (tick for tick in (run.ticks({*sensors, "threads"}) if wanted else ()) if tick.source in first)
-    trails = (
-        t for t in run.ticks([JOB_LOOKS.name, THREAD_LOOKS.name, OTHER_INPUTS.name]) if t.source in first
+    recorded = (
+        t for t in run.ticks([JOB_INPUTS.name, THREAD_INPUTS.name, OTHER_INPUTS.name]) if t.source in first
     )
     processes, latest, ahead = _processes(run.records(Task)), {}, next(samples, None)
-    for time, same in groupby(trails, key=lambda tick: tick.time):
+    for time, same in groupby(recorded, key=lambda tick: tick.time):
         ticks = {tick.block.layout.sensor: tick for tick in same}
         while ahead and ahead.time <= time:
             latest = latest | {ahead.block.layout.sensor: _samples(ahead)}
             ahead = next(samples, None)
-        if JOB_LOOKS.name in ticks and THREAD_LOOKS.name in ticks:
+        if JOB_INPUTS.name in ticks and THREAD_INPUTS.name in ticks:
             yield RuleInputs(ticks, latest, processes)

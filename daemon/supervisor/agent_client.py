@@ -64,11 +64,9 @@ class AgentClient:
             pair = PrivatePair(
                 self._runtime, shared, self._runs, rules or shipped_rules(shared), probes, step
             )
-            address, self.helpers, self._pair = (
-                pair.address,
-                [pair.agent.id, pair.aggregator.id],
-                None if step else pair,
-            )
+            address = pair.address
+            self.helpers = [pair.agent.id, pair.aggregator.id]
+            self._pair = None if step else pair
         if probes:
             probes.close()
         self._address = address

@@ -16,7 +16,7 @@ from .oom_kills import OomKills
 from .probe_setup import ProbeSetup
 
 if TYPE_CHECKING:
-    from .supervise import Outcome
+    from .supervise import FinishedRun
 
 # After the command has ended. A monitor that needs longer finishes by itself.
 SUMMARY_SECONDS = 90.0
@@ -25,7 +25,7 @@ INTERRUPT_SECONDS = 1.0
 OOM_CHECK_SECONDS = 0.2
 
 
-class Request(NamedTuple):
+class RunRequest(NamedTuple):
     """What `trimtab run` was asked to do."""
 
     key: str
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     options: dict[str, Any]
     """The fields of supervise.Options."""
     receipt: Path | None
-    describe: Callable[["Outcome"], list[str]]
+    describe: Callable[["FinishedRun"], list[str]]
     """Words the summary. It is called in the monitor, so it may load what it likes."""
 
 
@@ -48,7 +48,7 @@ class Supervisor:
     """Waits for a command, and keeps its monitor informed. If the monitor dies, a second one undoes its
     changes at once, and a third completes the stored run when the command has ended."""
 
-    def __init__(self, launch: Launch, request: Request, probe_setup: ProbeSetup) -> None:
+    def __init__(self, launch: Launch, request: RunRequest, probe_setup: ProbeSetup) -> None:
         self._launch = launch
         self._request = request
         self._probe_setup = probe_setup
@@ -166,7 +166,7 @@ class Supervisor:
             salvage_run(self._launch, self._owner, self._request, self._probe_setup, self._ending(), failure),
         )
 
-    def _summarise(self, channel: Channel, outcome: "Outcome | None") -> None:
+    def _summarise(self, channel: Channel, outcome: "FinishedRun | None") -> None:
         channel.send(done=True)
         try:
             channel.send(lines=self._request.describe(outcome) if outcome else [])

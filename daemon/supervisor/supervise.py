@@ -30,13 +30,15 @@ from .agent_client import AgentClient
 from .launch import Launch
 from .monitor import Channel, Message
 from .probe_setup import ProbeSetup
-from .run import Request, new_key
+from .run import RunRequest, new_key
 from .salvage import complete_run
 
 MAX_ARGUMENT_CHARACTERS = 2**18
 
 
 class Options(NamedTuple):
+    """The options of `run` and `watch` that reach the agent."""
+
     observe: bool
     exact: bool
     allow: list[str]
@@ -51,7 +53,7 @@ class Options(NamedTuple):
     quota_threads: int | None = None
 
 
-class Outcome(NamedTuple):
+class FinishedRun(NamedTuple):
     """What a run's summary is made from."""
 
     job: Job
@@ -119,16 +121,16 @@ def _new_job(
 
 def _outcome(
     job: Job, agent_client: AgentClient, records: list[AnyRecord], stored: bool | None
-) -> Outcome | None:
+) -> FinishedRun | None:
     """Of the ranks that share a job on one node, only the last to end is given its records."""
     if agent_client.shared and not records:
         return None
     cpus = max((record.cpus for record in records if isinstance(record, Usage)), default=len(job.cpus))
     whole = msgspec.structs.replace(job, key=agent_client.run_id or job.key, cpus=list(range(cpus)))
-    return Outcome(whole, records, stored, agent_client.failure)
+    return FinishedRun(whole, records, stored, agent_client.failure)
 
 
-def _launched_job(launch: Launch, owner: int, request: Request, probe_setup: ProbeSetup) -> Job:
+def _launched_job(launch: Launch, owner: int, request: RunRequest, probe_setup: ProbeSetup) -> Job:
     return _new_job(
         request.key, owner, "run", request.argv, TaskId(launch.pid, launch.start_ticks), request.cpus,
         Options(**request.options), started_unix=launch.started_unix, started_clock=launch.started_clock,
@@ -154,8 +156,8 @@ def _write_receipt(path: Path, run_id: str, job: Job, ending: Ending) -> None:
 
 
 def supervise_run(
-    launch: Launch, owner: int, request: Request, probe_setup: ProbeSetup, channel: Channel
-) -> Outcome | None:
+    launch: Launch, owner: int, request: RunRequest, probe_setup: ProbeSetup, channel: Channel
+) -> FinishedRun | None:
     """The monitor's work. It returns when `trimtab run`, which is `owner`, says that the command has ended.
     `launch` is a copy from the time of the fork."""
     gc.freeze()
@@ -198,9 +200,9 @@ def supervise_run(
 
 
 def salvage_run(
-    launch: Launch, owner: int, request: Request, probe_setup: ProbeSetup, ended: Message,
+    launch: Launch, owner: int, request: RunRequest, probe_setup: ProbeSetup, ended: Message,
     failure: tuple[str, float],
-) -> Outcome | None:  # fmt: skip
+) -> FinishedRun | None:  # fmt: skip
     """For a command that has ended after its monitor did. `failure` says why that was, and when."""
     job, ending = _launched_job(launch, owner, request, probe_setup), _ending(ended)
     reason, failed_at = failure
@@ -211,7 +213,7 @@ def salvage_run(
     if request.receipt:
         _write_receipt(request.receipt, job.key, job, ending)
         return None
-    return Outcome(job, records, stored, reason)
+    return FinishedRun(job, records, stored, reason)
 
 
 def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
@@ -232,7 +234,7 @@ def _given_to(root: TaskId, slurm: bool) -> frozenset[int]:
 
 def supervise_watch(
     pid: int, options: Options, adopted: Callable[[str], None], alert: Callable[[str], None]
-) -> Outcome | None:
+) -> FinishedRun | None:
     """Returns when the process tree has ended, or on a signal. `adopted` is given the job's id."""
     import psutil
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...core import clock
-from ...core.answers import Agreement, Difference, Lines, compare, read_output
+from ...core.answers import Agreement, Lines, Mismatch, compare, read_output
 from ...core.errors import UserError
 from ...core.inherited import given_environment
 from ...core.text import counted, decode
@@ -24,7 +24,9 @@ PATIENCE_SECONDS = 10.0
 UNSAFE = "Do not use --allow shrink with it."
 
 
-class Outcome(NamedTuple):
+class Verification(NamedTuple):
+    """Whether a command gives the same answer with smaller teams."""
+
     verdict: Literal["same", "rounding", "differs", "crashed", "hung", "inconclusive"]
     text: str
     libraries: Sequence[str] = ()
@@ -36,6 +38,8 @@ class Outcome(NamedTuple):
 
 
 class _Run(NamedTuple):
+    """What one run of the command gave."""
+
     status: int | None
     """None if it hung."""
     seconds: float
@@ -46,6 +50,8 @@ class _Run(NamedTuple):
 
 
 class _Runner(NamedTuple):
+    """Runs the command, with whole teams or with smaller ones."""
+
     command: Sequence[str]
     files: Sequence[Path]
     ignore: Sequence[re.Pattern[bytes]]
@@ -95,7 +101,7 @@ def verify_command(
     ignore: Sequence[re.Pattern[bytes]],
     tolerance: float,
     starting: Callable[[str], None],
-) -> Outcome:
+) -> Verification:
     """`starting` is given the title of each run, as it begins."""
     probe_setup = ProbeSetup(wanted=True, blas=False, private=True)
     try:
@@ -109,7 +115,7 @@ def verify_command(
         probe_setup.close()
 
 
-def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
+def _verify(runner: _Runner, runs: int, tolerance: float) -> Verification:
     first = runner.run("ordinary run 1 of 2", 0, math.inf)
     if first.status:
         raise UserError(f"the command fails by itself, with status {first.status}; run it alone to see why")
@@ -117,7 +123,7 @@ def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
         if str(path) not in first.outputs:
             raise UserError(f"the command did not write {path}; check the name given to --file")
     if first.team < 2:
-        return Outcome(
+        return Verification(
             "inconclusive",
             "The command ran no OpenMP team of two or more threads, so nothing could be shrunk.",
         )
@@ -126,7 +132,7 @@ def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
         any(len(lines) != len(second.outputs.get(name, ())) for name, lines in first.outputs.items())
         or second.status
     ):
-        return Outcome(
+        return Verification(
             "inconclusive", "Two ordinary runs gave different numbers of lines. Leave some out with --ignore."
         )
 
@@ -136,18 +142,18 @@ def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
     for number in range(1, runs + 1):
         tried = runner.run(f"shrunk run {number} of {runs}", 1 + int.from_bytes(os.urandom(6)), limit)
         if tried.status is None:
-            return Outcome("hung", f"Shrunk, the command had not ended after {limit:.0f} s. {UNSAFE}")
+            return Verification("hung", f"Shrunk, the command had not ended after {limit:.0f} s. {UNSAFE}")
         if tried.status:
             how = (
                 f"was killed by signal {-tried.status}"
                 if tried.status < 0
                 else f"exited with status {tried.status}"
             )
-            return Outcome("crashed", f"Shrunk, the command {how}. {UNSAFE}")
+            return Verification("crashed", f"Shrunk, the command {how}. {UNSAFE}")
         for name, lines in first.outputs.items():
             found = compare(lines, second.outputs.get(name, []), tried.outputs.get(name, []), tolerance)
-            if isinstance(found, Difference):
-                return Outcome(
+            if isinstance(found, Mismatch):
+                return Verification(
                     "differs", f"Shrunk, {name} has {found.found} in place of {found.expected}. {UNSAFE}"
                 )
             agreements.append(found)
@@ -155,9 +161,9 @@ def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
 
     compared, ignored, rounded = (sum(counts) for counts in zip(*agreements, strict=True))
     if not shrunk:
-        return Outcome("inconclusive", "By chance no region was shrunk. Give more --runs.")
+        return Verification("inconclusive", "By chance no region was shrunk. Give more --runs.")
     if not compared:
-        return Outcome(
+        return Verification(
             "inconclusive", "The command printed nothing steady to compare. Name its result with --file."
         )
     same = "the same, up to rounding," if rounded else "the same"
@@ -165,4 +171,4 @@ def _verify(runner: _Runner, runs: int, tolerance: float) -> Outcome:
     if ignored:
         text += f" Left out: {counted(ignored // runs, 'word')} on lines that vary between ordinary runs."
     text += " That is evidence for --allow shrink on this case, not proof. The regions were in:"
-    return Outcome("rounding" if rounded else "same", text, sorted(libraries))
+    return Verification("rounding" if rounded else "same", text, sorted(libraries))

@@ -163,11 +163,9 @@ class UnixServer:
             self._hang_up(connection)
             return
         connection.received += data
-        uid, began, found = (
-            connection.caller.uid,
-            clock.now(),
-            _unframe(connection.received, MAX_REQUEST_BYTES),
-        )
+        uid = connection.caller.uid
+        began = clock.now()
+        found = _unframe(connection.received, MAX_REQUEST_BYTES)
         while connection.caller in self._by_caller:
             try:
                 message = next(found, None)

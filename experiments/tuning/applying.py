@@ -18,7 +18,7 @@ RECENT_RUNS = 2
 WATCH_SECONDS = 0.1
 
 
-class Applied(NamedTuple):
+class TunedStart(NamedTuple):
     """How the command is to start, and what to say about that."""
 
     argv: Sequence[str]
@@ -33,15 +33,15 @@ def this_machine() -> Machine:
     return Machine.of(system_facts() | limit_facts())
 
 
-def apply_tuned(command: Sequence[str], *, exact: bool) -> Applied:
+def apply_tuned(command: Sequence[str], *, exact: bool) -> TunedStart:
     # As it was given: trimtab has since set thread counts for itself.
     environment = variables_in(Path("/proc/self/environ").read_bytes())
     try:
         tuned = _usable(Results(command), exact)
     except (UserError, OSError) as error:
-        return Applied(command, {}, [f"trimtab: {error}. It starts as it is."])
+        return TunedStart(command, {}, [f"trimtab: {error}. It starts as it is."])
     if not tuned.won:
-        return Applied(tuned.argv, {}, ["trimtab: tune found no faster way to start this command."])
+        return TunedStart(tuned.argv, {}, ["trimtab: tune found no faster way to start this command."])
     wanted: dict[str, str | None] = {**dict.fromkeys(tuned.unset), **tuned.set}
     kept = [name for name, value in wanted.items() if _is_the_users(name, value, tuned, environment)]
     variables = {name: value for name, value in wanted.items() if name not in kept}
@@ -51,7 +51,7 @@ def apply_tuned(command: Sequence[str], *, exact: bool) -> Applied:
     lines = [f"trimtab: tuned, {tuned.gain_words()} when measured: {'; '.join(done)}"] if done else []
     if kept:
         lines.append(f"trimtab: left {series(kept, 8)} as you have set since tuning, so the gain may differ.")
-    return Applied(tuned.argv, variables, lines, whole=not kept)
+    return TunedStart(tuned.argv, variables, lines, whole=not kept)
 
 
 def _usable(results: Results, exact: bool) -> Tuned:
@@ -79,7 +79,7 @@ def _is_the_users(name: str, wanted: str | None, tuned: Tuned, environment: Mapp
     return now is not None or name in LIST_VARIABLES
 
 
-def after_run(command: Sequence[str], applied: Applied | None, seconds: float | None) -> list[str]:
+def after_run(command: Sequence[str], applied: TunedStart | None, seconds: float | None) -> list[str]:
     """Notes the time of a run that succeeded, and gives what there is to say. `applied` is None for a run
     without --tuned."""
     try:

@@ -11,7 +11,7 @@ from ...control.advice import Next
 from ...control.cures.command_line import launcher_options
 from ...control.findings import CROWDING, STACKING
 from ...control.pools import known_pools, pools_in
-from .changes import Change
+from .changes import StartChange
 
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 WAITING_VARIABLES = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
@@ -76,7 +76,7 @@ class FirstRun(NamedTuple):
         return self.loaded("libgomp", "libomp", "libiomp5")
 
 
-class Launcher(NamedTuple):
+class LaunchCommand(NamedTuple):
     """mpirun or srun, as the command line has it."""
 
     srun: bool
@@ -84,32 +84,36 @@ class Launcher(NamedTuple):
     many_hosts: bool
 
 
-def launcher_in(argv: Sequence[str]) -> Launcher | None:
+def launcher_in(argv: Sequence[str]) -> LaunchCommand | None:
     if not (found := launcher_options(argv)):
         return None
     place, options = found
     counts = [
         named[2] or "".join(option[1:]) for option in options if (named := re.fullmatch(_RANKS, option[0]))
     ]
-    return Launcher(
+    return LaunchCommand(
         argv[place].rpartition("/")[2] == "srun",
         int(counts[-1]) if counts and re.fullmatch(r"[1-9]\d{0,6}", counts[-1], re.ASCII) else None,
         any(re.match(r"--?(H|f|hosts?|hostfile|machinefile)\b", option[0]) for option in options),
     )
 
 
-def _setting(name: str, variables: Mapping[str, str], slots: Sequence[str] = (), **rest: object) -> Change:
+def _setting(
+    name: str, variables: Mapping[str, str], slots: Sequence[str] = (), **rest: object
+) -> StartChange:
     fields = {"name": name, "slots": (*variables, *slots), "set": dict(variables), **rest}
-    return msgspec.convert(fields, Change)
+    return msgspec.convert(fields, StartChange)
 
 
-def user_changes(factors: Mapping[str, Sequence[str]], placeholders: Mapping[str, str]) -> Iterator[Change]:
+def user_changes(
+    factors: Mapping[str, Sequence[str]], placeholders: Mapping[str, str]
+) -> Iterator[StartChange]:
     """A factor is a placeholder, whose first level is the baseline's, or else a variable."""
     counts = _count_variables()
     for name, levels in factors.items():
         for level in levels[1:] if name in placeholders else levels:
             if name in placeholders:
-                yield Change(f"{name}={level}", (f"{{{name}}}",), urgent=True, levels={name: level})
+                yield StartChange(f"{name}={level}", (f"{{{name}}}",), urgent=True, levels={name: level})
             else:
                 yield _setting(f"{name}={level}", {name: level}, urgent=True, threads=name in counts)
 
@@ -118,7 +122,7 @@ def _count_variables() -> set[str]:
     return {name for pool in known_pools() for name in pool.variables} | set(NESTING_VARIABLES)
 
 
-def _advised(first: FirstRun, placeholders: Mapping[str, str]) -> Iterator[Change]:
+def _advised(first: FirstRun, placeholders: Mapping[str, str]) -> Iterator[StartChange]:
     """All of the advice, and then what is left of it without thread counts."""
     advice, counts = first.advice, _count_variables()
     names = [*advice.set, *advice.unset]
@@ -145,7 +149,7 @@ def _pool_variables(first: FirstRun) -> list[str]:
     return list(names)
 
 
-def _pool_sizes(first: FirstRun) -> Iterator[Change]:
+def _pool_sizes(first: FirstRun) -> Iterator[StartChange]:
     if any(first.variable(name) not in (None, "1", "false") for name in NESTING_VARIABLES):
         yield _setting(
             "one-level", {"OMP_MAX_ACTIVE_LEVELS": "1"}, urgent=True, threads=True,
@@ -168,7 +172,7 @@ def _pool_sizes(first: FirstRun) -> Iterator[Change]:
             yield _setting(f"{name}=1", {name: "1"}, threads=True)
 
 
-def _allocated_cpus(first: FirstRun, launcher: Launcher) -> int:
+def _allocated_cpus(first: FirstRun, launcher: LaunchCommand) -> int:
     # Slurm writes them like 72(x2),36.
     nodes = re.findall(r"(\d+)(?:\(x(\d+)\))?", first.environment.get("SLURM_JOB_CPUS_PER_NODE", ""))
     if nodes:
@@ -179,7 +183,7 @@ def _allocated_cpus(first: FirstRun, launcher: Launcher) -> int:
     return first.room
 
 
-def _splits(first: FirstRun, launcher: Launcher) -> Iterator[Change]:
+def _splits(first: FirstRun, launcher: LaunchCommand) -> Iterator[StartChange]:
     """Ranks times threads, each filling the CPUs."""
     total, names = _allocated_cpus(first, launcher), _pool_variables(first)
     teams = [size for size in (1, 2, 4, 8, 16) if total % size == 0 and size <= first.cpus] if names else [1]
@@ -201,12 +205,12 @@ def _splits(first: FirstRun, launcher: Launcher) -> Iterator[Change]:
         )  # fmt: skip
 
 
-def _rank_settings(first: FirstRun, launcher: Launcher) -> Iterator[Change]:
+def _rank_settings(first: FirstRun, launcher: LaunchCommand) -> Iterator[StartChange]:
     for policy in ("none", "core"):
         options = (
             [f"--cpu-bind={policy.replace('core', 'cores')}"] if launcher.srun else ["--bind-to", policy]
         )
-        yield Change(
+        yield StartChange(
             f"bind-ranks-to-{policy}", ("rank binding",), urgent=first.crowded and policy == "none",
             launcher=tuple(options), replaced=_BINDING,
         )  # fmt: skip
@@ -214,7 +218,7 @@ def _rank_settings(first: FirstRun, launcher: Launcher) -> Iterator[Change]:
         yield _setting("yield-when-idle", {"OMPI_MCA_mpi_yield_when_idle": "1"}, urgent=True)
 
 
-def _waiting(first: FirstRun) -> Iterator[Change]:
+def _waiting(first: FirstRun) -> Iterator[StartChange]:
     if first.loaded("libopenblas", "libscipy_openblas") and first.cpus > 1:
         yield _setting("openblas-sleeps", {"OPENBLAS_THREAD_TIMEOUT": "4"}, urgent=first.crowded)
     if not first.openmp:
@@ -229,9 +233,9 @@ def _waiting(first: FirstRun) -> Iterator[Change]:
         yield _setting(name, variables, ("waiting",), urgent=first.crowded, unset=others)
 
 
-def _binding(first: FirstRun) -> Iterator[Change]:
+def _binding(first: FirstRun) -> Iterator[StartChange]:
     if bound := [name for name in BINDING_VARIABLES if first.variable(name) not in (None, "false")]:
-        yield Change("unbind", BINDING_VARIABLES, urgent=True, unset=tuple(bound))
+        yield StartChange("unbind", BINDING_VARIABLES, urgent=True, unset=tuple(bound))
     # Several processes would all take the first places.
     if first.openmp and first.workers <= 1 and first.cpus > 1:
         for policy in ("spread", "close") if first.cpus > 4 else ("spread",):
@@ -240,14 +244,16 @@ def _binding(first: FirstRun) -> Iterator[Change]:
             yield _setting(f"bind-{policy}", variables, ("places",), unset=others)
 
 
-def _malloc(first: FirstRun, find_library: Callable[[str], str | None]) -> Iterator[Change]:
+def _malloc(first: FirstRun, find_library: Callable[[str], str | None]) -> Iterator[StartChange]:
     if first.loaded("libjemalloc", "libtcmalloc", "libmimalloc", "libasan", "libtbbmalloc_proxy"):
         return
     huge = first.huge_pages and first.glibc >= (2, 35)
     if huge:
-        yield Change("malloc-keeps-huge-pages", _MALLOC_SLOTS, set={"GLIBC_TUNABLES": f"{_KEEP}:{_HUGE}"})
+        yield StartChange(
+            "malloc-keeps-huge-pages", _MALLOC_SLOTS, set={"GLIBC_TUNABLES": f"{_KEEP}:{_HUGE}"}
+        )
     elif first.glibc >= (2, 26):
-        yield Change("malloc-keeps", ("malloc",), set={"GLIBC_TUNABLES": _KEEP})
+        yield StartChange("malloc-keeps", ("malloc",), set={"GLIBC_TUNABLES": _KEEP})
     elif first.glibc:
         yield _setting("malloc-keeps", {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "-1"}, ("malloc",))
     python = first.loaded("libpython") or any(re.search(r"python[\d.]*$|\.py$", word) for word in first.argv)
@@ -256,11 +262,11 @@ def _malloc(first: FirstRun, find_library: Callable[[str], str | None]) -> Itera
             variables = {"LD_PRELOAD": library, **(for_huge_pages if first.huge_pages else {})}
             if python and name == "mimalloc":  # which is then quicker than Python's own small blocks
                 variables["PYTHONMALLOC"] = "malloc"
-            yield Change(name.partition("_")[0], _MALLOC_SLOTS, set=variables)
+            yield StartChange(name.partition("_")[0], _MALLOC_SLOTS, set=variables)
     # Each alone, for where the two together take too much memory.
     if huge:
-        yield Change("huge-pages", ("huge pages",), set={"GLIBC_TUNABLES": _HUGE})
-        yield Change("malloc-keeps", ("malloc",), set={"GLIBC_TUNABLES": _KEEP})
+        yield StartChange("huge-pages", ("huge pages",), set={"GLIBC_TUNABLES": _HUGE})
+        yield StartChange("malloc-keeps", ("malloc",), set={"GLIBC_TUNABLES": _KEEP})
 
 
 def _is_faulting(first: FirstRun) -> bool:
@@ -273,7 +279,7 @@ def _is_faulting(first: FirstRun) -> bool:
 
 def found_changes(
     first: FirstRun, placeholders: Mapping[str, str], find_library: Callable[[str], str | None]
-) -> list[Change]:
+) -> list[StartChange]:
     """Those that change thread counts are marked, for the caller to leave out."""
     launcher = launcher_in(first.argv)
     counts = [*(_splits(first, launcher) if launcher else ()), *_pool_sizes(first)]

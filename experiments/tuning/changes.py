@@ -10,7 +10,7 @@ from ...control.cures.command_line import with_launcher_options, without_variabl
 from .stored import LIST_VARIABLES
 
 
-class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+class StartChange(msgspec.Struct, frozen=True, omit_defaults=True):
     """Something that `tune` may try."""
 
     name: str
@@ -31,7 +31,7 @@ class Change(msgspec.Struct, frozen=True, omit_defaults=True):
     levels: dict[str, str] = {}
     """For the command's placeholders."""
 
-    def excludes(self, other: "Change") -> bool:
+    def excludes(self, other: "StartChange") -> bool:
         return not frozenset(self.slots).isdisjoint(other.slots)
 
 
@@ -47,7 +47,10 @@ def _extended(old: str, new: str) -> str:
 
 
 def start_of(
-    changes: Iterable[Change], argv: Sequence[str], levels: Mapping[str, str], environment: Mapping[str, str]
+    changes: Iterable[StartChange],
+    argv: Sequence[str],
+    levels: Mapping[str, str],
+    environment: Mapping[str, str],
 ) -> Next:
     """`levels` are the baseline's."""
     variables: dict[str, str] = {}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from ...core.answers import NUMBER, TIMING, Difference, Lines, compare, shown
+from ...core.answers import NUMBER, TIMING, Lines, Mismatch, compare, shown
 
 Outputs = Mapping[str, Lines]
 """By what a message calls them."""
@@ -101,7 +101,7 @@ class Reference:
                 if line == other:
                     continue
                 first, second, _ = self._comparable(line, other, line)
-                if isinstance(compare([first], [first], [second], OWN_ROUNDING), Difference):
+                if isinstance(compare([first], [first], [second], OWN_ROUNDING), Mismatch):
                     words = set(_SEPARATE_NUMBER.findall(first)) - set(_SEPARATE_NUMBER.findall(second))
                     text = f"{name} had {shown(line)}, and then {shown(other)}"
                     if line.startswith(b"sha256_") or any(b"." in word for word in words):
@@ -115,12 +115,12 @@ class Reference:
             for first, second, tried in zip_longest(lines, self._second[name], outputs.get(name, [])):
                 if first == second == tried and compared:
                     continue
-                found = Difference("", "")
+                found = Mismatch("", "")
                 if first is not None and tried is not None:
                     one, two, own = self._comparable(first, second, tried)
                     tolerance = self._tolerance if one == two else max(self._tolerance, OWN_ROUNDING)
                     found = compare([one], [two], [own], tolerance)
-                if isinstance(found, Difference):
+                if isinstance(found, Mismatch):
                     return Checked(None, f"{name} has {shown(tried)} in place of {shown(first)}")
                 compared = compared or found.compared > 0
                 rounded = rounded or found.rounded > 0

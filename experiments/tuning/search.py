@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from .changes import Change
+from .changes import StartChange
 
 Candidate = tuple[str, ...]
 """The names of its changes. The baseline has none."""
@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     cost_seconds: float
 
 
-class Budget(NamedTuple):
+class SearchBudget(NamedTuple):
     """What a search may still spend."""
 
     runs: int
@@ -109,7 +109,7 @@ class Search:
     """One search, over changes that are listed with the likeliest first."""
 
     def __init__(
-        self, changes: Sequence[Change], baseline_seconds: Sequence[float], budget: Budget,
+        self, changes: Sequence[StartChange], baseline_seconds: Sequence[float], budget: SearchBudget,
         measure: Callable[[list[Planned]], list[Outcome]], *, seed: int = 1, spread: bool = False,
     ) -> None:  # fmt: skip
         """`baseline_seconds` are from block 1. With `spread`, a round's blocks may run on different hosts."""

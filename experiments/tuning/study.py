@@ -31,9 +31,9 @@ from ...store.reader import Run
 from ..results import Experiment, Result, experiments_folder
 from ..spec import METHOD, TIME, Factor, Method, PlannedTrial, Response, Spec, literal
 from .candidates import FirstRun, found_changes, user_changes
-from .changes import Change, start_of
+from .changes import StartChange, start_of
 from .outputs import Answer, Outputs, Reference
-from .search import FEWEST_PAIRS, Budget, Candidate, Conclusion, Outcome, Planned, Search
+from .search import FEWEST_PAIRS, Candidate, Conclusion, Outcome, Planned, Search, SearchBudget
 from .stored import Machine, Tuned, digest, program_files
 
 STATE = "tuning.json"
@@ -46,7 +46,7 @@ _PEAK = "largest_process_bytes"
 _SETTINGS = re.compile(r"[GK]?O?MP_|OMPI_|MKL_|OPENBLAS_|MALLOC_|GLIBC_|LD_|.*_THREADS$")
 
 
-class Request(msgspec.Struct, kw_only=True):
+class TuneRequest(msgspec.Struct, kw_only=True):
     """What `tune` was asked to do."""
 
     argv: list[str]
@@ -71,7 +71,7 @@ class Request(msgspec.Struct, kw_only=True):
 class _State(msgspec.Struct):
     """What a search needs in order to resume, besides its results."""
 
-    changes: list[Change] | None = None
+    changes: list[StartChange] | None = None
     withheld: list[str] = []
     by_hand: list[str] = []
     startup_seconds: float = 0.0
@@ -102,7 +102,7 @@ class Study:
     """Takes a request from its first run to its result."""
 
     def __init__(
-        self, request: Request, environment: Mapping[str, str], open_run: Callable[[str], Run],
+        self, request: TuneRequest, environment: Mapping[str, str], open_run: Callable[[str], Run],
         warn: Callable[[str], None],
     ) -> None:  # fmt: skip
         self._request = request
@@ -110,7 +110,7 @@ class Study:
         self._open_run = open_run
         self._warn = warn
         self._ignore = [re.compile(pattern.encode()) for pattern in request.ignore]
-        self._changes: dict[str, Change] = {}
+        self._changes: dict[str, StartChange] = {}
         self._results: list[Result] = []
         self._answers: dict[Candidate, set[Answer]] = {}
         self._reference: Reference | None = None
@@ -160,7 +160,7 @@ class Study:
         with atomic_write(self.experiment.folder / STATE) as file:
             file.write(msgspec.json.format(msgspec.json.encode(self._state)))
 
-    def _start(self, changes: Sequence[Change]) -> Next:
+    def _start(self, changes: Sequence[StartChange]) -> Next:
         return start_of(changes, self._request.argv, self._request.placeholders(), self._environment)
 
     def _method(self, candidate: Candidate) -> Method:
@@ -183,7 +183,7 @@ class Study:
             raise
         search = Search(
             list(self._changes.values()), [result.values[TIME] for result in baseline],
-            Budget(self._request.runs - len(self._results), self._seconds_left()), self._measure,
+            SearchBudget(self._request.runs - len(self._results), self._seconds_left()), self._measure,
             spread=self._request.sbatch is not None,
         )  # fmt: skip
         findings = self._findings(search.run())
@@ -320,7 +320,7 @@ class Study:
             self._save_state()
         self._changes = {change.name: change for change in state.changes}
 
-    def _effect(self, changes: Sequence[Change]) -> tuple[dict[str, str], list[str]]:
+    def _effect(self, changes: Sequence[StartChange]) -> tuple[dict[str, str], list[str]]:
         start = self._start(changes)
         kept = {name: value for name, value in self._environment.items() if name not in start.unset}
         return kept | start.set, start.argv

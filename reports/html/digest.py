@@ -82,6 +82,8 @@ def _joined(run: Run) -> Iterator[tuple[str, Layout, Floats, Floats]]:
 
 
 class Digest:
+    """A run's samples, thinned to what a plot can show."""
+
     def __init__(self, run: Run, seconds: float, advance: Callable[[float], None]) -> None:
         self.seconds = max(seconds, 0.001)
         self.steps = steps = int(

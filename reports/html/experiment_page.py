@@ -34,7 +34,7 @@ def _bars(conclusions: Conclusions, ranking: Ranking) -> Figure:
     axes.set_yticks(range(len(shown)), [label(setting_words(setting.levels), 70) for setting in shown])
     goal = f"{'more' if conclusions.maximised else 'less'} is better"
     axes.set(
-        xlabel=f"{label(conclusions.response)}{', s' * (conclusions.response == TIME)} ({goal})",
+        xlabel=f"{label(conclusions.response)}{', s' if conclusions.response == TIME else ''} ({goal})",
         ylim=(len(shown) - 0.4, -0.6),
     )
     axes.set_title(label(setting_words(ranking.given), 70) if ranking.given else "")
@@ -129,10 +129,11 @@ def _parts(experiment: Experiment, conclusions: Conclusions) -> Iterator[Part]:
         yield picture(scree(conclusions.selection), "Scree plot")
     if result := conclusions.anova:
         yield Part(
-            "heading", f"Analysis of variance of {'log ' * conclusions.logarithmic}{conclusions.response}"
+            "heading",
+            f"Analysis of variance of {'log ' if conclusions.logarithmic else ''}{conclusions.response}",
         )
         yield table(
-            [">" * (0 < i < 8) + header.capitalize() for i, header in enumerate(ANOVA_HEADERS)],
+            [(">" if 0 < i < 8 else "") + header.capitalize() for i, header in enumerate(ANOVA_HEADERS)],
             anova_rows(result),
         )
         yield Part(

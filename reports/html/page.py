@@ -28,6 +28,8 @@ _STYLE: dict[Any, Any] = {
 
 
 class Part(NamedTuple):
+    """One heading, paragraph, table or plot of a page."""
+
     kind: str
     """'heading', 'picture', 'table', 'fold', 'end of fold', or the class of a paragraph."""
     text: str

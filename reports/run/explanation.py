@@ -170,7 +170,7 @@ def _closest(
 
     def watch(now: float, evaluator: Evaluator, evaluation: Evaluation[Any]) -> None:
         advance(now)
-        if at is None or now - (evaluation.view.end - evaluation.view.start) - 0.001 <= at <= now:
+        if at is None or now - (evaluation.signals.end - evaluation.signals.start) - 0.001 <= at <= now:
             (misses.get(evaluator) or misses.setdefault(evaluator, NearMisses(evaluator))).note(
                 now, evaluation
             )

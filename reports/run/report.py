@@ -37,7 +37,7 @@ from .names import in_natural_order, task_names
 from .phases import describe_model, describe_phases
 from .run_tables import bottlenecks, region_totals
 from .savings import describe_reduction
-from .summary import Line, summary_lines
+from .summary import Sentence, summary_lines
 
 REGION_HEADERS = ("CALLS", "TOTAL s", "MEAN ms", "MIN ms", "MAX ms", "PROCESSES", "REGION")
 MAX_LISTED_REGIONS = 10
@@ -131,12 +131,12 @@ def provenance_of(run: Run) -> dict[str, str]:
     return run.job.provenance | {name: fact for name, fact in own.items() if fact}
 
 
-def account(run: RunTotals) -> list[Line]:
+def account(run: RunTotals) -> list[Sentence]:
     """The findings, the advice and the efficiency, in words."""
     diagnosis, used = diagnose(run), describe_efficiency(run)
     sizing = all(cause.kind in SYMPTOMS for cause in diagnosis.causes)
     return summary_lines(run, diagnosis) + [
-        Line("command" if text.startswith(" ") else "plain", text)
+        Sentence("command" if text.startswith(" ") else "plain", text)
         for text in (*efficiency_lines(run.job, used, sizing=sizing), *accounting_lines(run, used))
     ]
 

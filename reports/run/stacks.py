@@ -11,7 +11,7 @@ from ...core.text import counted, series
 MAX_FRAMES = 12
 
 
-class Member(NamedTuple):
+class LocatedThread(NamedTuple):
     """A thread, and where it runs."""
 
     node: str
@@ -24,7 +24,7 @@ class Group(NamedTuple):
     state: str
     frames: list[Frame]
     """From the innermost out."""
-    members: list[Member]
+    members: list[LocatedThread]
 
     @property
     def helpers(self) -> bool:
@@ -48,7 +48,7 @@ def grouped(by_node: Mapping[str, Stacks]) -> list[Group]:
     for node, stacks in by_node.items():
         for thread in stacks.threads:
             group = groups.setdefault(_likeness(thread), Group(thread.state, thread.frames[::-1], []))
-            group.members.append(Member(node, thread))
+            group.members.append(LocatedThread(node, thread))
     return sorted(groups.values(), key=lambda group: (group.helpers, len(group.members)))
 
 

@@ -16,7 +16,7 @@ MAX_LISTED = 8
 MIN_WATCHED_SECONDS = 1.0
 
 
-class Line(NamedTuple):
+class Sentence(NamedTuple):
     """One sentence of a summary. A page styles it by its role."""
 
     role: Literal["head", "trouble", "good", "advice", "command", "plain"]
@@ -83,58 +83,64 @@ def _head(run: RunTotals) -> str:
     return f"{head}; exit status {ending.exit_code}." if ending.exit_code else f"{head}."
 
 
-def _nothing_found(run: RunTotals) -> Line:
+def _nothing_found(run: RunTotals) -> Sentence:
     """Only a run that was watched, and ended well, is said to have had nothing wrong."""
     if run.running:
-        return Line("plain", "Nothing has been found or changed so far.")
+        return Sentence("plain", "Nothing has been found or changed so far.")
     if not run.ending or run.ending.exit_code:
-        return Line("plain", "Trimtab saw no cause for how it ended, and changed nothing.")
+        return Sentence("plain", "Trimtab saw no cause for how it ended, and changed nothing.")
     if run.wall_seconds < MIN_WATCHED_SECONDS:
-        return Line("plain", "It was too short for trouble to show. Changed nothing.")
-    return Line("good", "Found nothing wrong, and changed nothing.")
+        return Sentence("plain", "It was too short for trouble to show. Changed nothing.")
+    return Sentence("good", "Found nothing wrong, and changed nothing.")
 
 
-def _action_lines(run: RunTotals, diagnosis: Diagnosis) -> Iterator[Line]:
+def _action_lines(run: RunTotals, diagnosis: Diagnosis) -> Iterator[Sentence]:
     job, actions = run.job, run.actions
     for action in actions[:MAX_LISTED]:
         text = action_line(action, run.wall_seconds if run.ending else float("inf"), run)
-        yield Line("trouble" if action.is_loss else "good" if saved_seconds(action, run) else "plain", text)
+        yield Sentence(
+            "trouble" if action.is_loss else "good" if saved_seconds(action, run) else "plain", text
+        )
     if (more := len(actions) - MAX_LISTED) > 0:
-        yield Line("plain", f"And {more} more; `trimtab report {job.key} --json` has them all.")
+        yield Sentence("plain", f"And {more} more; `trimtab report {job.key} --json` has them all.")
     if any(action.actuator in ("threads", "blas") for action in actions):
-        yield Line("plain", "A changed thread count can move the rounding of sums; --exact rules that out.")
+        yield Sentence(
+            "plain", "A changed thread count can move the rounding of sums; --exact rules that out."
+        )
     if actions or all(finding.kind == "unobserved" for finding in diagnosis.shown):
         return
     if not job.steer:
         why = "since the service only advises until it is told to act"
-        yield Line("plain", f"Changed nothing, {why if job.mode == 'batch' else 'as --observe asks'}.")
+        yield Sentence("plain", f"Changed nothing, {why if job.mode == 'batch' else 'as --observe asks'}.")
     else:
-        yield Line("plain", "Changed nothing.")
+        yield Sentence("plain", "Changed nothing.")
 
 
-def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Line]:
+def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Sentence]:
     crowding = [finding for finding in diagnosis.shown if finding.kind in CROWDING]
     passed = crowding and not any(finding in diagnosis.causes for finding in crowding)
     # A neighbour that soon passed is no reason to change the arithmetic.
     notes = [note.text for note in run.records(Note) if not (passed and note.key == "allow threads")]
     notes += diagnosis.failures
-    lines = [Line("head", _head(run))]
-    lines += [Line("trouble" if f in diagnosis.causes else "plain", finding_line(f)) for f in diagnosis.shown]
+    lines = [Sentence("head", _head(run))]
+    lines += [
+        Sentence("trouble" if f in diagnosis.causes else "plain", finding_line(f)) for f in diagnosis.shown
+    ]
     lines += _action_lines(run, diagnosis)
     if len(lines) == 1 and not notes and not run.records(Gap):
         lines.append(_nothing_found(run))
     for i, text in enumerate(next_time(run, diagnosis).lines(run)):
-        lines.append(Line("advice", f"{'Also' if i else 'Next time'}: {text}"))
+        lines.append(Sentence("advice", f"{'Also' if i else 'Next time'}: {text}"))
     lines += [
-        Line("plain", text) for text in (hottest_line(run), memory_line(run), *device_lines(run)) if text
+        Sentence("plain", text) for text in (hottest_line(run), memory_line(run), *device_lines(run)) if text
     ]
     for mark in run.records(Mark)[-MAX_LISTED:]:
         notes.append(f"Note at {mark.at:.1f} s, by {mark.who.removeprefix('user ')}: {mark.text}")
     notes += map(gap_line, run.records(Gap)[:MAX_LISTED])
-    return lines + [Line("plain", text) for text in notes]
+    return lines + [Sentence("plain", text) for text in notes]
 
 
-def plain(lines: Sequence[Line]) -> list[str]:
+def plain(lines: Sequence[Sentence]) -> list[str]:
     """For a terminal, where the first line follows the job's own output."""
     return [f"trimtab: {text}" if role == "head" else text for role, text in lines]
 

@@ -18,7 +18,7 @@ from .summary import plain
 MIN_LISTED_SHARE = 0.02
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Under a sentence that says what it holds."""
 
     title: str
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     rows: list[list[object]]
 
 
-def report_sections(run: Run, *, detail: bool) -> Iterator[list[str] | Table]:
+def report_sections(run: Run, *, detail: bool) -> Iterator[list[str] | TextTable]:
     """The cause, the cost and the cure come first."""
     report, totals = report_of(run), RunTotals.of_run(run)
     about = report.run
@@ -43,13 +43,13 @@ def report_sections(run: Run, *, detail: bool) -> Iterator[list[str] | Table]:
     if line := time_line(totals):
         yield [line]
     if rows := function_rows(totals):
-        yield Table("The hottest functions, in the sampled CPU time:", FUNCTION_HEADERS, rows)
+        yield TextTable("The hottest functions, in the sampled CPU time:", FUNCTION_HEADERS, rows)
     phases = phase_lines(run, about["wall_seconds"])
     yield phases if detail else phases[:1]
     if rows := region_rows(totals.records(Region), least_seconds=least):
-        yield Table("The longest regions, over all processes:", REGION_HEADERS, rows)
+        yield TextTable("The longest regions, over all processes:", REGION_HEADERS, rows)
     if rows := file_rows(totals.records(File), least_seconds=least):
-        yield Table("The costliest files, over all processes:", FILE_HEADERS, rows)
+        yield TextTable("The costliest files, over all processes:", FILE_HEADERS, rows)
     named = {finding["evidence"].get("path") for finding in report.findings}
     if lines := file_advice(file for file in report.files if detail or file["path"] in named):
         yield lines

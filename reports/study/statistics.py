@@ -7,11 +7,11 @@ import yaml
 
 from ...analysis.anova import ALPHA, DESIGNS, Anova
 from ...analysis.selection import COLLINEAR_BELOW, Selection
-from ...core.catalogue import METRICS
 from ...core.errors import UserError
 from ...core.frames.layout import LOOSE_UNITS
 from ...core.text import counted, series
 from ...core.tolerances import DEFAULT_TOLERANCE
+from ...sensors.catalogue import METRICS
 
 ANOVA_HEADERS = ("TERM", "DF", "SUM OF SQUARES", "MEAN SQUARE", "F", "P", "SHARE", "PARTIAL η²", "ERROR")
 

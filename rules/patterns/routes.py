@@ -47,6 +47,8 @@ def train(routes: Sequence[Steps]) -> RouteModel:
 
 
 class Predictor:
+    """Says which parts of a file come next, from a route through it."""
+
     def __init__(self, model: RouteModel) -> None:
         self._steps = np.frombuffer(model.steps, "<u8")
         self._blocks = self._steps & BLOCK_MASK

@@ -67,10 +67,8 @@ def _strided(chance: Random, unit: int, size: Size, length: int) -> Stream:
 
 def _random(chance: Random, unit: int, size: Size, length: int) -> Stream:
     blocks, most = int(2 ** chance.uniform(6, 24)), min(chance.choice([1, 1, 1, 2, 3, 8]), length // 5)
-    hot, heat = (
-        [chance.randrange(blocks) for _ in range(chance.randint(1, 8))],
-        chance.choice([0, 0, 0.3, 0.6]),
-    )
+    hot = [chance.randrange(blocks) for _ in range(chance.randint(1, 8))]
+    heat = chance.choice([0, 0, 0.3, 0.6])
     picks = [
         chance.choice(hot) if chance.random() < heat else chance.randrange(blocks) for _ in range(3 * WINDOW)
     ]

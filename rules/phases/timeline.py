@@ -15,6 +15,8 @@ MAX_PHASES = 100_000
 
 
 class Timeline:
+    """The phases of a job so far, with the time in each."""
+
     def __init__(self, write: Callable[[Phase], None], new_key: Callable[[], str]) -> None:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         """In each activity, over the phases that have ended."""

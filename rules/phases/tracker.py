@@ -27,6 +27,8 @@ class Seen(NamedTuple):
 
 
 class Tracker:
+    """Follows the phase of each task, tick by tick."""
+
     def __init__(self, model: Hmm) -> None:
         """Raises ValueError for a model that it cannot run."""
         self._filter = ForwardFilter(model)

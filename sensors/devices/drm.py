@@ -82,7 +82,7 @@ def _kfd_processes(root: Path) -> dict[str, dict[int, ProcessUse]] | None:
     return found
 
 
-class Engine(NamedTuple):
+class EngineTime(NamedTuple):
     """How long one class of engines has worked for a client."""
 
     work: int
@@ -99,7 +99,7 @@ class DrmClient(NamedTuple):
     id: int
     resident_bytes: float
     """In the card's own memory. NaN if it has none."""
-    engines: dict[bytes, Engine]
+    engines: dict[bytes, EngineTime]
 
 
 def parse_drm_fdinfo(data: bytes) -> DrmClient | None:
@@ -112,7 +112,7 @@ def parse_drm_fdinfo(data: bytes) -> DrmClient | None:
         kind, _, name = key.partition(b"-")
         if kind in (b"engine", b"cycles") and not name.startswith(b"capacity-"):
             capacity = numbers.get(b"engine-capacity-" + name) or 1
-            engines[name] = Engine(number, numbers.get(b"total-cycles-" + name), capacity)
+            engines[name] = EngineTime(number, numbers.get(b"total-cycles-" + name), capacity)
         elif kind == b"resident" and name.startswith((b"vram", b"local")):
             sizes.append(number * _SIZE_UNITS[fields[key][1]])
     driver, bus = fields[b"driver"][0].decode(), fields[b"pdev"][0].decode()
@@ -123,7 +123,7 @@ class DrmClients:
     """Turns the counters of one job's clients into its use of each of Intel's GPUs."""
 
     def __init__(self) -> None:
-        self._before: dict[tuple[str, int], dict[bytes, Engine]] = {}
+        self._before: dict[tuple[str, int], dict[bytes, EngineTime]] = {}
 
     def read(self, fdinfo_paths: list[str], seconds: float) -> dict[str, ProcessUse]:
         """By PCI address, over the `seconds` since the last call. A GPU is as busy as its busiest engine."""

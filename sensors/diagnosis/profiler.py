@@ -16,7 +16,7 @@ from ...core.records import AnyRecord, Frame, Note, StackSamples
 from ..handles import Process, Thread
 from ..mappings import AddressSpace
 from ..stacks import native, python
-from ..stacks.symbols import Place, places_of, resolve
+from ..stacks.symbols import CodeAddress, places_of, resolve
 from ..stacks.unwind import Unwinder
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class _Window:
     def __init__(self, cpu_before: dict[Thread, float], notes: deque[AnyRecord]) -> None:
         self.cpu_before, self._notes = cpu_before, notes
         self._samplers: dict[Thread, native.ThreadSampler | None] = {}
-        self._stacks: dict[Thread, Counter[tuple[Place, ...]]] = {}
+        self._stacks: dict[Thread, Counter[tuple[CodeAddress, ...]]] = {}
         self._programs: dict[Process, _Program] = {}
         self._pythons: dict[Process, python.PythonSampler | None] = {}
 
@@ -77,7 +77,7 @@ class _Window:
                     self._pythons[process] = python.PythonSampler(
                         process.pid, python_hertz, WINDOW_SECONDS + 1
                     )
-            except (python.RefusedError, OSError) as error:
+            except (python.UnreadableError, OSError) as error:
                 self._refused("Python", str(error))
         return program
 
@@ -159,7 +159,7 @@ class _Window:
         threads = [thread for thread in used if thread.process is process]
         try:
             by_tid = sampler.result() if sampler else {}
-        except python.RefusedError as error:
+        except python.UnreadableError as error:
             if process.id.alive():
                 self._refused("Python", str(error))
             return

@@ -237,7 +237,7 @@ class StallSensor(JobSensor):
         for process in list({thread.process for thread in threads if thread not in self._chores})[:MAX_DUMPS]:
             try:
                 stacks = python.dump(process.pid) if reader.space(process.pid).is_python else {}
-            except python.RefusedError:
+            except python.UnreadableError:
                 stacks = {}
             for thread in (thread for thread in threads if thread.process is process):
                 frames = stacks.get(thread.tid, ())

@@ -15,7 +15,7 @@ from ..handles import Process, Thread
 from ..probed import Probed
 from ..waits import Wait, WaitReader, peek
 from . import native, python
-from .symbols import Place, places_of, resolve
+from .symbols import CodeAddress, places_of, resolve
 from .unwind import REGISTERS, StackCopy, Unwinder
 
 MAX_PROCESSES = 256
@@ -69,7 +69,7 @@ class StackReader:
         self.refusals: dict[str, None] = {}
         """What could not be read, and what would allow it."""
         self._waits = WaitReader({})
-        self._native: list[tuple[ThreadStack, tuple[Place, ...]]] = []
+        self._native: list[tuple[ThreadStack, tuple[CodeAddress, ...]]] = []
 
     def read(self, threads: Sequence[Thread], mpi_calls: Mapping[Process, str]) -> list[ThreadStack]:
         by_process: dict[Process, list[Thread]] = {}
@@ -117,7 +117,7 @@ class StackReader:
     def _python_stacks(self, pid: int) -> dict[int, tuple[Frame, ...]]:
         try:
             return python.dump(pid)
-        except python.RefusedError as error:
+        except python.UnreadableError as error:
             self.refusals[f"Python's stacks cannot be read: {error}."] = None
             return {}
 

@@ -23,7 +23,7 @@ _THREAD = re.compile(r"thread \((\d+)\)")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python\d|^<frozen ")
 
 
-class RefusedError(Exception):
+class UnreadableError(Exception):
     """py-spy could not read the process. The message says why, or what would allow it."""
 
 
@@ -43,15 +43,15 @@ def _command(action: str, pid: int) -> list[str]:
     ]
     program = shutil.which("py-spy", path=os.pathsep.join(folders))
     if program is None:
-        raise RefusedError("py-spy is missing; `pip install py-spy` would allow it")
+        raise UnreadableError("py-spy is missing; `pip install py-spy` would allow it")
     return [program, action, "--pid", str(pid), "--nonblocking", "--full-filenames"]
 
 
-def _refusal(stderr: bytes) -> RefusedError:
+def _refusal(stderr: bytes) -> UnreadableError:
     text = decode(stderr).strip()
     if "ermission" in text or "not permitted" in text:
-        return RefusedError(what_would_allow())
-    return RefusedError(f"py-spy said: {text.partition(chr(10))[0][:200]}")
+        return UnreadableError(what_would_allow())
+    return UnreadableError(f"py-spy said: {text.partition(chr(10))[0][:200]}")
 
 
 def _frame(name: str, file: str, line: int | None) -> Frame:
@@ -139,4 +139,4 @@ def dump(pid: int) -> dict[int, tuple[Frame, ...]]:
             )
             for thread in msgspec.json.decode(done.stdout, type=list[_DumpedThread])
         }
-    raise RefusedError("py-spy did not answer")
+    raise UnreadableError("py-spy did not answer")

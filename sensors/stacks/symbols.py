@@ -31,14 +31,14 @@ _INSTALLED = re.compile(
 _PLACE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 
 
-class Place(NamedTuple):
+class CodeAddress(NamedTuple):
     """An instruction, in terms that outlast its process."""
 
     path: str
     offset: int
 
 
-def places_of(space: AddressSpace, stack: Iterable[int]) -> tuple[Place, ...]:
+def places_of(space: AddressSpace, stack: Iterable[int]) -> tuple[CodeAddress, ...]:
     """From the innermost out, as far as the addresses are in code. Past that the frame pointers were lost."""
     places = []
     for depth, address in enumerate(stack):
@@ -47,7 +47,7 @@ def places_of(space: AddressSpace, stack: Iterable[int]) -> tuple[Place, ...]:
             break
         # A return address may already belong to the next line.
         offset = address - mapping.start + mapping.offset - min(depth, 1)
-        places.append(Place(mapping.path, offset if mapping.path.startswith("/") else 0))
+        places.append(CodeAddress(mapping.path, offset if mapping.path.startswith("/") else 0))
     return tuple(places)
 
 
@@ -115,12 +115,12 @@ def _read_lines(path: str, addresses: Iterable[int]) -> dict[int, list[Frame]]:
     return found
 
 
-def resolve(places: Iterable[Place]) -> dict[Place, list[Frame]]:
+def resolve(places: Iterable[CodeAddress]) -> dict[CodeAddress, list[Frame]]:
     """The frames at each place, from the outermost in. It can be slow."""
     by_path: dict[str, set[int]] = {}
     for path, offset in places:
         by_path.setdefault(path, set()).add(offset)
-    found: dict[Place, list[Frame]] = {}
+    found: dict[CodeAddress, list[Frame]] = {}
     for path, offsets in by_path.items():
         # A job may map anything, and opening a device or a FIFO could block.
         symbols = _read_symbols(path, offsets) if path.startswith("/") and Path(path).is_file() else {}
@@ -130,7 +130,7 @@ def resolve(places: Iterable[Place]) -> dict[Place, list[Frame]]:
         for offset in offsets:
             address, name = symbols.get(offset, (0, None))
             frame = Frame(name or unnamed, decode(path), None, own=own and name is not None)
-            found[Place(path, offset)] = lines.get(address) or [frame]
+            found[CodeAddress(path, offset)] = lines.get(address) or [frame]
     mangled = sorted(
         {frame.name for frames in found.values() for frame in frames if frame.name[:2] in ("_Z", "_R")}
     )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import flat_machine, unpack
 
-from trimtab.actuators.placement import POLICIES, Move, Runner, cpu_order, deal, smallest_repair
+from trimtab.actuators.placement import POLICIES, Move, Placeable, cpu_order, deal, smallest_repair
 from trimtab.core.topology import Cpu, Topology, read_topology
 
 MACHINES = [
@@ -25,7 +25,7 @@ def machine(name):
 
 def repair(topology, cpus, given=None):
     """Plans for busy threads, each held on one of `cpus`."""
-    runners = [Runner(cpu, frozenset({cpu}), 1 / cpus.count(cpu), 1.0) for cpu in cpus]
+    runners = [Placeable(cpu, frozenset({cpu}), 1 / cpus.count(cpu), 1.0) for cpu in cpus]
     idle = {cpu: float(cpu not in cpus) for cpu in given or topology.cpus}
     return smallest_repair(topology, idle, runners, range(len(cpus)))
 
@@ -83,12 +83,12 @@ def test_spread_keeps_each_rank_on_one_socket(ranks, threads):
 
 
 def test_it_leaves_somebody_elses_cpu_alone():
-    runners = [Runner(0, frozenset({0}), 0.5, 1.0)] * 2
+    runners = [Placeable(0, frozenset({0}), 0.5, 1.0)] * 2
     assert smallest_repair(flat_machine(2), {0: 0.0, 1: 0.1}, runners, [0, 1]) == []
 
 
 def test_a_mask_keeps_its_size():
-    runners = [Runner(cpu, frozenset({0, 1}), 0.6, 1.0) for cpu in (0, 1, 0)]
+    runners = [Placeable(cpu, frozenset({0, 1}), 0.6, 1.0) for cpu in (0, 1, 0)]
     moves = smallest_repair(flat_machine(3), {0: 0.0, 1: 0.0, 2: 1.0}, runners, [0, 1, 2])
     assert moves == [Move(2, 2, frozenset({1, 2}))]
 

@@ -19,7 +19,7 @@ def test_turns_alternate_and_a_lone_group_runs(spawn, tmp_path):
         for name, cpus in zip("abc", ([0], [0], [1]), strict=True)
     ]
     for slicer, job in zip(slicers, jobs, strict=True):
-        slicer.enrol(0.0, [identify(job.pid)])
+        slicer.add_processes(0.0, [identify(job.pid)])
     for now, expected in ((0.1, [False, True, False]), (0.4, [True, False, False])):
         assert [slicer.take_turn(now) for slicer in slicers] == [1, 1, 0]
         until(lambda expected=expected: list(map(stopped, jobs)) == expected)

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import EXAMPLES, build, refusal, trimtab
 
-from trimtab.core.answers import Agreement, Difference, compare
+from trimtab.core.answers import Agreement, Mismatch, compare
 
 PASSIVE = ["env", "OMP_NUM_THREADS=2", "OMP_WAIT_POLICY=passive"]
 
@@ -45,12 +45,12 @@ def test_a_program_with_no_openmp_proves_nothing():
     ("second", "tried", "expected"),
     [
         (b"step 10 energy -1.5D0", b"step 10 energy -1.5000000000001D0", Agreement(4, 0, 1)),
-        (b"step 10 energy -1.5D0", b"step 10 energy -1.6D0", Difference),
-        (b"step 10 energy -1.5D0", b"step 11 energy -1.5D0", Difference),
-        (b"step 10 energy -1.5D0", b"step 10 energy nan", Difference),
+        (b"step 10 energy -1.5D0", b"step 10 energy -1.6D0", Mismatch),
+        (b"step 10 energy -1.5D0", b"step 11 energy -1.5D0", Mismatch),
+        (b"step 10 energy -1.5D0", b"step 10 energy nan", Mismatch),
         (b"step 10 energy -1.7D0", b"step 10 energy 99.0", Agreement(1, 1, 0)),
     ],
 )
 def test_comparison(second, tried, expected):
     found = compare([b"step 10 energy -1.5D0"], [second], [tried], 1e-9)
-    assert isinstance(found, Difference) if expected is Difference else found == expected
+    assert isinstance(found, Mismatch) if expected is Mismatch else found == expected

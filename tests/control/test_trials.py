@@ -5,24 +5,24 @@ from statistics import median
 import pytest
 from scipy import stats
 
-from trimtab.control.trials import Budget, Mark, Trial, log_rates, student_t
+from trimtab.control.trials import LossBudget, ProgressReading, Trial, log_rates, student_t
 
 
 def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=2000):
     """A job ticks every 0.1 s, and the action comes at 0.4 s. Gives the trial, share lost and time."""
-    chance, marks, trial, error, lost = random.Random(seed), [Mark(0, 0, 0)], None, 0.0, 0.0
+    chance, marks, trial, error, lost = random.Random(seed), [ProgressReading(0, 0, 0)], None, 0.0, 0.0
     for tick in range(1, seconds * 10):
         error = memory * error + sqrt(1 - memory**2) * chance.gauss(0, noise)
         on = trial is not None and trial.on
         done = marks[-1].amount + rate / 10 * exp(error + drift * sin(tick / 30 + seed)) * (gain if on else 1)
-        marks.append(Mark(tick / 10, done, int(done)))
+        marks.append(ProgressReading(tick / 10, done, int(done)))
         lost += (1 - (gain if on else 1) / max(gain, 1)) / 10 if trial else 0
         if trial:
             trial.observe(marks[-1])
             if trial.result:
                 break
         elif tick == 4:
-            trial = Trial(marks[-1], log_rates(marks), Budget(0), chance)
+            trial = Trial(marks[-1], log_rates(marks), LossBudget(0), chance)
     return trial, lost / marks[-1].time, marks[-1].time
 
 
@@ -64,7 +64,7 @@ def test_with_no_progress_there_is_no_result_and_no_off_window():
 
 
 def test_windows_stretch_to_hold_enough_events():
-    assert log_rates([Mark(t, 2 * t, 2 * t) for t in range(7)]) == [log(2), log(2)]
+    assert log_rates([ProgressReading(t, 2 * t, 2 * t) for t in range(7)]) == [log(2), log(2)]
 
 
 @pytest.mark.parametrize("freedom", [3, 5, 11, 50])

@@ -43,7 +43,7 @@ class Cluster:
 
     def list(self, *rows):
         for attempt in self.attempts.update(list(rows)):
-            self.ingest.account(attempt)
+            self.ingest.add_attempt(attempt)
 
     def runs(self):
         return [

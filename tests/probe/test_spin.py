@@ -9,7 +9,7 @@ import pytest
 import sklearn
 from support import CPUS, MPIRUN, SPIN, build, need_two_cpus, python, until
 
-from trimtab.probe.page import Refusal, Spin, Waiter
+from trimtab.probe.page import Refusal, Spin, Spinner
 
 pytestmark = pytest.mark.sharing
 PACKAGES = Path(numpy.__file__).parents[1]
@@ -66,7 +66,7 @@ def stops_and_comes_back(process, page, waiter):
 )
 def test_libgomp(bench, arguments, settings):
     need_two_cpus()
-    stops_and_comes_back(*bench.start(build(PAUSES, "-fopenmp"), *arguments, **settings), Waiter.OPENMP)
+    stops_and_comes_back(*bench.start(build(PAUSES, "-fopenmp"), *arguments, **settings), Spinner.OPENMP)
 
 
 def test_a_wheels_libgomp(plain):
@@ -74,12 +74,12 @@ def test_a_wheels_libgomp(plain):
     runtime = next(Path(sklearn.__file__).parents[1].glob("scikit_learn.libs/libgomp*"))
     code = build(PAUSES, "-fopenmp", "-c", name="pauses.o")
     program = build(code, runtime, f"-Wl,-rpath={runtime.parent}")
-    stops_and_comes_back(*plain.start(program, OMP_WAIT_POLICY="active"), Waiter.OPENMP)
+    stops_and_comes_back(*plain.start(program, OMP_WAIT_POLICY="active"), Spinner.OPENMP)
 
 
 def test_llvms_runtime(bench):
     need_two_cpus()
-    stops_and_comes_back(*bench.start(build(PAUSES, "-fopenmp", compiler="clang")), Waiter.OPENMP)
+    stops_and_comes_back(*bench.start(build(PAUSES, "-fopenmp", compiler="clang")), Spinner.OPENMP)
 
 
 @pytest.mark.parametrize("build_of", ["wheel", "stripped"])
@@ -90,7 +90,7 @@ def test_openblas_in_a_c_program(bench, library, build_of):
     else:
         blas = library("debian-openblas/usr/lib/*/openblas-pthread/libopenblas.so.0")
     process, page = bench.start(build("products.c"), blas, 20000, LD_LIBRARY_PATH=str(blas.parent))
-    stops_and_comes_back(process, page, Waiter.OPENBLAS)
+    stops_and_comes_back(process, page, Spinner.OPENBLAS)
     Path("stop").touch()
     assert process.wait(20) == 0
 
@@ -109,10 +109,10 @@ int main(void) {
 """
     program = build(source, "-fPIC", "-lopen-pal", compiler="mpicc.openmpi")
     process, page = plain.start("mpirun.openmpi", *MPIRUN[1:], "-np", 1, program)
-    until(lambda: page.header().spinners == Waiter.MPI)
+    until(lambda: page.header().spinners == Spinner.MPI)
     page.lease(60)
     page.command("stop_spin", Spin.STOP)
-    until(lambda: page.header().stopped == Waiter.MPI)
+    until(lambda: page.header().stopped == Spinner.MPI)
     page.lease(0)
     assert process.wait(20) == 0
 
@@ -170,7 +170,7 @@ def crowded(plain, spawn):
 
 def test_a_reflex_needs_no_agent_and_yields_to_its_veto(crowded):
     page = crowded(build(BUSY, "-fopenmp"))
-    until(lambda: page.header().stopped == Waiter.OPENMP)
+    until(lambda: page.header().stopped == Spinner.OPENMP)
     assert 0 < page.header().reflex_began < time.monotonic_ns()
     page.command("stop_spin", Spin.KEEP)
     until(lambda: not page.header().stopped and page.header().reflex_until < time.monotonic_ns())
@@ -181,7 +181,7 @@ def test_a_reflex_needs_no_agent_and_yields_to_its_veto(crowded):
 def test_openblas_has_a_reflex(crowded):
     blas = next(PACKAGES.glob("numpy.libs/libscipy_openblas*"))
     page = crowded(build("products.c"), blas, 0, LD_LIBRARY_PATH=str(blas.parent))
-    until(lambda: page.header().stopped == Waiter.OPENBLAS)
+    until(lambda: page.header().stopped == Spinner.OPENBLAS)
 
 
 @pytest.mark.parametrize("who", ["run", "agent"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trimtab.control.detectors.baseline import differences, signature_of
+from trimtab.control.detectors.baseline import baseline_of, differences
 from trimtab.core.records import RunMeasures
 
 
@@ -17,8 +17,8 @@ def measured(random, noise, slowdown=1.0):
 def share_flagged(runs, noise, slowdown):
     random, flagged = np.random.default_rng(0), 0
     for _ in range(400):
-        signature = signature_of([RunMeasures("", measured(random, noise)) for _ in range(runs)])
-        flagged += bool(differences(signature, measured(random, noise, slowdown), final=True))
+        baseline = baseline_of([RunMeasures("", measured(random, noise)) for _ in range(runs)])
+        flagged += bool(differences(baseline, measured(random, noise, slowdown), final=True))
     return flagged / 400
 
 
@@ -35,11 +35,11 @@ def test_a_run_slowed_by_30_percent_is_flagged(runs, noise):
 
 def test_the_metrics_that_differ_are_named_and_a_live_job_is_never_short():
     random = np.random.default_rng(0)
-    signature = signature_of([RunMeasures("", measured(random, 0.01)) for _ in range(5)])
+    baseline = baseline_of([RunMeasures("", measured(random, 0.01)) for _ in range(5)])
     values = measured(random, 0.01) | {"peak_resident_bytes": 3e9, "progress": 400.0}
-    found = differences(signature, values, final=True)
+    found = differences(baseline, values, final=True)
     assert [(d.metric, d.degree == 1) for d in found] == [("peak_resident_bytes", True), ("progress", False)]
-    assert [d.metric for d in differences(signature, values, final=False)] == ["peak_resident_bytes"]
+    assert [d.metric for d in differences(baseline, values, final=False)] == ["peak_resident_bytes"]
 
 
 def test_departures_are_left_out_until_they_are_the_rule():
@@ -47,6 +47,6 @@ def test_departures_are_left_out_until_they_are_the_rule():
         RunMeasures("", {"wall_seconds": 10.0}),
         RunMeasures("", {"wall_seconds": 20.0}, departed=True),
     )
-    assert signature_of([usual] * 2) is None
-    assert signature_of([usual] * 3 + [slow] * 2).bands["wall_seconds"].usual == 10
-    assert signature_of([usual] * 3 + [slow] * 3).bands["wall_seconds"].usual == 20
+    assert baseline_of([usual] * 2) is None
+    assert baseline_of([usual] * 3 + [slow] * 2).bands["wall_seconds"].usual == 10
+    assert baseline_of([usual] * 3 + [slow] * 3).bands["wall_seconds"].usual == 20

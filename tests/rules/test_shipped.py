@@ -1,7 +1,7 @@
 """Each shipped rule fires on its trouble, and does not fire on what only looks like it."""
 
 import pytest
-from simulation import thread, view
+from simulation import signals_of, thread
 from support import flat_machine
 
 from trimtab.actuators.placement import runners, smallest_repair
@@ -10,7 +10,7 @@ from trimtab.core.phases import PHASES
 from trimtab.rules.evaluator import Evaluator
 from trimtab.rules.loader import load_rules
 from trimtab.rules.shipped import SHIPPED
-from trimtab.sensors.derived import FILE_LOOKS
+from trimtab.sensors.derived import FILE_INPUTS
 from trimtab.sensors.file_signals import FileSignals
 
 BASE = load_rules(SHIPPED)
@@ -51,7 +51,7 @@ def new_evaluator():
 
 def moves(evaluation):
     signals, stacked = (
-        evaluation.view,
+        evaluation.signals,
         evaluation.firing.get("stacked") or evaluation.firing.get("stacked_across_numa", []),
     )
     return smallest_repair(signals.topology, signals.idle, runners(signals), stacked)
@@ -59,7 +59,7 @@ def moves(evaluation):
 
 def settle(evaluator, threads, idle, ticks=40, **known):
     for tick in range(ticks):
-        evaluation = evaluator.evaluate(view(tick / 10, (tick + 1) / 10, threads, idle, **known))
+        evaluation = evaluator.evaluate(signals_of(tick / 10, (tick + 1) / 10, threads, idle, **known))
     return evaluation
 
 
@@ -141,7 +141,7 @@ FILE_CASES = {
 def evaluate_file(signals):
     evaluator, known = (
         Evaluator(BASE, ["file"]),
-        dict.fromkeys((m.name for m in FILE_LOOKS.metrics), 0) | signals,
+        dict.fromkeys((m.name for m in FILE_INPUTS.metrics), 0) | signals,
     )
     return evaluator, [evaluator.evaluate(FileSignals(tick, tick + 1, ["file"], known)) for tick in range(2)][
         -1

@@ -45,10 +45,8 @@ def accounts_of(probed: Probed) -> Iterator[File]:
     histories = {index: probed.accesses.history(index) for index in probed.accesses.paths}
     verdicts = iter(classify(np.concatenate(list(histories.values()))) if histories else ())
     for index, windows in histories.items():
-        file, accesses = (
-            _account(probed, index, probed.accesses.paths[index]),
-            int(probed.page.files["accesses"][index]),
-        )
+        file = _account(probed, index, probed.accesses.paths[index])
+        accesses = int(probed.page.files["accesses"][index])
         reading, writing, sizes = (defaultdict[str, float](float) for _ in range(3))
         for _, probabilities in zip(windows, verdicts, strict=False):
             names, weight = names_of(probabilities), max(accesses, 1) / len(windows)
@@ -60,6 +58,8 @@ def accounts_of(probed: Probed) -> Iterator[File]:
 
 
 class Accounts:
+    """The totals of each file that a job uses, over all its processes."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._keys = {OTHER_FILES: outbox.new_key()}

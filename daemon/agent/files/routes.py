@@ -19,6 +19,8 @@ RECENT_STEPS = 24
 
 
 class Routes:
+    """Follows a job's reads of its files along the routes of earlier runs."""
+
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self.models: Mapping[str, RouteModel] = {}

@@ -12,11 +12,13 @@ from ....sensors.slow_reader import SlowReader
 MIN_BYTES = 2**16
 MAX_PROCESSES = 16
 MAX_FILES = 256
-# A scan goes back once a pass. Reads at random go back between half of all looks.
+# A scan goes back once a pass. Reads at random go back between half of all readings.
 RANDOM_SHARE = 0.25
 
 
 class Unprobed:
+    """The files of processes with no probe, as their offsets in /proc show them."""
+
     def __init__(self) -> None:
         self._reader: SlowReader | None = None
         self._bytes: dict[Process, float] = {}
@@ -25,7 +27,7 @@ class Unprobed:
         self._seen: deque[tuple[Process, Movement]] = deque()
         self._files: dict[str, tuple[Traffic, Counter[str | None], set[int]]] = {}
 
-    def look(self, processes: Iterable[Process]) -> None:
+    def read(self, processes: Iterable[Process]) -> None:
         """At those that have lately moved the most bytes."""
         before, self._bytes = self._bytes, {process: sum(process.io()[:2]) for process in processes}
         moved = Counter(
@@ -54,19 +56,19 @@ class Unprobed:
         while self._seen:
             process, movement = self._seen.popleft()
             if movement.path in self._files or len(self._files) < MAX_FILES:
-                traffic, looks, pids = self._files.setdefault(movement.path, (Traffic(), Counter(), set()))
+                traffic, patterns, pids = self._files.setdefault(movement.path, (Traffic(), Counter(), set()))
                 traffic.written_bytes += movement.bytes * movement.written
                 traffic.read_bytes += movement.bytes * (not movement.written)
-                looks[movement.pattern] += 1
+                patterns[movement.pattern] += 1
                 pids.add(process.pid)
 
     def files(self) -> list[File]:
         self._collect()
         found = []
-        for path, (traffic, looks, pids) in self._files.items():
-            votes = {name: float(looks[name]) for name in ("sequential", "strided") if looks[name]}
-            if looks["backward"] >= max(RANDOM_SHARE * looks.total(), 2 * bool(votes), 1):
-                votes = {"random": float(looks.total())}
+        for path, (traffic, patterns, pids) in self._files.items():
+            votes = {name: float(patterns[name]) for name in ("sequential", "strided") if patterns[name]}
+            if patterns["backward"] >= max(RANDOM_SHARE * patterns.total(), 2 * bool(votes), 1):
+                votes = {"random": float(patterns.total())}
             found.append(File("", path, {"proc": traffic}, processes=len(pids), reading=votes))
         return found
 

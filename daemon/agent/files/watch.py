@@ -68,10 +68,8 @@ class FileWatch:
         live = [probed for probed in self._probes.live.values() if probed.header.files_used]
         for probed in live:
             self._routes.follow(probed)
-        seconds, stall_ns = (
-            now - self._observer.observed_at,
-            sum(probed.header.file_stall_ns for probed in live),
-        )
+        seconds = now - self._observer.observed_at
+        stall_ns = sum(probed.header.file_stall_ns for probed in live)
         stalled = self._may_act and stall_ns - self._stall_ns > CONTENDED_STALL * seconds * 1e9
         if not stalled and not self._hinting:
             self._calm_at, pause = now, EVALUATION_SECONDS
@@ -87,7 +85,7 @@ class FileWatch:
             self._accounts.record([*live_files, *self._unprobed.files()])
 
     def read_without_probe(self, processes: Iterable[Process]) -> None:
-        self._unprobed.look(process for process in processes if process.pid not in self._probes.live)
+        self._unprobed.read(process for process in processes if process.pid not in self._probes.live)
 
     @property
     def _may_act(self) -> bool:
@@ -132,4 +130,4 @@ def _irregular(file: File) -> bool:
 
 
 def _fields(evaluation: Evaluation[FileSignals], output: str, _row: int) -> dict[str, str]:
-    return {"files": name_files([evaluation.view.files[i] for i in evaluation.firing[output]])}
+    return {"files": name_files([evaluation.signals.files[i] for i in evaluation.firing[output]])}

@@ -6,17 +6,17 @@ import random
 import pytest
 from scipy import stats
 
-from trimtab.experiments.tuning.changes import Change
-from trimtab.experiments.tuning.search import Budget, Outcome, Search, paired_speedup
+from trimtab.experiments.tuning.changes import StartChange
+from trimtab.experiments.tuning.search import Outcome, Search, SearchBudget, paired_speedup
 
 CHANGES = [
-    Change("threads", ("threads",), urgent=True),
-    Change("passive", ("waiting",), urgent=True),
-    Change("active", ("waiting",)),
-    Change("bind", ("places",)),
-    *(Change(name, ("malloc",)) for name in ("keep", "jemalloc", "mimalloc", "tcmalloc")),
-    Change("huge", ("huge",)),
-    Change("blas", ("blas",)),
+    StartChange("threads", ("threads",), urgent=True),
+    StartChange("passive", ("waiting",), urgent=True),
+    StartChange("active", ("waiting",)),
+    StartChange("bind", ("places",)),
+    *(StartChange(name, ("malloc",)) for name in ("keep", "jemalloc", "mimalloc", "tcmalloc")),
+    StartChange("huge", ("huge",)),
+    StartChange("blas", ("blas",)),
 ]
 
 
@@ -46,7 +46,7 @@ class Host:
     def search(self, seconds=math.inf, **options):
         """As `tune` starts it: after a run under watch and two bare ones, out of 25."""
         _, *baseline = (self.time(()) for _ in range(3))
-        budget = Budget(22, seconds - sum(seconds for _, seconds in self.runs))
+        budget = SearchBudget(22, seconds - sum(seconds for _, seconds in self.runs))
         return Search(CHANGES, baseline, budget, self.measure, **options).run()
 
 
