@@ -113,6 +113,8 @@ class Subject:
     allowance_for: Callable[[Site], str | None]
     """What `--allow` must name before a region's team may shrink."""
     note: Callable[[str, str], None]
+    near_gpus: Callable[[], frozenset[int]] = frozenset
+    """The CPUs of its GPUs' NUMA nodes."""
 
 
 Refusals = Mapping[Hashable, str]

@@ -100,7 +100,9 @@ class Pin(Actuator[ThreadDemand]):
         self._refused &= set(signals.keys)
         movable = [i for i in request.rows if threads[i].key not in self._refused]
         movable.sort(key=lambda i: _precedence(threads[i]))
-        moves = smallest_repair(signals.topology, signals.idle, runners(signals), movable)
+        moves = smallest_repair(
+            signals.topology, signals.idle, runners(signals), movable, self.subject.near_gpus()
+        )
         measured = signals.start, signals.end
         return self._changes([_Placing(threads[m.runner], m.mask, m.cpu, measured) for m in moves])
 

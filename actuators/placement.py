@@ -92,12 +92,16 @@ def _slowness(topology: Topology) -> dict[int, int]:
 
 
 def smallest_repair(
-    topology: Topology, idle: Mapping[int, float], runners: Sequence[Placeable], movable: Sequence[int]
+    topology: Topology,
+    idle: Mapping[int, float],
+    runners: Sequence[Placeable],
+    movable: Sequence[int],
+    near_gpus: Collection[int] = (),
 ) -> list[Move]:
     """The fewest moves that even out the load between crowded CPUs and idle ones.
 
-    `idle` is the idle share of each CPU that the job was given, and no thread goes elsewhere. One leaves
-    its NUMA node only to stop sharing a CPU.
+    `idle` is the idle share of each CPU that the job was given, and no thread goes elsewhere. One that shares
+    a CPU goes `near_gpus` if it can, and else stays on its NUMA node if it can. No other leaves its node.
 
     `movable` lists the runners that may move; the first stay where they are if any do.
     """
@@ -128,7 +132,8 @@ def smallest_repair(
             unpacks = on_core[place.core] < NOISE and on_core[home.core] > 2 - 2 * NOISE and not remote
             if (unstacks or unpacks) and topology.out_of_reach(cpu, runner.cpu, runner.mask):
                 core_load, other_cache = round(on_core[place.core]), place.l3 != home.l3
-                choices.append((round(load[cpu]), remote, core_load, slowness[cpu], other_cache, cpu))
+                far = cpu not in near_gpus
+                choices.append((round(load[cpu]), far, remote, core_load, slowness[cpu], other_cache, cpu))
         if choices:
             target = min(choices)[-1]
             for cpu, change in ((runner.cpu, -runner.demand), (target, runner.demand)):

@@ -13,6 +13,7 @@ from ..sensors.catalogue import METRICS
 from .measures import TOTALS
 from .spec import (
     BUILT_IN,
+    ENERGY,
     MAX_BLOCKS,
     MAX_FACTORS,
     MAX_LEVELS,
@@ -145,7 +146,7 @@ def _responses(entry: Entry | None, factors: Collection[str]) -> dict[str, Respo
         keys = item.mapping(f"response {name}", ("output", "goal")) if item.is_mapping else {}
         if name in factors or (name.lower() in _RESERVED and (name != TIME or "output" in keys)):
             raise item.error(f"'{name}' already names a factor or a column; call the response something else")
-        if "output" not in keys and name not in (known := [TIME, *TOTALS, *METRICS]):
+        if "output" not in keys and name not in (known := [TIME, ENERGY, *TOTALS, *METRICS]):
             raise item.error(
                 f"'{name}' is no metric, and has no 'output' to be read from; {suggest(name, known)}"
             )

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -30,12 +31,13 @@ from ..store.reader import Run
 from .bare_runs import store_bare_run
 from .commands import Commands, commands_of
 from .designs import PlannedRun
+from .energy import EnergyMeter
 from .execution import Execution, execute
 from .limits import limit_facts
 from .measures import TOTALS, exact_totals, run_means
 from .provenance import build_facts
 from .results import Experiment, Result, agree
-from .spec import TIME, Spec
+from .spec import ENERGY, TIME, Spec
 
 BUILD_SECONDS = 4 * 3600
 CHECK_SECONDS = 600
@@ -98,6 +100,11 @@ class Runner:
     def _spec(self) -> Spec:
         return self._experiment.spec
 
+    @cached_property
+    def _meter(self) -> EnergyMeter | None:
+        response = self._spec.responses.get(ENERGY)
+        return EnergyMeter() if response and not response.pattern else None
+
     def run(self, trials: Iterable[PlannedRun], starting: Callable[[PlannedRun], None]) -> None:
         """A run that is interrupted is not recorded, and is done again on resuming."""
         for block, own in groupby(trials, key=lambda trial: trial.block):
@@ -135,7 +142,8 @@ class Runner:
         limit_seconds: float | None, stdin: IO[bytes] | int = subprocess.DEVNULL,
     ) -> Execution:  # fmt: skip
         try:
-            return execute(command, self._experiment.source, environment, out, errors, limit_seconds, stdin)
+            folder = self._experiment.source
+            return execute(command, folder, environment, out, errors, limit_seconds, stdin, self._meter)
         except OSError as error:
             raise _FailedError(f"{command[0]} cannot be run ({error.strerror})") from None
 
@@ -189,6 +197,8 @@ class Runner:
         else:
             done = self._run_logged(str(trial.number), commands.run, environment, limit)
         result.values |= {TIME: done.seconds, **exact_totals(done.cpu_seconds, done.totals)}
+        if self._meter:
+            result.values[ENERGY] = round(self._meter.joules, 4)
         if done.status != 0 and self._memory.oom_kills() > kills:
             raise _FailedError("it ran out of memory, and the kernel killed a process", "memory")
         self._check(done, commands, environment, limit, result)
@@ -216,7 +226,7 @@ class Runner:
     def _needs_sensors(self, trial: PlannedRun, seconds: float) -> bool:
         spec = self._spec
         responses = {name for name, response in spec.responses.items() if not response.pattern}
-        if responses - {TIME, *TOTALS}:
+        if responses - {TIME, ENERGY, *TOTALS}:
             return True
         apart = spec.watch == "apart" or (spec.watch is None and spec.warmups > 0)
         return apart and (trial.block == 1 or seconds < REPEATED_SECONDS)

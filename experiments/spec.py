@@ -22,6 +22,7 @@ Watch = Literal["apart", "timed", "never"]
 Setting = dict[str, str]
 """Each factor's level, by its label."""
 METHOD, TIME = "method", "time"
+ENERGY = "energy_joules"
 STEERING = {"off": ["--observe"], "on": ["--allow=threads"], "exact": ["--exact"]}
 PLOTS = ("whole", "sub", "run")
 _DESIGN_PLOTS = {"split-plot": ["whole", "run"], "split-split-plot": list(PLOTS)}

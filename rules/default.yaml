@@ -54,6 +54,10 @@ inputs:
   memory_stall:
     range: [0, 1]
     terms: {high: {trapezoid: [0.03, 0.15, 1, 1]}}
+  remote_share:             # a half when one thread wrote what two nodes' threads use
+    range: [0, 1]
+    missing: 0
+    terms: {high: {trapezoid: [0.3, 0.45, 1, 1]}}
   blocked_share:
     range: [0, 1]
     terms: {high: {trapezoid: [0.2, 0.45, 1, 1]}}
@@ -143,6 +147,15 @@ outputs:
     actuator: pin
     finding: $tasks shared cores as hardware threads, while whole cores sat idle.
     advice: $cure
+    unless: [stacked, stacked_across_numa]
+
+  remote_memory:
+    when: remote_share is high
+    hold: 3
+    scope: job
+    finding: About $remote_share of its memory lay on other NUMA nodes than its busy threads, where it is slower to reach.
+    advice: if memory's speed limits it, bind its threads, let each be the first to write its own data, and
+      bind its memory to no other node; or else try numactl --interleave=all
     unless: [stacked, stacked_across_numa]
 
   # Where a CPU is spare, pinning is the cure. Where teams can shrink, that beats stopping the spin.

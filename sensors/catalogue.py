@@ -11,6 +11,7 @@ FILES = (
     "cgroup",
     "program",
     "counters",
+    "remote_memory",
     "devices.gpus",
     "devices.job_gpus",
     "devices.energy",

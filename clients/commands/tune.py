@@ -16,6 +16,7 @@ from ..output import say, show, show_json
 from . import options
 
 if TYPE_CHECKING:
+    from ...experiments.tuning.stored import Goal
     from ...experiments.tuning.study import Findings, TuneRequest
 
 RUNS = 25
@@ -55,6 +56,12 @@ def _input_file() -> str | None:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--budget", type=click.FloatRange(1, 1e8), metavar="SECONDS", help="The most time to spend.")
 @click.option("--runs", type=click.IntRange(7, MAX_RUNS), help=f"The most runs to make. [default: {RUNS}]")
+@click.option(
+    "--goal",
+    type=click.Choice(["time", "energy"], case_sensitive=False),
+    default="time",
+    help="What to make least. Energy is that of the node's processors, memory and GPUs. [default: time]",
+)
 @click.option(
     "--allow",
     metavar="threads",
@@ -97,7 +104,7 @@ def _input_file() -> str | None:
 def tune(
     command: tuple[str, ...], budget: float | None, runs: int | None, allow: tuple[str, ...],
     factors: tuple[str, ...], files: tuple[str, ...], ignore: tuple[str, ...], tolerance: float | None,
-    no_check: bool, slurm: bool, sbatch: tuple[str, ...], as_json: bool,
+    no_check: bool, slurm: bool, sbatch: tuple[str, ...], goal: "Goal", as_json: bool,
 ) -> None:  # fmt: skip
     """Find the fastest way to start a command, and prove it.
 
@@ -148,6 +155,7 @@ def tune(
         tolerance=(THREADS_TOLERANCE if allowed else 0.0) if tolerance is None else tolerance,
         stdin=_input_file(),
         sbatch=[*tasks, *(sbatch or ["--exclusive"])] if slurm else None,
+        goal=goal,
     )
     findings = _search(request, time.monotonic() - began)
     if as_json:

@@ -79,6 +79,7 @@ class MonitoredJob:
             job, self.tree, self.probes, host.shared_runtime, uid,
             topology=lambda: host.topology, given=lambda: self.observer.given, busy=lambda: self._busy,
             allowance_for=self.regions.allowance_for, note=self.outbox.note,
+            near_gpus=lambda: self.sensors.cpus_near_gpus,
         )  # fmt: skip
         self.steering = Steering(subject, self.outbox, Journal(host.runtime, job.key))
         self.control = self.steering.controller.state

@@ -41,7 +41,7 @@ def apply_tuned(command: Sequence[str], *, exact: bool) -> TunedStart:
     except (UserError, OSError) as error:
         return TunedStart(command, {}, [f"trimtab: {error}. It starts as it is."])
     if not tuned.won:
-        return TunedStart(tuned.argv, {}, ["trimtab: tune found no faster way to start this command."])
+        return TunedStart(tuned.argv, {}, ["trimtab: tune found no better way to start this command."])
     wanted: dict[str, str | None] = {**dict.fromkeys(tuned.unset), **tuned.set}
     kept = [name for name, value in wanted.items() if _is_the_users(name, value, tuned, environment)]
     variables = {name: value for name, value in wanted.items() if name not in kept}
@@ -103,7 +103,7 @@ def after_run(command: Sequence[str], applied: TunedStart | None, seconds: float
 
 def _doubt(tuned: Tuned, own: Sequence[float], plain: Sequence[float]) -> str | None:
     """One slow run shows nothing. Plain runs since are the better yardstick, as the work may have changed."""
-    if len(own) < RECENT_RUNS:
+    if len(own) < RECENT_RUNS or tuned.goal != "time":
         return None
     best = min(own[-RECENT_RUNS:])
     lately = f"its last {RECENT_RUNS} runs took {best:.3g} s or more"

@@ -11,7 +11,7 @@ The same outcomes always give the same rounds, which is how an interrupted searc
 import math
 import random
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean, geometric_mean, stdev
+from statistics import fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,8 @@ LARGE_GAIN = 3.0
 # A run has lost once it has taken this many times its rival's slowest run, and a little more.
 CUT_OFF = 1.3
 CUT_OFF_SECONDS = 0.2
+# A slower run may still take less energy.
+ENERGY_CUT_OFF = 2.5
 # A run of the final pairs is stopped only as hung.
 HUNG = 5.0
 HUNG_SECONDS = 5.0
@@ -56,6 +58,12 @@ class Outcome(NamedTuple):
     seconds: float | None
     """None if it failed, gave another answer or was cut off."""
     cost_seconds: float
+    joules: float | None = None
+    """Given when energy is the goal. It then ranks the candidates, and times only plan the rounds."""
+
+    @property
+    def score(self) -> float | None:
+        return self.joules if self.seconds and self.joules else self.seconds
 
 
 class SearchBudget(NamedTuple):
@@ -66,14 +74,12 @@ class SearchBudget(NamedTuple):
 
 
 class Speedup(NamedTuple):
-    """The baseline's time over the finalist's, with its 95% interval."""
+    """The baseline's time or energy over the finalist's, with its 95% interval."""
 
     value: float
     low: float
     high: float
     pairs: int
-    baseline_seconds: float
-    seconds: float
 
     @property
     def clear(self) -> bool:
@@ -99,32 +105,33 @@ def paired_speedup(baseline: Sequence[float], other: Sequence[float]) -> Speedup
     """Student's interval on the logarithms of the pairs' ratios."""
     logs = [math.log(slow / fast) for slow, fast in zip(baseline, other, strict=True)]
     mean, half = fmean(logs), float(stdtrit(len(logs) - 1, 0.975)) * stdev(logs) / len(logs) ** 0.5
-    return Speedup(
-        math.exp(mean), math.exp(mean - half), math.exp(mean + half), len(logs), geometric_mean(baseline),
-        geometric_mean(other),
-    )  # fmt: skip
+    return Speedup(math.exp(mean), math.exp(mean - half), math.exp(mean + half), len(logs))
 
 
 class Search:
     """One search, over changes that are listed with the likeliest first."""
 
     def __init__(
-        self, changes: Sequence[StartChange], baseline_seconds: Sequence[float], budget: SearchBudget,
+        self, changes: Sequence[StartChange], baseline: Sequence[Outcome], budget: SearchBudget,
         measure: Callable[[list[Planned]], list[Outcome]], *, seed: int = 1, spread: bool = False,
     ) -> None:  # fmt: skip
-        """`baseline_seconds` are from block 1. With `spread`, a round's blocks may run on different hosts."""
+        """The `baseline` runs are block 1. With `spread`, a round's blocks may run on different hosts."""
         self._changes = {change.name: change for change in changes}
         self._measure = measure
+        self._scores: list[tuple[Candidate, int, float]] = []
+        self._seconds: dict[Candidate, list[float]] = {}
+        for outcome in baseline:
+            self._note((), 1, outcome)
+        self._tolerance = CUT_OFF if baseline[0].joules is None else ENERGY_CUT_OFF
         self._chance = random.Random(seed)
         self._spread = spread
         self._runs_left = budget.runs
         self._seconds_left = budget.seconds
         self._most_pairs = max(MOST_PAIRS, budget.runs // 4)
         # Proof gets at least the fewest pairs, and otherwise no more than half of the budget.
-        affordable = min(budget.runs / 4, budget.seconds / (4 * fmean(baseline_seconds)))
+        affordable = min(budget.runs / 4, budget.seconds / (4 * fmean(self._seconds[()])))
         self._reserved_pairs = max(FEWEST_PAIRS, int(min(max(USUAL_PAIRS, budget.runs // 6), affordable)))
         self._block = 1
-        self._timed: list[tuple[Candidate, int, float]] = [((), 1, seconds) for seconds in baseline_seconds]
         self._overhead_seconds = 0.0
         self._lost: set[Candidate] = set()
         self._screened: dict[str, tuple[Candidate, Candidate]] = {}
@@ -145,22 +152,27 @@ class Search:
             [name for name in self._changes if name not in self._screened],
         )
 
+    def _note(self, candidate: Candidate, block: int, outcome: Outcome) -> None:
+        if outcome.seconds and outcome.score:
+            self._scores.append((candidate, block, outcome.score))
+            self._seconds.setdefault(candidate, []).append(outcome.seconds)
+
     def _with(self, base: Candidate, name: str) -> Candidate:
         """The change replaces those that it cannot go with."""
         kept = {other for other in base if not self._changes[other].excludes(self._changes[name])}
         return tuple(other for other in self._changes if other in kept or other == name)
 
     def _estimates(self) -> dict[Candidate, float]:
-        """Each candidate's time, freed of the blocks' drift. That is taken to be as large as a run's noise,
+        """Each candidate's score, freed of the blocks' drift. That is taken to be as large as a run's noise,
         which also settles a block that shares no candidate with the others."""
-        candidates = list(dict.fromkeys(candidate for candidate, _, _ in self._timed))
-        blocks = sorted({block for _, block, _ in self._timed})
+        candidates = list(dict.fromkeys(candidate for candidate, _, _ in self._scores))
+        blocks = sorted({block for _, block, _ in self._scores})
         rows = [
             [own == candidate for own in candidates] + [own == block for own in blocks]
-            for candidate, block, _ in self._timed
+            for candidate, block, _ in self._scores
         ]
         prior = np.eye(len(blocks), len(candidates) + len(blocks), len(candidates))
-        logs = [math.log(seconds) for _, _, seconds in self._timed] + [0.0] * len(blocks)
+        logs = [math.log(score) for _, _, score in self._scores] + [0.0] * len(blocks)
         fitted = np.linalg.lstsq(np.vstack([rows, prior]), logs, rcond=None)[0]
         # Rounded, so that another host's arithmetic replays the same search.
         return {own: math.exp(round(value, 9)) for own, value in zip(candidates, fitted, strict=False)}
@@ -184,17 +196,16 @@ class Search:
         return dict(sorted(gains.items(), key=lambda pair: -pair[1]))
 
     def _slowest(self, candidate: Candidate) -> float:
-        return max(seconds for own, _, seconds in self._timed if own == candidate)
+        return max(self._seconds[candidate])
 
     def _cut_off(self, rival: Candidate) -> float:
-        return round(CUT_OFF * self._slowest(rival) + CUT_OFF_SECONDS, 2)
+        return round(self._tolerance * self._slowest(rival) + CUT_OFF_SECONDS, 2)
 
     def _hung(self) -> float:
         return round(HUNG * self._slowest(()) + HUNG_SECONDS, 2)
 
     def _pair_seconds(self, candidate: Candidate) -> float:
-        estimates = self._estimates()
-        return 1.1 * (estimates[()] + estimates[candidate]) + 2 * self._overhead_seconds
+        return 1.1 * (fmean(self._seconds[()]) + fmean(self._seconds[candidate])) + 2 * self._overhead_seconds
 
     def _room(self, rival: Candidate, pairs: int) -> int:
         """How many runs against that rival leave enough for so many final pairs."""
@@ -203,22 +214,22 @@ class Search:
         return max(int(min(self._runs_left - 2 * pairs, seconds / each)), 0)
 
     def _round(self, blocks: Iterable[Iterable[Candidate]], limit_seconds: float) -> list[float | None]:
-        """Each block is shuffled, but the times come in the order in which the candidates were given."""
+        """Each block is shuffled, but the scores come in the order in which the candidates were given."""
         hung, listed = self._hung(), []
         for own in blocks:
             self._block += 1
             listed += [Planned(one, self._block, limit_seconds if one else hung) for one in own]
         order = sorted(listed, key=lambda planned: (planned.block, self._chance.random()))
         outcomes = dict(zip(order, self._measure(order), strict=True))
-        for planned, (seconds, cost) in outcomes.items():
+        for planned, outcome in outcomes.items():
             self._runs_left -= 1
-            self._seconds_left -= cost
-            if seconds is not None:
-                self._timed.append((planned.candidate, planned.block, seconds))
-                self._overhead_seconds = max(cost - seconds, 0.0)
+            self._seconds_left -= outcome.cost_seconds
+            if outcome.seconds is not None:
+                self._note(planned.candidate, planned.block, outcome)
+                self._overhead_seconds = max(outcome.cost_seconds - outcome.seconds, 0.0)
             elif planned.candidate:
                 self._lost.add(planned.candidate)
-        return [outcomes[planned].seconds for planned in listed]
+        return [outcomes[planned].score for planned in listed]
 
     def _screen(self, names: Sequence[str], base: Candidate) -> None:
         room = self._room(base, self._reserved_pairs)
@@ -268,6 +279,6 @@ class Search:
         wanted = USUAL_PAIRS if self._gain((), finalist) > LARGE_GAIN else self._most_pairs
         pairs = int(min(wanted, self._runs_left // 2, self._seconds_left / self._pair_seconds(finalist)))
         pairs = max(pairs, FEWEST_PAIRS)
-        times = self._round([[(), finalist]] * pairs, self._hung())
-        sound = [seconds for seconds in times if seconds is not None]
-        return paired_speedup(sound[::2], sound[1::2]) if len(sound) == len(times) else None
+        scores = self._round([[(), finalist]] * pairs, self._hung())
+        sound = [score for score in scores if score is not None]
+        return paired_speedup(sound[::2], sound[1::2]) if len(sound) == len(scores) else None

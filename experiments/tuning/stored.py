@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 LIST_VARIABLES = frozenset({"LD_PRELOAD", "GLIBC_TUNABLES"})
 """Those whose entries are parted by colons."""
 _RECENT_BYTES = 400
+Goal = Literal["time", "energy"]
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -65,9 +66,14 @@ class Tuned(msgspec.Struct, kw_only=True):
     baseline_seconds: float
     seconds: float
     answer: Literal["same", "rounding", "unchecked"]
+    goal: Goal = "time"
+    """What `speedup` is a ratio of."""
+    baseline_joules: float | None = None
+    joules: float | None = None
 
     def gain_words(self) -> str:
-        return f"{self.speedup:.2f}× as fast (95% interval {self.low:.2f} to {self.high:.2f})"
+        how = "energy-efficient" if self.goal == "energy" else "fast"
+        return f"{self.speedup:.2f}× as {how} (95% interval {self.low:.2f} to {self.high:.2f})"
 
 
 def digest(*words: str) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ctypes.util import find_library
 from itertools import count
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import msgspec
@@ -29,12 +29,12 @@ from ...core.programs import program_of
 from ...core.records import Memory
 from ...store.reader import Run
 from ..results import Experiment, Result, experiments_folder
-from ..spec import METHOD, TIME, Factor, Method, PlannedTrial, Response, Spec, literal
+from ..spec import ENERGY, METHOD, TIME, Factor, Method, PlannedTrial, Response, Spec, literal
 from .candidates import FirstRun, found_changes, user_changes
 from .changes import StartChange, start_of
 from .outputs import Answer, Outputs, Reference
 from .search import FEWEST_PAIRS, Candidate, Conclusion, Outcome, Planned, Search, SearchBudget
-from .stored import Machine, Tuned, digest, program_files
+from .stored import Goal, Machine, Tuned, digest, program_files
 
 STATE = "tuning.json"
 BASELINE = "baseline"
@@ -61,6 +61,7 @@ class TuneRequest(msgspec.Struct, kw_only=True):
     stdin: str | None
     sbatch: list[str] | None
     """None to run here."""
+    goal: Goal = "time"
 
     def placeholders(self) -> dict[str, str]:
         """Each with the baseline's level."""
@@ -96,6 +97,11 @@ class Findings(NamedTuple):
 
 def label(candidate: Candidate) -> str:
     return " + ".join(candidate) or BASELINE
+
+
+def _outcome(result: Result) -> Outcome:
+    seconds = result.values[TIME] if result.status == "ok" else None
+    return Outcome(seconds, result.elapsed_seconds, result.values.get(ENERGY))
 
 
 class Study:
@@ -149,7 +155,7 @@ class Study:
             design="adaptive",
             blocks=1,
             warmups=0,
-            responses={TIME: Response()},
+            responses={name: Response() for name in ([ENERGY, TIME] if request.goal == "energy" else [TIME])},
             slurm=request.sbatch or [],
             watch="never",
             stdin=request.stdin,
@@ -182,7 +188,7 @@ class Study:
             self._save_state()
             raise
         search = Search(
-            list(self._changes.values()), [result.values[TIME] for result in baseline],
+            list(self._changes.values()), list(map(_outcome, baseline)),
             SearchBudget(self._request.runs - len(self._results), self._seconds_left()), self._measure,
             spread=self._request.sbatch is not None,
         )  # fmt: skip
@@ -241,6 +247,8 @@ class Study:
         """One under watch, which also warms the caches. Gives the bare ones that follow."""
         watched = self._baseline_run(0)
         bare = [self._baseline_run(1)]
+        if bare[0].values.get(ENERGY) == 0:
+            raise UserError("the node's energy meters did not move during a run; tune a longer case")
         runs_left = self._seconds_left() / bare[0].elapsed_seconds
         if runs_left < FEWEST_RUNS - 2:
             enough = (self._request.budget_seconds or 0) - self._seconds_left() + 9 * bare[0].elapsed_seconds
@@ -333,10 +341,7 @@ class Study:
         ):
             if result.status == "ok":
                 self._check(one.candidate, result)
-        return [
-            Outcome(result.values[TIME] if result.status == "ok" else None, result.elapsed_seconds)
-            for result in results
-        ]
+        return list(map(_outcome, results))
 
     def _check(self, candidate: Candidate, result: Result) -> None:
         """Records it as failed if its answer or its memory rules it out."""
@@ -380,11 +385,14 @@ class Study:
         winner, speedup = conclusion.winner, conclusion.speedup if conclusion.winner else None
         changes = [self._changes[name] for name in winner]
         start = self._start(changes)
-        usual = median(
-            result.values[TIME]
-            for result in self._results[1:]
-            if result.setting[METHOD] == BASELINE and result.status == "ok"
-        )
+        # The final pairs, if there is a winner; or else all the bare runs.
+        judged = self._results[-2 * speedup.pairs :] if speedup else self._results[1:]
+
+        def usual(candidate: Candidate, response: str) -> float:
+            own = (r for r in judged if r.setting[METHOD] == label(candidate) and r.status == "ok")
+            return geometric_mean(result.values[response] for result in own)
+
+        for_energy = self._request.goal == "energy"
         tuned = Tuned(
             command=self._request.argv,
             machine=Machine.of(self._results[1].provenance),
@@ -403,8 +411,11 @@ class Study:
             speedup=speedup.value if speedup else 1.0,
             low=speedup.low if speedup else 1.0,
             high=speedup.high if speedup else 1.0,
-            baseline_seconds=speedup.baseline_seconds if speedup else usual,
-            seconds=speedup.seconds if speedup else usual,
+            baseline_seconds=usual((), TIME),
+            seconds=usual(winner, TIME),
+            goal=self._request.goal,
+            baseline_joules=usual((), ENERGY) if for_energy else None,
+            joules=usual(winner, ENERGY) if for_energy else None,
             answer=self._answer(winner),
         )
         return Findings(

@@ -43,6 +43,9 @@ def describe_tuning(findings: Findings) -> dict[str, Any]:
         "runs": len(findings.results),
         "baseline_seconds": tuned.baseline_seconds,
         "seconds": tuned.seconds,
+        "goal": tuned.goal,
+        "baseline_joules": tuned.baseline_joules,
+        "joules": tuned.joules,
         "memory": {
             "baseline_bytes": round(findings.baseline_bytes),
             "peak_bytes": round(findings.peak_bytes),
@@ -62,9 +65,10 @@ def describe_tuning(findings: Findings) -> dict[str, Any]:
 def _winner_lines(findings: Findings) -> Iterator[str]:
     tuned, conclusion = findings.tuned, findings.conclusion
     pairs = conclusion.speedup.pairs if conclusion.speedup else 0
+    energy = f"{tuned.joules:,.0f} J in place of {tuned.baseline_joules:,.0f}, and " if tuned.joules else ""
     yield (
-        f"It runs {tuned.gain_words()}: {tuned.seconds:.3g} s in place of {tuned.baseline_seconds:.3g}, in"
-        f" {pairs} fresh pairs of runs."
+        f"It is {tuned.gain_words()}: {energy}{tuned.seconds:.3g} s in place of "
+        f"{tuned.baseline_seconds:.3g}, in {pairs} fresh pairs of runs."
     )
     yield from ("", f"    {_line(findings)}", "")
     if len(conclusion.gains) == 1:
@@ -84,8 +88,9 @@ def _no_winner_lines(findings: Findings) -> Iterator[str]:
     conclusion = findings.conclusion
     yield f"Nothing clearly beats the command as it is, which takes {findings.tuned.baseline_seconds:.3g} s."
     if speedup := conclusion.speedup:
+        how = "energy-efficient" if findings.tuned.goal == "energy" else "fast"
         yield (
-            f"The best candidate, {label(conclusion.finalist)}, was {speedup.value:.2f}× as fast in"
+            f"The best candidate, {label(conclusion.finalist)}, was {speedup.value:.2f}× as {how} in"
             f" {speedup.pairs} fresh pairs of runs (95% interval {speedup.low:.2f} to {speedup.high:.2f})."
         )
     elif conclusion.finalist:

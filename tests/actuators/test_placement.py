@@ -30,6 +30,24 @@ def repair(topology, cpus, given=None):
     return smallest_repair(topology, idle, runners, range(len(cpus)))
 
 
+def test_a_stacked_thread_goes_near_the_gpu_if_a_cpu_is_idle_there():
+    topology, stacked = flat_machine(8, nodes=2), [Placeable(0, frozenset({0}), 0.5, 1.0)] * 2
+    home, other = topology.cpus[0].node, topology.cpus[7].node
+    near_gpu = {cpu for cpu, place in topology.cpus.items() if place.node == other}
+
+    def nodes(near, busy):
+        idle = {cpu: float(cpu not in busy) for cpu in topology.cpus}
+        return [
+            topology.cpus[move.cpu].node for move in smallest_repair(topology, idle, stacked, [0, 1], near)
+        ]
+
+    assert (nodes((), {0}), nodes(near_gpu, {0}), nodes(near_gpu, {0, *near_gpu})) == (
+        [home],
+        [other],
+        [home],
+    )
+
+
 def test_the_published_example():
     places = {cpu: Cpu(cpu % 20, cpu % 20 // 10, cpu % 20 // 10, cpu % 20 // 10) for cpu in range(40)}
     topology = Topology(places, [list(places)])

@@ -38,6 +38,8 @@ CASES = {
     "memory nearly full": (HEALTHY, [0, 0], MEMORY | {"cgroup_anonymous": 97.0}, {"memory_pressure"}),
     "memory full of cache": (HEALTHY, [0, 0], MEMORY | {"cgroup_anonymous": 20.0}, set()),
     "stalled on memory": (HEALTHY, [0, 0], {"cgroup_memory_stall": 0.3}, {"memory_pressure"}),
+    "memory on another node": (HEALTHY, [0, 0], {"remote_share": 0.5}, {"remote_memory"}),
+    "a little memory on another node": (HEALTHY, [0, 0], {"remote_share": 0.2}, set()),
     "waiting for I/O": (HEALTHY, [0, 0], {"blocked_share": 0.7}, {"io_wait"}),
     "a checkpoint": ([thread(0, {0, 1}, 0.2)], [0.8, 1], {"phase": PHASES.index("io")}, set()),
     "a pause": ([thread(0, {0, 1}, 0.2)], [0.8, 1], {"phase": PHASES.index("waiting")}, {"unused_cpus"}),

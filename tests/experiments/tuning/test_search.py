@@ -45,7 +45,7 @@ class Host:
 
     def search(self, seconds=math.inf, **options):
         """As `tune` starts it: after a run under watch and two bare ones, out of 25."""
-        _, *baseline = (self.time(()) for _ in range(3))
+        _, *baseline = (Outcome(self.time(()), 0.0) for _ in range(3))
         budget = SearchBudget(22, seconds - sum(seconds for _, seconds in self.runs))
         return Search(CHANGES, baseline, budget, self.measure, **options).run()
 
@@ -76,6 +76,21 @@ def test_winners_are_combined_and_the_interval_is_not_flattered(spread):
         assert next(iter(found.gains)) == "threads"
     assert near >= 90
     assert covered >= 90
+
+
+def test_with_energy_as_the_goal_a_slower_start_can_win():
+    def outcome(candidate):
+        seconds = 15 if "passive" in candidate else 8 if "active" in candidate else 10
+        watts = 50 if "passive" in candidate else 150 if "active" in candidate else 100
+        return Outcome(seconds, seconds, seconds * watts * chance.uniform(0.999, 1.001))
+
+    def measure(planned):
+        assert all(outcome(one.candidate).seconds < one.limit_seconds for one in planned)
+        return [outcome(one.candidate) for one in planned]
+
+    chance = random.Random(1)
+    found = Search(CHANGES, [outcome(())], SearchBudget(22), measure).run()
+    assert (found.winner, found.speedup.value) == (("passive",), pytest.approx(1000 / 750, 0.01))
 
 
 def test_a_small_gain_is_found_behind_a_large_fault():
