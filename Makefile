@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := actuators analysis clients control core daemon experiments probe reports rules sensors store
 
-.PHONY: demo test lint bench corpus clean
+.PHONY: demo test lint bench corpus large-node clean
 
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
@@ -20,14 +20,18 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 # One at a time, with nothing else running: make bench ONLY="engine repair"
-BENCHMARKS := scale large_store models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost gpu_cost repair faulty neighbour healthy soak
+BENCHMARKS := scale large_store models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost gpu_cost diagnosis_cost experiment_bias repair faulty neighbour healthy tune soak
 bench: .venv/dev.stamp
 	@set -e; for name in $(or $(ONLY),$(BENCHMARKS)); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py; done
 
 # Other people's programs, which it installs: make corpus ONLY=sameness PART="mkl pypi.torch"
-CORPORA := sameness slowdown short_jobs
+CORPORA := sameness slowdown kills short_jobs diagnosis
 corpus: .venv/dev.stamp
 	@set -e; for name in $(or $(ONLY),$(CORPORA)); do echo "== $$name"; $(BIN)/python benchmarks/$$name.py $(PART); done
+
+# A real kernel with two sockets, SMT, NUMA and cgroup v2, in an emulator.
+large-node: .venv/dev.stamp
+	$(BIN)/python benchmarks/large_node.py $(PART)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

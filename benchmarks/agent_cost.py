@@ -13,6 +13,7 @@ import psutil
 from harness import TRIMTAB, free_address, result, scrape, scratch, started
 
 SECONDS = 50  # one whole cycle of the slowest sensors
+LOADING_SECONDS = 30  # by then the aggregator has loaded its libraries
 PROCESSES = int(sys.argv[1]) if sys.argv[1:] else 64
 # Every thread wakes twice a second, so that no reader can skip it as unchanged.
 WORKLOAD = f"""
@@ -81,7 +82,7 @@ with scratch(), contextlib.ExitStack() as stack:
     running = {name: stack.enter_context(started(command)) for name, command in commands.items()}
     time.sleep(3)
     running["watch"] = stack.enter_context(started([TRIMTAB, "watch", "--observe", str(workload.pid)]))
-    time.sleep(3)
+    time.sleep(LOADING_SECONDS)
 
     before, begun = {name: cpu_ms(process) for name, process in running.items()}, time.monotonic()
     for second in range(SECONDS):
@@ -94,7 +95,8 @@ with scratch(), contextlib.ExitStack() as stack:
 for name in running:
     print(f"  {name:18}{cpu[name]:6.2f} ms a second {rss[name]:6.1f} MiB")
 exporters = ("node_exporter", "process-exporter")
-result("agent CPU / the two exporters", cpu["agent"] / sum(cpu[name] for name in exporters), 0.15)
-result("agent CPU / sadc + pidstat", cpu["agent"] / (cpu["sadc"] + cpu["pidstat"]), 0.33)
+service = cpu["agent"] + cpu["aggregator"]
+result("agent and aggregator CPU / the two exporters", service / sum(cpu[name] for name in exporters), 0.2)
+result("agent CPU / sadc + pidstat", cpu["agent"] / (cpu["sadc"] + cpu["pidstat"]), 0.25)
 result("agent RSS / the two exporters", rss["agent"] / sum(rss[name] for name in exporters), 1.1)
 result("agent CPU / the bare reads in C", cpu["agent"] / cpu["bare reads in C"], 2)

@@ -4,30 +4,24 @@ Usage: diagnosis.py [-v] [PATTERN]. PATTERN chooses among names such as 'slow: t
 'healthy: … (idle)'. It needs root, for cgroups, and installs what the jobs need.
 """
 
-import contextlib
 import json
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from diagnosis_jobs import BUILDS, HEALTHY, LATER, SLOW, Job
-from harness import CPUS, TRIMTAB, result, scratch
-from programs import INSTALLED, install_environment, install_packages
+from diagnosis_jobs import HEALTHY, LATER, SLOW, Job, prepare
+from harness import TRIMTAB, limited, result, scratch
 
 HANG_SECONDS = 20
 PATIENCE_SECONDS = 120
-PACKAGES = {"gfortran", "libopenmpi-dev", "r-base-core"}
-TOOLS = {"go": "golang-go", "javac": "default-jdk-headless"}
 
 
 class Outcome(NamedTuple):
@@ -38,28 +32,6 @@ class Outcome(NamedTuple):
     cured: bool
     wrong: bool
     said: str
-
-
-@contextlib.contextmanager
-def limited(limit: str) -> Iterator[str]:
-    """Gives a command that puts its shell into a new cgroup."""
-    if not limit:
-        yield ""
-        return
-    controller, amount = limit.split()
-    v1 = Path("/sys/fs/cgroup", controller)
-    if controller == "cpu":
-        name, amount = "cpu.cfs_quota_us" if v1.is_dir() else "cpu.max", str(1000 * int(amount))
-    else:
-        name = "memory.limit_in_bytes" if v1.is_dir() else "memory.max"
-    own = re.search(rf":{controller}:/(.*)", Path("/proc/self/cgroup").read_text())
-    group = Path(tempfile.mkdtemp(prefix="corpus", dir=v1 / own[1] if own else v1.parent))
-    try:
-        (group / name).write_text(amount)
-        yield f"echo $$ > {group}/cgroup.procs;"
-    finally:
-        with contextlib.suppress(OSError):
-            group.rmdir()
 
 
 def run(job: Job, home: str) -> str:
@@ -113,13 +85,6 @@ def main() -> None:
         for name, job in members.items()
     }
     jobs = {name: job for name, job in jobs.items() if re.search(pattern, name)}
-    install_packages(PACKAGES | {apt for tool, apt in TOOLS.items() if not shutil.which(tool)})
-    install_environment("learning")
-    install_environment("mkl")
-    os.environ.update(
-        J=str(Path(__file__).with_name("jobs").absolute()), PY=str(INSTALLED / "learning/bin/python"),
-        MKL=str(INSTALLED / "mkl/bin/python"), CPU=str(CPUS[0]),
-    )  # fmt: skip
     outcomes: dict[str, Outcome] = {}
 
     def try_job(name: str) -> None:
@@ -130,9 +95,7 @@ def main() -> None:
         print(f"{name}: {failed.upper() or 'right'}{said}", flush=True)
 
     with scratch():
-        needed = " ".join(job.line for job in jobs.values())
-        builds = [line for word, line in BUILDS.items() if word in needed]
-        subprocess.run(["bash", "-ec", "\n".join(builds)], check=True)
+        prepare([job.line for job in jobs.values()])
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(try_job, [name for name, job in jobs.items() if job.idle]))
         for name in (name for name, job in jobs.items() if not job.idle):

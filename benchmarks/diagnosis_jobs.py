@@ -3,8 +3,19 @@
 $J is the folder of the programs, $PY a Python with the libraries, and $MKL one whose NumPy uses MKL.
 """
 
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from harness import CPUS
+from programs import INSTALLED, install_environment, install_packages
+
+PACKAGES = {"gfortran", "libopenmpi-dev", "r-base-core"}
+TOOLS = {"go": "golang-go", "javac": "default-jdk-headless"}
+JOBS = Path(__file__).resolve().with_name("jobs")
 MPI = "mpirun --allow-run-as-root --mca btl self,vader --mca oob_tcp_if_include lo"
 CROWDED = "teams_too_large spinning blas_too_large oversubscribed"
 
@@ -166,3 +177,17 @@ HEALTHY = {
         for how in ("event", "thread", "pool", "child", "client")
     },
 }
+
+
+def prepare(lines: Iterable[str]) -> None:
+    """Installs what the jobs need, sets their variables, and builds their programs in the working folder."""
+    install_packages(PACKAGES | {apt for tool, apt in TOOLS.items() if not shutil.which(tool)})
+    install_environment("learning")
+    install_environment("mkl")
+    os.environ.update(
+        J=str(JOBS), PY=str(INSTALLED / "learning/bin/python"),
+        MKL=str(INSTALLED / "mkl/bin/python"), CPU=str(CPUS[0]),
+    )  # fmt: skip
+    needed = " ".join(lines)
+    builds = [line for word, line in BUILDS.items() if word in needed]
+    subprocess.run(["bash", "-ec", "\n".join(builds)], check=True)

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import math
 import os
+import re
 import socket
 import statistics
 import subprocess
@@ -44,6 +45,28 @@ def started(command: Sequence[str]) -> Iterator[psutil.Popen]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     member.kill()
         process.wait()
+
+
+@contextlib.contextmanager
+def limited(limit: str) -> Iterator[str]:
+    """Gives a command that puts its shell into a new cgroup."""
+    if not limit:
+        yield ""
+        return
+    controller, amount = limit.split()
+    v1 = Path("/sys/fs/cgroup", controller)
+    if controller == "cpu":
+        name, amount = "cpu.cfs_quota_us" if v1.is_dir() else "cpu.max", str(1000 * int(amount))
+    else:
+        name = "memory.limit_in_bytes" if v1.is_dir() else "memory.max"
+    own = re.search(rf":{controller}:/(.*)", Path("/proc/self/cgroup").read_text())
+    group = Path(tempfile.mkdtemp(prefix="corpus", dir=v1 / own[1] if own else v1.parent))
+    try:
+        (group / name).write_text(amount)
+        yield f"echo $$ > {group}/cgroup.procs;"
+    finally:
+        with contextlib.suppress(OSError):
+            group.rmdir()
 
 
 def seconds(command: Sequence[str]) -> float:

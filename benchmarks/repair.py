@@ -1,31 +1,43 @@
-"""Badly pinned real jobs under trimtab against the same jobs placed well, and the time to repair."""
+"""How soon trouble that is put into a running job is repaired. `faulty` times whole jobs."""
 
 import os
 import random
-import statistics
+import subprocess
+import sys
 import time
+from pathlib import Path
 
-import psutil
-from harness import CPUS, MPIRUN, TRIMTAB, gromacs, interleaved, lammps, result, scratch, spread, started
+from diagnosis_jobs import JOBS
+from harness import CPUS, MPIRUN, TRIMTAB, lammps, result, scratch, spread, started
 
-PAIRS = 5
+from trimtab.daemon.supervisor.probe_setup import SHIPPED_REFLEX_WAIT
+from trimtab.probe import preload
+from trimtab.probe.page import PageListener
+
 FAULTS = 10
-CUT_OFF_SECONDS = 30
+CROWDINGS = 8
+PRODUCTS = "import numpy\na = numpy.ones((200, 200))\nwhile True: a @ a"
 
 
-def compare(name: str, well: list[str], badly: list[str]) -> None:
-    good, repaired = interleaved(well, [TRIMTAB, "run", "--", *badly], PAIRS)
-    with started(badly) as job:
-        begun = time.perf_counter()
-        try:
-            job.wait(CUT_OFF_SECONDS)
-            alone = f"{time.perf_counter() - begun:.1f} s"
-        except psutil.TimeoutExpired:
-            alone = f"over {CUT_OFF_SECONDS} s"
-    detail = f"well placed {spread(good)} s; repaired {spread(repaired)} s; left alone {alone}"
-    result(
-        f"{name}, repaired / well placed", statistics.median(repaired) / statistics.median(good), 1.2, detail
+def time_to_stop(name: str, command: list[str], folder: Path) -> None:
+    """Two busy neighbours start, again and again. No agent runs: this process only reads the page."""
+    listener, delays = PageListener(preload.listen(folder / "probe.sock")), []
+    added = preload.variables(
+        preload.library(), folder / "probe.sock", folder, blas=False, reflex_wait=SHIPPED_REFLEX_WAIT
     )
+    with started(["env", *(f"{key}={value}" for key, value in added.items()), *command]):
+        while not (arrival := next(listener.collect(), None)):
+            time.sleep(0.01)
+        time.sleep(0.3)
+        for _ in range(CROWDINGS):
+            while arrival.page.header().stopped:
+                time.sleep(0.01)
+            begun = time.perf_counter()
+            with started(["sh", "-c", "while :; do :; done & while :; do :; done"]):
+                while not arrival.page.header().stopped:
+                    time.sleep(0.002)
+                delays.append(time.perf_counter() - begun)
+    result(f"{name}, from crowding to the end of the spin, worst, s", max(delays), 0.1, spread(delays))
 
 
 def fault_to_repair() -> None:
@@ -45,15 +57,9 @@ def fault_to_repair() -> None:
     result("fault to repair, worst, s", max(delays), 0.5, spread(delays))
 
 
-with scratch():
-    compare(
-        "LAMMPS, 2 MPI ranks on one CPU",
-        [*MPIRUN, "--bind-to", "core", *lammps(20000)],
-        ["taskset", "-c", str(CPUS[0]), *MPIRUN, "--bind-to", "none", *lammps(20000)],
-    )
-    compare(
-        "GROMACS, 2 OpenMP threads on one CPU",
-        ["env", f"OMP_PLACES={{{CPUS[0]}}},{{{CPUS[1]}}}", "OMP_PROC_BIND=true", *gromacs(12000)],
-        ["env", f"OMP_PLACES={{{CPUS[0]}}}", "OMP_PROC_BIND=true", *gromacs(12000)],
-    )
+with scratch() as folder:
+    for compiler, runtime in (("gcc", "libgomp"), ("clang", "LLVM")):
+        subprocess.run([compiler, "-O2", "-fopenmp", JOBS / "loop.c", "-o", compiler], check=True)
+        time_to_stop(runtime, [f"./{compiler}", "1000000000"], folder)
+    time_to_stop("OpenBLAS", [sys.executable, "-c", PRODUCTS], folder)
     fault_to_repair()

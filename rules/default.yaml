@@ -68,9 +68,6 @@ inputs:
     range: [0, 16384]
     missing: 0
     terms: {some: {trapezoid: [0.25, 0.45, 16384, 16384]}}
-  asked_threads:
-    range: [0, 16384]
-    terms: {any: {trapezoid: [0, 1, 16384, 16384]}}
   foreign_cpus:
     range: [0, 16384]
     terms: {some: {trapezoid: [0.3, 0.6, 16384, 16384]}}

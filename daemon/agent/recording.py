@@ -52,8 +52,7 @@ class Recording:
             self._write_totals(last, set())
 
     def drop(self, now: float, of_node: int) -> int:
-        """In place of `account`, when nothing more can be held. Says how many of its own samples that
-        lost."""
+        """In place of `count_bytes`, when nothing more can be held. Gives the number of samples lost."""
         dropped = self.reducer.discard()
         gap = self._gap = self._gap or Gap(self._outbox.new_key(), self._volume.through, 0.0, 0)
         gap.end, gap.samples = self._outbox.at(now), gap.samples + dropped + of_node

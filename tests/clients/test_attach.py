@@ -138,7 +138,7 @@ def test_two_people_see_each_others_notes_and_the_later_setting_wins(spawn):
             await person.answers("k", "size=7")
             await person.sees("Set size to 7")
             trimtab("set", "last", "size=2")
-            await person.sees("Set size to 2", "set again")
+            await person.sees("Set size to 2", "because a person set")
             while "> rank 1" not in " ".join(screen(person._view).split()):
                 await person.press("down")
             await person.press("enter")

@@ -65,7 +65,7 @@ for name, buffering in (("<b>\\x1b[31m\\udcff", 0), ("buffered", -1)):
     advice = {name: file["advice"] for name, file in files().items()}
     assert advice == {"<b>\x1b[31m\\xff": ["40,000 writes of 80 bytes: buffer them"], "buffered": []}
     said = trimtab("report", "last").stdout
-    assert "<b>\\x1b[31m\\xff had 40,000 writes of 80 bytes: buffer them." in said
+    assert "/<b>\\x1b[31m\\xff" in said
     trimtab("report", "last", "--html", "page.html")
     assert "&lt;b&gt;" in (page := Path("page.html").read_text()) and "/<b>" not in page
 

@@ -62,7 +62,7 @@ def test_phases_are_listed_and_the_second_run_has_its_own_model(monkeypatch):
 
 def test_too_little_data_is_said():
     trimtab("run", "sleep", 1.5)
-    assert "too little data" in trimtab("report", "last").stdout
+    assert "too little data" in trimtab("report", "last", "--detail").stdout
     assert [phase["name"] for phase in trimtab_json("report", "last")["phases"]] == ["waiting"]
 
 

@@ -102,7 +102,7 @@ def test_mistakes_lose_nothing(text, options, message):
 WORKERS = f"""
 import os, signal, time
 signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
-for _ in range(5):
+for _ in range(16):
     if not os.fork():
         time.sleep(4.5)
         os._exit(0)
@@ -115,7 +115,7 @@ def test_a_live_run_is_stored_reduced_with_its_classes_and_exact_totals():
     trimtab("run", "--tolerance", "process_resident=0", "--", *python(WORKERS))
     report = trimtab_json("report", "last")
     reduction = report["reduction"]
-    assert sorted(len(c["tasks"] + c["ended"]) for c in reduction["scopes"]["process"]["classes"]) == [1, 5]
+    assert sorted(len(c["tasks"] + c["ended"]) for c in reduction["scopes"]["process"]["classes"]) == [1, 16]
     assert reduction["saved_bytes"] > reduction["bytes"] > 0
     assert 0 < reduction["bounds"]["cpu"] <= 0.05
     assert "process_resident" not in reduction["bounds"]

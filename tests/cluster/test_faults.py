@@ -128,10 +128,10 @@ def test_nothing_is_lost_or_doubled_and_control_goes_on(new_host, site):
 def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     cluster = Cluster(new_host, site, ["node1"])
     (node,), settings = cluster.nodes, site / "small.yaml"
-    settings.write_text(f"agent: {{spool_mib: 0.05}}\nadmins: [{OWNER}]")  # who may record so often
+    settings.write_text(f"agent: {{spool_mib: 0.1}}\nadmins: [{OWNER}]")  # who may record so often
     cluster.agent(0, "--config", settings)
     job = node.start(TRIMTAB, "run", "--tolerance", 0, "--interval", 0.02, *IDLE, user=OWNER)
-    until(lambda: sum(path.stat().st_blocks for path in node.state.glob("spool/*/*/*")) * 512 > 42000, 40)
+    until(lambda: sum(path.stat().st_blocks for path in node.state.glob("spool/*/*/*")) * 512 > 84000, 40)
     time.sleep(2.5)
     cluster.aggregator()
     until(lambda: cluster.head.json("jobs"))

@@ -25,7 +25,12 @@ def test_no_ending_finding_or_gap_is_lost_even_across_a_restart():
         uplink.own.put(0, [(0, b"\0")], [])
     for number in range(10):
         job, outbox = new_job(f"a{number}"), Outbox(0.0)
-        parts = {"recording": Recording(job, outbox), "tick_seconds": lambda _: 1, "account": lambda: None}
+        parts = {
+            "recording": Recording(job, outbox),
+            "tick_seconds": lambda _: 1,
+            "write_usage": lambda: None,
+        }
+        parts["tree"] = SimpleNamespace(threads=[], processes={})
         jobs[:] = [SimpleNamespace(job=job, outbox=outbox, **parts)]
         for record in (job, Task("p1", 1, None, "app"), Finding("f", "stacked", 0, 1, 1, 1, "", "", [])):
             outbox.write(record)

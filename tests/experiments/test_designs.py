@@ -92,7 +92,7 @@ def made_up(name, seconds, rest="", **facts):
         {"size": [1, 2], "flags": list("abcd"), "idle": [0, 1]}, f"name: {name}\nblocks: 4\n{rest}"
     )
     experiment, chance = Experiment.begin(spec, Path()), np.random.default_rng(len(name))
-    for number, block, setting in plan(spec):
+    for number, block, setting, _ in plan(spec):
         luck = chance.normal(0, 0.02)
         values = {"time": int(setting["size"]) * seconds[setting["flags"]] * float(np.exp(luck))}
         values |= {

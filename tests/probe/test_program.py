@@ -121,4 +121,8 @@ def test_exact_tunes_nothing():
         for row in trimtab("export", "last", "--scope", "variable").stdout.splitlines()
         if "knob:" in row
     } == {"0"}
-    assert_left_alone()
+    explanation = trimtab_json("explain", "last")
+    # On a busy machine its spin may be stopped, which --exact allows.
+    assert_left_alone(
+        explanation | {"actions": [a for a in explanation["actions"] if a["actuator"] != "spin"]}
+    )

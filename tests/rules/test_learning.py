@@ -35,7 +35,7 @@ def test_a_hidden_policy_is_found_and_tested_on_runs_held_out():
     assert lesson.learned.caught > 0.9 * lesson.learned.wanted > lesson.shipped.caught
     assert lesson.learned.false_alarms < 0.1 * lesson.learned.unwanted
     assert (base.inputs.keys(), base.outputs.keys()) == (
-        {"wait", "memory_use", "crowding"},
+        {"wait", "memory_use", "crowding", "excess_threads"},
         {"spin_wanted", "crowded"},
     )
     assert doubts(base) == []

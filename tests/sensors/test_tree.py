@@ -39,7 +39,7 @@ subprocess.Popen(["sh", "-c", "sleep 99 & echo; wait"]).wait()
     job = spawn(python(code), **PIPES)
     tree = follow(job)
     until(lambda: job.status() == "sleeping")
-    sources = JobSources(refreshed(tree), None, None, None, None)
+    sources = JobSources(refreshed(tree), *[None] * (len(JobSources._fields) - 1))
     assert set(tree.processes) == {job.pid, *(child.pid for child in job.children(recursive=True))}
     assert len(tree.processes) == 3
     root = tree.processes[job.pid]
