@@ -37,7 +37,9 @@ SCENES = {
     "a cpuset with one CPU on each node": Scene(
         "./held 15 0 0 0", "stacked_across_numa", lambda cpus: cpus == [0, 8], {"cpuset.cpus": "0,8"}
     ),
-    "one thread on each core": Scene("./held 15 0 0 2", None, lambda cpus: cpus == [0, 2], {"cpuset.cpus": "0-3"}),
+    "one thread on each core": Scene(
+        "./held 15 0 0 2", None, lambda cpus: cpus == [0, 2], {"cpuset.cpus": "0-3"}
+    ),
     "memory that one thread wrote for two nodes": Scene(
         "taskset -c 0 ./held 30 300 0 8", "remote_memory", lambda cpus: cpus == [0, 8], {"cpuset.cpus": "0,8"}
     ),

@@ -8,7 +8,7 @@ from ..sensors.probes import Progress
 from .trials import MIN_EVENTS, ProgressReading, log_rates
 
 HISTORY_TICKS = 30
-ProgressMetric = Literal["steps", "reports", "files"]
+ProgressMetric = Literal["steps", "reports", "blas", "files"]
 """A hint changes how a job spends its time, and so its phase. So progress by 'files' ignores phases."""
 
 
@@ -53,10 +53,12 @@ class ProgressLog:
             return "steps"
         first, last = self._history[0][1], self._history[-1][1]
         often = last.reports - first.reports >= MIN_EVENTS
-        return "reports" if often or (last.reports > 0 and last.steps == first.steps) else "steps"
+        if often or (last.reports > 0 and last.steps == first.steps):
+            return "reports"
+        return "blas" if last.openblas_calls and last.steps == first.steps else "steps"
 
     def latest(self, metric: ProgressMetric) -> ProgressReading:
-        return _mark(*self._history[-1], metric)
+        return _reading(*self._history[-1], metric)
 
     def rates(self, since: float, until: float, scope: str = "job") -> list[float]:
         """Logarithms, from the present phase only unless they are of files."""
@@ -64,12 +66,14 @@ class ProgressLog:
             since = max(since, self.phase_since)
         # An evaluation's times are rounded to the millisecond.
         seen = [(time, done) for time, done in self._history if since - 0.001 <= time <= until + 0.001]
-        return log_rates([_mark(time, done, metric) for time, done in seen])
+        return log_rates([_reading(time, done, metric) for time, done in seen])
 
 
-def _mark(time: float, progress: Progress, metric: ProgressMetric) -> ProgressReading:
+def _reading(time: float, progress: Progress, metric: ProgressMetric) -> ProgressReading:
     if metric == "files":
         return ProgressReading(time, progress.file_bytes, progress.file_calls)
     if metric == "reports":
         return ProgressReading(time, progress.reported, progress.reports)
+    if metric == "blas":
+        return ProgressReading(time, progress.openblas_calls, progress.openblas_calls)
     return ProgressReading(time, progress.steps, progress.steps)

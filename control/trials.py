@@ -1,7 +1,8 @@
 """Judges an action by the job's progress, in windows with the action on and off. No clock is read here.
 
 1. The first windows with it on are compared with those just before it. If the job has clearly been lifted out
-   of a collapse, the action is kept and never switched off.
+   of a collapse, the action is kept and never switched off. A reflex leaves no time before it, so one off
+   window stands in for those.
 2. Otherwise on and off windows are paired, in random order, which cancels drift. Student's t on
    the logarithms of the pairs' ratios gives the interval. It is checked for a gain only twice, so
    that a useless action passes less than one time in twenty.
@@ -236,6 +237,9 @@ class Trial:
         difference = min(on - off, log(100))
         self._budget.spent += 1.5 * self._meter.seconds * max(1 - exp(-difference), 0)
         self._differences.append(difference)
+        if self._urgent and not self._before and off > float("-inf"):
+            self._before = [off]
+            self._compare_with_before()
         if (pairs := len(self._differences)) < MIN_LOSS_PAIRS:
             return
         mean, error = fmean(self._differences), sqrt(variance(self._differences) / pairs)

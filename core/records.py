@@ -413,6 +413,10 @@ class Grouping(Record):
         return Grouping(self.key, classes, self.metrics, outliers, self.clusterings)
 
 
+REFLEX_NOTE = "reflex"
+"""The key of the note that the probe has stopped a spin by itself, perhaps too briefly to be an action."""
+
+
 class Note(Record):
     """Something that trimtab could not see or do."""
 

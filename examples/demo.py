@@ -6,17 +6,22 @@ import sys
 import time
 from pathlib import Path
 
-JOB = [sys.executable, str(Path(__file__).with_name("boosting.py"))]
+JOB = [sys.executable, str(Path(__file__).with_name("boosting.py")), "200"]
 TRIMTAB = [sys.executable, "-m", "trimtab.clients"]
+PATIENCE_SECONDS = 12
 
 
-def timed(title: str, command: list[str], environment: dict[str, str]) -> tuple[float, str]:
+def timed(title: str, command: list[str], variables: dict[str, str], limit: float | None = None) -> str:
+    """Gives its answer."""
     print(f"\n{title}", flush=True)
     begun = time.perf_counter()
-    answer = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
-    seconds = time.perf_counter() - begun
-    print(f"  {seconds:.1f} s, {answer.strip()}", flush=True)
-    return seconds, answer
+    try:
+        answer = subprocess.check_output(command, env=os.environ | variables, text=True, timeout=limit)
+    except subprocess.TimeoutExpired:
+        print(f"  Not done after {limit} s, so it was stopped.", flush=True)
+        return ""
+    print(f"  {time.perf_counter() - begun:.1f} s, {answer.strip()}", flush=True)
+    return answer
 
 
 def main() -> None:
@@ -25,11 +30,11 @@ def main() -> None:
         sys.exit("The demo needs two CPUs, and may use only one here.")
     mistake = {"OMP_NUM_THREADS": "2", "OMP_PROC_BIND": "true", "OMP_PLACES": f"{{{cpus[0]}}}"}
     print("A boosting job, with a common mistake:", *(f"{name}={value}" for name, value in mistake.items()))
-    alone, expected = timed("Alone:", JOB, os.environ | mistake)
-    repaired, answer = timed("Under trimtab:", [*TRIMTAB, "run", "--", *JOB], os.environ | mistake)
-    if answer != expected:
+    timed("Alone:", JOB, mistake, PATIENCE_SECONDS)
+    answer = timed("Under trimtab:", [*TRIMTAB, "run", "--", *JOB], mistake)
+    if timed("Alone, without the mistake:", JOB, {"OMP_NUM_THREADS": "2"}) != answer:
         sys.exit("The answers differ.")
-    print(f"\nThe same answer, {alone / repaired:.1f}× as fast. See the stored run with:")
+    print("\nThe same answer. See the stored run with:")
     print(f"  {os.path.relpath(Path(sys.executable).with_name('trimtab'))} report last")
 
 

@@ -106,6 +106,7 @@ class Header(NamedTuple):
     blas_declined: int
     blas_asked: int
     blas_calls: int
+    openblas_calls: int
     file_calls: int
     file_bytes: int
     file_stall_ns: int
@@ -131,7 +132,7 @@ class Header(NamedTuple):
         return 0
 
 
-_HEADER = struct.Struct("14Qd19Q")
+_HEADER = struct.Struct("".join("d" if kind is float else "Q" for kind in Header.__annotations__.values()))
 COMMANDS = ("lease", "stop_spin", "blas_threads", "agent", "vetted")
 SLOT = np.dtype([
     ("kind", "u8"), ("offset", "u8"), ("team", "u8"), ("count", "u8"), ("total_ns", "u8"), ("squares", "f8"),

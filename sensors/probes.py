@@ -18,11 +18,13 @@ class Progress(NamedTuple):
     file_bytes: int = 0
     files_opened: int = 0
     nested_regions: int = 0
+    openblas_calls: int = 0
+    """Counted only once a process has been crowded, and so kept apart from the steps."""
 
     @property
-    def work(self) -> tuple[int, int, float]:
+    def work(self) -> tuple[int, int, float, int]:
         """Without its files, which show progress only to a trial of a hint."""
-        return self.steps, self.reports, self.reported
+        return self.steps, self.reports, self.reported, self.openblas_calls
 
 
 def _progress(start: Progress, probes: list[Probed]) -> Progress:
@@ -35,6 +37,7 @@ def _progress(start: Progress, probes: list[Probed]) -> Progress:
         start.file_bytes + sum(header.file_bytes for header in headers),
         start.files_opened + sum(header.files_opened for header in headers),
         start.nested_regions + sum(header.nested_regions for header in headers),
+        start.openblas_calls + sum(header.openblas_calls for header in headers),
     )
 
 

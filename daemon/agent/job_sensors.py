@@ -1,7 +1,7 @@
 """Everything that is read about one job: its process tree, cgroup, probes and sensors."""
 
 from ...core.cpulist import parse_cpulist
-from ...core.records import Gap, Job, JobGpus, Note, Task
+from ...core.records import REFLEX_NOTE, Gap, Job, JobGpus, Note, Task
 from ...core.samples import Samples
 from ...core.settings import SensorSettings
 from ...core.text import decode
@@ -128,6 +128,10 @@ class JobSensors:
         ended = self.probes.take_ended({pid for pid, process in processes.items() if not process.stat.exited})
         for pid, probed in self.probes.live.items():
             probed.rank = processes[pid].rank if pid in processes else None
+        if any(probed.header.reflex_began for probed in (*self.probes.live.values(), *ended)):
+            self._outbox.note(
+                REFLEX_NOTE, "The probe paused spin-waiting while threads waited for CPUs."
+            )
         self.regions.update(now, self.probes.live.values(), ended)
         return ended
 

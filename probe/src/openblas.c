@@ -1,6 +1,6 @@
 /* Follows the pools of an OpenBLAS that is built on pthreads, in a program of any language.
  *
- * OpenBLAS's calls pass nothing that the probe can wrap. So when it starts a pool, a helper thread starts beside it,
+ * OpenBLAS's calls pass through nothing that the probe wraps. So when it starts a pool, a helper thread starts beside it,
  * which checks the workers' waits and carries out the agent's commands. */
 #include "openblas.h"
 
@@ -52,7 +52,10 @@ static void *follow(void *unused) {
             spins |= in_use && can_stop(pool->spinner);
             stopped |= is_stopped(pool->spinner);
             limited |= limit_pool(page, pool, obey(page, &page->blas_threads, now));
+            if (in_use && (stopped || limited))
+                count_calls(pool);
         }
+        publish_calls(page);
         publish_spin(page, OPENBLAS_POOL, spins, stopped);
         set_flag(&page->limited, OPENBLAS, limited);
         if (now - seen_at > ORPHAN_NS) {

@@ -1,4 +1,4 @@
-/* What openblas.c and openblas_count.c share. */
+/* What the openblas files share. */
 #pragma once
 #include "probe.h"
 
@@ -14,6 +14,7 @@ struct pool {
     struct waits waits;
     uint64_t used_at;
     struct spinner *spinner;
+    bool counted;
 
     int *count; /* the threads that it uses now */
     int (*get)(void);
@@ -31,4 +32,6 @@ extern struct pool pools[POOLS];
 void keep_helper(void);
 void learn_count(struct pool *);
 bool limit_pool(struct page *, struct pool *, unsigned threads); /* 0 for no limit; gives whether it is limited */
+void count_calls(struct pool *);
+void publish_calls(struct page *);
 void free_pool(struct pool *);

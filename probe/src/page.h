@@ -87,6 +87,7 @@ struct page {
     uint64_t reflex_began, reflex_until; /* of the latest reflex, in nanoseconds on CLOCK_MONOTONIC */
     uint64_t limited, blas_declined;     /* the BLAS libraries that are held to a limit, and whether one cannot be */
     uint64_t blas_asked, blas_calls;     /* the threads that one would use, and the calls of MKL and BLIS */
+    uint64_t openblas_calls;             /* since the process was first crowded */
     uint64_t file_calls, file_bytes, file_stall_ns; /* estimated from the calls that are timed */
     uint64_t files_used, route_steps;
     uint64_t files_opened; /* how often a regular file came into use */

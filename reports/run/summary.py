@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from ...control.advice import next_time
 from ...control.detectors.base import RunTotals
 from ...control.findings import CROWDING, Diagnosis, diagnose, saved_seconds
-from ...core.records import Action, AnyRecord, Finding, Gap, Job, Mark, Note
+from ...core.records import REFLEX_NOTE, Action, AnyRecord, Finding, Gap, Job, Mark, Note
 from ...core.text import counted
 from .devices import device_lines
 from .diagnosis import hottest_line, memory_line
@@ -83,15 +83,21 @@ def _head(run: RunTotals) -> str:
     return f"{head}; exit status {ending.exit_code}." if ending.exit_code else f"{head}."
 
 
+def _nothing(run: RunTotals) -> str:
+    """What was changed in a run with no actions."""
+    paused = any(note.key == REFLEX_NOTE for note in run.records(Note))
+    return "nothing but to pause spin-waiting for a moment" if paused else "nothing"
+
+
 def _nothing_found(run: RunTotals) -> Sentence:
     """Only a run that was watched, and ended well, is said to have had nothing wrong."""
     if run.running:
         return Sentence("plain", "Nothing has been found or changed so far.")
     if not run.ending or run.ending.exit_code:
-        return Sentence("plain", "Trimtab saw no cause for how it ended, and changed nothing.")
+        return Sentence("plain", f"Trimtab saw no cause for how it ended, and changed {_nothing(run)}.")
     if run.wall_seconds < MIN_WATCHED_SECONDS:
-        return Sentence("plain", "It was too short for trouble to show. Changed nothing.")
-    return Sentence("good", "Found nothing wrong, and changed nothing.")
+        return Sentence("plain", f"It was too short for trouble to show. Changed {_nothing(run)}.")
+    return Sentence("good", f"Found nothing wrong, and changed {_nothing(run)}.")
 
 
 def _action_lines(run: RunTotals, diagnosis: Diagnosis) -> Iterator[Sentence]:
@@ -113,14 +119,15 @@ def _action_lines(run: RunTotals, diagnosis: Diagnosis) -> Iterator[Sentence]:
         why = "since the service only advises until it is told to act"
         yield Sentence("plain", f"Changed nothing, {why if job.mode == 'batch' else 'as --observe asks'}.")
     else:
-        yield Sentence("plain", "Changed nothing.")
+        yield Sentence("plain", f"Changed {_nothing(run)}.")
 
 
 def summary_lines(run: RunTotals, diagnosis: Diagnosis) -> list[Sentence]:
     crowding = [finding for finding in diagnosis.shown if finding.kind in CROWDING]
     passed = crowding and not any(finding in diagnosis.causes for finding in crowding)
     # A neighbour that soon passed is no reason to change the arithmetic.
-    notes = [note.text for note in run.records(Note) if not (passed and note.key == "allow threads")]
+    unsaid = {REFLEX_NOTE, "allow threads"} if passed else {REFLEX_NOTE}
+    notes = [note.text for note in run.records(Note) if note.key not in unsaid]
     notes += diagnosis.failures
     lines = [Sentence("head", _head(run))]
     lines += [

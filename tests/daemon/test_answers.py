@@ -75,7 +75,10 @@ def test_openblas_on_openmp(crowd, spawn):
 )
 def test_scikit_learn_with_two_runtimes(crowd, spawn, answer, taken):
     alone = spawn(python(SKLEARN.format(once=True, answer=answer)), stdout=subprocess.PIPE)
-    job = spawn([TRIMTAB, "run", *python(SKLEARN.format(once=False, answer=answer))], stdout=subprocess.PIPE)
+    job = spawn(
+        [TRIMTAB, "run", "--allow=threads", *python(SKLEARN.format(once=False, answer=answer))],
+        stdout=subprocess.PIPE,
+    )
     expected = alone.communicate(timeout=60)[0]
     until(Path("warmFalse").exists, 60)
     crowd(3)

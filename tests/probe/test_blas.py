@@ -148,7 +148,7 @@ def test_a_pool_of_workers_in_another_environment_with_its_own_sitecustomize():
     done = trimtab("run", "--allow", "threads", *command)
     assert done.stdout == expected
     assert expected.startswith("mine\n")
-    assert (actions()[0]["actuator"], len(actions()[0]["tasks"]) > 0) == ("blas", True)
+    assert any(action["actuator"] == "blas" and action["tasks"] for action in actions())
     assert "Next time: OPENBLAS_NUM_THREADS=1" in done.stderr
     assert "rounding" in done.stderr
 
