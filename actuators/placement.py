@@ -120,12 +120,17 @@ def smallest_repair(
     spare = [cpu for cpu, share in idle.items() if share >= MIN_IDLE_SHARE and cpu in topology.cpus]
 
     moves = []
+    staying = Counter(runners[index].cpu for index in movable)
+    sent: set[tuple[int, int]] = set()
     for index in reversed(movable):
         runner = runners[index]
         if (home := topology.cpus.get(runner.cpu)) is None:
             continue
         choices = []
         for cpu in spare:
+            # For the last to follow the others would only stack them elsewhere.
+            if staying[runner.cpu] == 1 and (runner.cpu, cpu) in sent:
+                continue
             place = topology.cpus[cpu]
             remote = place.node != home.node
             unstacks = load[cpu] + runner.demand < load[runner.cpu] - NOISE / 2
@@ -136,6 +141,8 @@ def smallest_repair(
                 choices.append((round(load[cpu]), far, remote, core_load, slowness[cpu], other_cache, cpu))
         if choices:
             target = min(choices)[-1]
+            staying[runner.cpu] -= 1
+            sent.add((runner.cpu, target))
             for cpu, change in ((runner.cpu, -runner.demand), (target, runner.demand)):
                 load[cpu] += change
                 on_core[topology.cpus[cpu].core] += change

@@ -23,6 +23,8 @@ MIN_EVENTS = 5
 # After a window with this many events, a switch is taken to act at once.
 BRISK_EVENTS = 40
 FIRST_WINDOWS = 5
+# So many can show a loss.
+EARLY_WINDOWS = 2
 # Earlier ones may be from before the trouble began.
 BEFORE_WINDOWS = 4
 COLLAPSE_GAIN = 2.0
@@ -137,9 +139,9 @@ class Trial:
     ) -> None:
         """It begins as the action is taken. `before` has the log rates of the windows that led to it.
 
-        Without any, only an off window can show a loss, so an `urgent` trial has its first pair at any cost.
+        Without any, only an off window can show a loss, so an `urgent` trial has one early, at any cost.
         """
-        self._urgent = urgent and not before
+        self._needs_before = urgent and not before
         self._relief: list[float] | None = None
         """The off windows that follow a suspected loss."""
         self.on = True
@@ -159,6 +161,8 @@ class Trial:
             return
         if self._checking_loss:
             self._check_loss(rate)
+        elif self._needs_before and self._schedule:
+            self._stand_in_for_before(rate)
         elif self._schedule:
             self._pair[self._schedule.pop(0)] = rate
             if not self._schedule:
@@ -166,12 +170,20 @@ class Trial:
         elif len(self._first) < FIRST_WINDOWS and rate > float("-inf"):
             self._first.append(rate)
             self._compare_with_before()
+            if self._needs_before and len(self._first) >= EARLY_WINDOWS:
+                self._schedule = [False]
         ready = len(self._first) == FIRST_WINDOWS and rate > float("-inf")
         if ready and not self.result and not self._schedule and self._affordable(mark.time):
             self._schedule = self._chance.sample([True, False], 2)
         if self.on != (on := self._schedule[0] if self._schedule else True):
             self.on = on
             self._meter.restart(mark)
+
+    def _stand_in_for_before(self, rate: float) -> None:
+        self._needs_before, self._schedule = False, []
+        if rate > float("-inf"):
+            self._before = [rate]
+            self._compare_with_before()
 
     @property
     def _checking_loss(self) -> bool:
@@ -210,8 +222,6 @@ class Trial:
     def _affordable(self, now: float) -> bool:
         if self._differences:
             guess = fmean(self._differences)
-        elif self._urgent:
-            return True
         else:
             guess = fmean(self._first) - fmean(self._before) if self._before else log(10)
         # If it seems to do harm, off windows cost nothing, and the result is urgent.
@@ -219,7 +229,7 @@ class Trial:
 
     def _compare_with_before(self) -> None:
         after, before = self._first, self._before
-        if len(after) >= 2 and before and fmean(before) - fmean(after) > log(MARGIN):
+        if len(after) >= EARLY_WINDOWS and before and fmean(before) - fmean(after) > log(MARGIN):
             self._suspect_loss()
         if len(after) < 3 or not before:
             return
@@ -237,9 +247,6 @@ class Trial:
         difference = min(on - off, log(100))
         self._budget.spent += 1.5 * self._meter.seconds * max(1 - exp(-difference), 0)
         self._differences.append(difference)
-        if self._urgent and not self._before and off > float("-inf"):
-            self._before = [off]
-            self._compare_with_before()
         if (pairs := len(self._differences)) < MIN_LOSS_PAIRS:
             return
         mean, error = fmean(self._differences), sqrt(variance(self._differences) / pairs)

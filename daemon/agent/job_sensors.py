@@ -129,9 +129,7 @@ class JobSensors:
         for pid, probed in self.probes.live.items():
             probed.rank = processes[pid].rank if pid in processes else None
         if any(probed.header.reflex_began for probed in (*self.probes.live.values(), *ended)):
-            self._outbox.note(
-                REFLEX_NOTE, "The probe paused spin-waiting while threads waited for CPUs."
-            )
+            self._outbox.note(REFLEX_NOTE, "The probe paused spin-waiting while threads waited for CPUs.")
         self.regions.update(now, self.probes.live.values(), ended)
         return ended
 

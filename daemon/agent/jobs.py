@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from ...control.detectors.memory import LAUNCHER_BYTES
+from ...core import clock
 from ...core.errors import UserError
 from ...core.messages import Alert, Command, Finish, Finished
 from ...core.records import AnyRecord, Ending, Job, Memory, Note
@@ -206,7 +207,7 @@ class JobTable:
     def take_arrivals(self, now: float) -> None:
         if self._allocations:
             for key, member in self._allocations.arrivals(now, self._host.node.newest_pid):
-                self._add_member(now, key, member)
+                self._add_member(clock.now(), key, member)
         self._take_pages(now)
 
     def _take_pages(self, now: float) -> None:
@@ -252,6 +253,7 @@ class JobTable:
 
     def tick(self, now: float) -> None:
         for key, monitored in list(self.jobs.items()):
+            now = clock.now()  # on a loaded node, the jobs before it may have taken seconds
             try:
                 monitored.tick(now)
             except Exception as error:

@@ -6,14 +6,19 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
-static bool overwrite(const struct object *object, uintptr_t *place, uintptr_t value) {
-    const ElfW(Phdr) *segment = segment_at(object, PT_LOAD, place), *relro = segment_at(object, PT_GNU_RELRO, place);
+/* The loader protects only the whole pages of RELRO. */
+bool is_sealed(const struct object *object, const uintptr_t *place) {
+    const ElfW(Phdr) *relro = segment_at(object, PT_GNU_RELRO, place);
+    uintptr_t size = getauxval(AT_PAGESZ), start = (uintptr_t)place / size * size;
+    return relro && start + size <= object->base + relro->p_vaddr + relro->p_memsz;
+}
+
+bool overwrite(const struct object *object, uintptr_t *place, uintptr_t value) {
+    const ElfW(Phdr) *segment = segment_at(object, PT_LOAD, place);
     if (!segment || (uintptr_t)place % sizeof *place)
         return false;
     uintptr_t size = getauxval(AT_PAGESZ), start = (uintptr_t)place / size * size;
-    /* The loader protects only the whole pages of RELRO. */
-    bool sealed = relro && start + size <= object->base + relro->p_vaddr + relro->p_memsz;
-    bool read_only = sealed || !(segment->p_flags & PF_W);
+    bool read_only = is_sealed(object, place) || !(segment->p_flags & PF_W);
     long usual = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0);
     if (read_only && syscall(SYS_mprotect, start, size, usual | PROT_WRITE))
         return false;

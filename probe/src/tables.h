@@ -10,3 +10,5 @@ const void *dynamic_table(const struct object *, ElfW(Sxword) tag);
 const ElfW(Phdr) *segment_at(const struct object *, ElfW(Word) type, const void *address);
 const ElfW(Sym) *exported(const struct object *, const char *name);
 const ElfW(Rela) *relocation_at(const struct object *, size_t index); /* NULL past the last */
+bool is_sealed(const struct object *, const uintptr_t *place);
+bool overwrite(const struct object *, uintptr_t *place, uintptr_t value);

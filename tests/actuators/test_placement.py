@@ -48,6 +48,12 @@ def test_a_stacked_thread_goes_near_the_gpu_if_a_cpu_is_idle_there():
     )
 
 
+def test_ranks_do_not_all_flee_a_busy_launcher_to_one_cpu():
+    rank, launcher = (Placeable(0, frozenset({0}), 0.25, demand) for demand in (0.6, 1.0))
+    moves = smallest_repair(flat_machine(2), {0: 0.0, 1: 1.0}, [rank, rank, launcher, launcher], [0, 1])
+    assert [(move.runner, move.cpu) for move in moves] == [(1, 1)]
+
+
 def test_the_published_example():
     places = {cpu: Cpu(cpu % 20, cpu % 20 // 10, cpu % 20 // 10, cpu % 20 // 10) for cpu in range(40)}
     topology = Topology(places, [list(places)])

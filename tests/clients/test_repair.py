@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -24,7 +23,7 @@ from support import (
     until,
 )
 
-from trimtab.core.records import Finding
+from trimtab.core.records import Finding, Volume
 
 
 def lammps(binding):
@@ -106,8 +105,7 @@ def test_the_decision_is_the_rule_files(stacked):
 def test_a_neighbours_cpu_is_not_taken(stacked, spawn):
     spawn(["taskset", "-c", CPUS[1], *python(SPIN)])
     stacked.run()
-    until(lambda: recorded(Finding))
-    time.sleep(1)
+    until(lambda: any(volume.through > 2 for volume in recorded(Volume)))
     assert stacked.masks == stacked.home
     stacked.stop()
     explanation = trimtab_json("explain", "last")

@@ -13,7 +13,7 @@ from support import TRIMTAB, python, until
 
 from trimtab.control.detectors.base import RunTotals
 from trimtab.control.detectors.efficiency import describe_efficiency
-from trimtab.core.records import Note, Task
+from trimtab.core.records import Note
 from trimtab.store.folder import open_each, run_paths
 from trimtab.store.reader import Run
 
@@ -135,7 +135,7 @@ def test_no_short_shell_job_is_dropped_on_a_loaded_node(new_site, spawn):
     whole = [
         run.job.batch_job_id
         for run in open_each(run_paths(slurm.head.state / "runs"), pytest.fail)
-        if run.state == "finished" and run.ending.wall_seconds > 1.4 and run.records(Task)
+        if run.state == "finished" and run.ending.wall_seconds > 1.4
         and "stopped" not in {note.key for note in run.records(Note)}
     ]  # fmt: skip
     print(f"{len(whole)} of {count} jobs were watched to their ends, in {time.monotonic() - began:.0f} s")

@@ -30,9 +30,9 @@ while not os.path.exists("end"):
 """
 POOL = """
 import os, numpy as np
-a = np.ones((120, 120))
+x = np.random.default_rng(0).random((1500, 300))
 while not os.path.exists("end"):
-    a @ a
+    np.linalg.solve(x.T @ x, x.T @ x[:, 0])
 """
 # Starts a service as systemd does, with the descriptors that it has stored.
 WITH_STORE = """
@@ -123,7 +123,7 @@ def test_after_an_agents_restart_settings_and_probes_come_back(slurm):
 def test_an_unwrapped_job_with_a_crowded_pool_is_repaired_and_its_saving_counts(slurm):
     need_two_cpus()
     head = slurm.head
-    command = " ".join(["OPENBLAS_NUM_THREADS=2", sys.executable, "pool.py &"] * 3) + " wait"
+    command = " ".join(["OPENBLAS_NUM_THREADS=2", sys.executable, "pool.py &"] * 2) + " wait"
     (head.folder / "pool.py").write_text(POOL)
     job = slurm.submit(command, "-c2", "--mem=1000", "-w", "node1")
     until(lambda: head.json("jobs"), 60)

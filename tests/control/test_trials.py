@@ -8,7 +8,7 @@ from scipy import stats
 from trimtab.control.trials import LossBudget, ProgressReading, Trial, log_rates, student_t
 
 
-def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=2000):
+def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=2000, reflex=False):
     """A job ticks every 0.1 s, and the action comes at 0.4 s. Gives the trial, share lost and time."""
     chance, marks, trial, error, lost = random.Random(seed), [ProgressReading(0, 0, 0)], None, 0.0, 0.0
     for tick in range(1, seconds * 10):
@@ -22,14 +22,14 @@ def simulate(gain, seed, seconds=120, noise=0.2, memory=0.0, drift=0.0, rate=200
             if trial.result:
                 break
         elif tick == 4:
-            trial = Trial(marks[-1], log_rates(marks), LossBudget(0), chance)
+            trial = Trial(marks[-1], [] if reflex else log_rates(marks), LossBudget(0), chance, urgent=True)
     return trial, lost / marks[-1].time, marks[-1].time
 
 
 @pytest.mark.parametrize(
     "conditions",
-    [{}, {"noise": 0.5}, {"memory": 0.8}, {"drift": 0.5}, {"rate": 30}],
-    ids=["plain", "noisy", "correlated", "drifting", "slow"],
+    [{}, {"noise": 0.5}, {"memory": 0.8}, {"drift": 0.5}, {"rate": 30}, {"reflex": True}],
+    ids=["plain", "noisy", "correlated", "drifting", "slow", "reflex"],
 )
 def test_an_action_that_does_nothing_is_seldom_called_a_gain_or_a_loss(conditions):
     trials = [simulate(1, seed, **conditions)[0] for seed in range(500)]
@@ -42,6 +42,13 @@ def test_a_collapse_is_repaired_for_good_within_a_second():
     trial, lost, seconds = simulate(8, seed=0)
     assert (trial.result, lost, seconds < 1.5) == ("keep", 0, True)
     assert trial.gain.low < 8 < trial.gain.high
+
+
+@pytest.mark.parametrize(("gain", "result"), [(8, "keep"), (0.2, "loss")])
+def test_a_reflex_is_judged_with_no_time_before_it(gain, result):
+    trial, _, seconds = simulate(gain, seed=0, noise=0.1, reflex=True)
+    assert (trial.result, seconds < 2) == (result, True)
+    assert trial.gain.low < gain < trial.gain.high
 
 
 def test_a_modest_gain_is_found_within_the_budget_and_its_interval_holds():
