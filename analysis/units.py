@@ -72,6 +72,8 @@ def _unit(text: str, thousand: int) -> tuple[float, str] | None:
     """Its size in its base unit, and that unit. `thousand` is what a K alone stands for."""
     if text in _SECONDS_IN:
         return _SECONDS_IN[text], SECONDS
+    if re.fullmatch(r"(?i)[kmgtp]ib", text):
+        text = f"{text[0].upper()}iB"
     if text in _UNPREFIXED:
         return 1, text
     if not (match := _PREFIXED.fullmatch(text)) or (match[2] and _POWERS[match[1]] < 1):

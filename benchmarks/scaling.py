@@ -2,7 +2,7 @@
 
 Usage: scaling.py [--extrap PYTHON] [--only PREFIX] [FILE...]. Each CSV file has the columns series, the
 scale, any other parameter, perhaps rep, and the response. PYTHON is an interpreter that has `extrap`.
-With no file, it runs the simulated laws.
+With no file, it takes data/strong_scaling.csv, and the simulated laws.
 """
 
 import argparse
@@ -126,7 +126,7 @@ parser.add_argument("files", nargs="*", type=Path)
 parser.add_argument("--extrap")
 parser.add_argument("--only", action="append")
 given = parser.parse_args()
-for path in given.files:
+for path in given.files or [Path(__file__).with_name("data") / "strong_scaling.csv"]:
     held_out(path, tuple(given.only or [""]), given.extrap)
 if not given.files:
     simulated()

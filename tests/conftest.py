@@ -93,6 +93,12 @@ def world(tmp_path, monkeypatch):
     shutil.rmtree(runtime)
 
 
+def _still_runs(process):
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 @pytest.fixture
 def spawn():
     """Starts processes that are killed, with all that they started, when the test ends."""
@@ -105,13 +111,16 @@ def spawn():
 
     yield start
     for process in started:
+        children = []
         with contextlib.suppress(psutil.Error):
-            for child in process.children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    child.kill()
+            children = process.children(recursive=True)
+        for child in children:
+            with contextlib.suppress(psutil.Error):
+                child.kill()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        until(lambda children=children: not any(map(_still_runs, children)))  # it may be writing a file
         for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
             stream.close()
 

@@ -16,6 +16,8 @@ from ...core.tables import SEPARATORS, split_line
 from ..units import quantity
 
 ROW_NAMES = "row"
+# A first column that counts further than this is unlikely to be a setting, such as threads.
+MAX_SETTINGS = 8
 _RULE = re.compile(r"[\s|:+=-]*[-=]{3}[\s|:+=-]*")
 _MARKDOWN_RULE = re.compile(r"\s*\|?( ?:?-+:? ?[|+])+( ?:?-+:? ?)?\s*")
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"|\S+')
@@ -37,7 +39,7 @@ def rewritten(path: Path, top: Sequence[str], lines: Iterator[str]) -> Iterator[
         if re.fullmatch(r"-+( +-+)+\s*", rule) and header.strip():
             return _fixed_width(lines, start, rule)
     for separator in SEPARATORS:
-        if (start := _header_without_row_names(top, separator)) is not None:
+        if (start := _header_without_row_names(path, top, separator)) is not None:
             return (f"{ROW_NAMES}{separator}{line}" if i == start else line for i, line in enumerate(lines))
     if found := _spaced_header(top):
         return _spaced(path, lines, *found)
@@ -86,7 +88,7 @@ def _are_row_names(header: str, lines: Sequence[str], firsts: Sequence[str]) -> 
     return quoted or firsts == [str(i + 1) for i in range(len(firsts))]
 
 
-def _header_without_row_names(top: Sequence[str], separator: str) -> int | None:
+def _header_without_row_names(path: Path, top: Sequence[str], separator: str) -> int | None:
     rows = {i: split_line(line, separator) for i, line in enumerate(top) if not _is_remark(line)}
     rows = {i: row for i, row in rows.items() if any(row)}
     if not (body := _body(rows)) or body[1] == min(rows):
@@ -94,7 +96,7 @@ def _header_without_row_names(top: Sequence[str], separator: str) -> int | None:
     width, first = body
     start = max(i for i in rows if i < first)
     data = [i for i in rows if i >= first and len(rows[i]) == width]
-    if len(rows[start]) != width - 1 or not any(rows[i][-1] for i in data):
+    if len(rows[start]) != width - 1:
         return None
     unquoted = re.sub(r'"[^"]*"', "", top[start])
     if any(other in unquoted for other in SEPARATORS if other != separator):
@@ -102,7 +104,18 @@ def _header_without_row_names(top: Sequence[str], separator: str) -> int | None:
     # In unquoted rows with one comma too many, that may be a decimal comma.
     if '"' not in top[start] and (separator == "," or width < 3):
         return None
-    return start if _are_row_names(top[start], [top[i] for i in data], [rows[i][0] for i in data]) else None
+    firsts = [rows[i][0] for i in data]
+    if not _are_row_names(top[start], [top[i] for i in data], firsts):
+        return None
+    if any(rows[i][-1] for i in data):
+        return start
+    # Each row may merely end with a separator, which is likelier unless its first cell counts many rows.
+    if len(firsts) > MAX_SETTINGS and firsts[-1] == str(len(firsts)):
+        raise UserError(
+            f"{path}: each row has one cell more than the header, and its last is empty. If the first is a"
+            " row name, as R writes them, give that column a title; if not, remove each row's last separator"
+        )
+    return None
 
 
 def _words(line: str) -> list[str]:

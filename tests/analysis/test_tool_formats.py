@@ -35,6 +35,7 @@ def column(title, *cells):
         ("t", ["1 day, 2:00:00", "0 days 00:01:02", "1,5 ms"], [93600, 62, 0.0015], "s"),
         ("t (ms)", ["1.5 s", "20", "5.6 ± 2.3"], [1500, 20, 5.6], "ms"),
         ("MaxRSS", ["980M", "1.20G", "512", "2 MB"], [980 * 2**20, 1.2 * 2**30, 512, 2e6], "B"),
+        ("USED [MIB]", ["30000 MiB", "2 GiB"], [30000, 2048], "MIB"),
         ("rows", ["2k", "1M", "7"], [2000, 1e6, 7], None),
         ("used [MiB]", ["30000 MiB", "2 GiB"], [30000, 2048], "MiB"),
         ("power", ["259.12 W", "[N/A]"], [259.12, math.nan], "W"),
@@ -97,6 +98,12 @@ def test_layouts(text, needed):
 def test_refusals_name_the_cause(text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+def test_row_names_before_an_empty_last_column_are_not_guessed():
+    rows = "".join(f"{i}\t{i % 3}\t9.5\t\n" for i in range(1, 13))
+    with pytest.raises(UserError, match="If the first is a row name"):
+        read(f"threads\ttime\tnote\n{rows}", "time")
 
 
 def test_a_workbook():
