@@ -37,6 +37,8 @@ for points, values, targets in json.load(sys.stdin):
     # It asks for five values of each parameter, and one is held out.
     for one in (modeler, getattr(modeler, "single_parameter_modeler", modeler)):
         one.min_measurement_points = 4
+    if len(points[0]) == 1 and min(values) < 0.7 * values[0]:  # strong scaling
+        modeler.allow_negative_exponents = True
     function = modeler.model([measured])[0].hypothesis.function
     predicted = [function.evaluate(np.array(t) if len(t) > 1 else t[0]) for t in targets]
     found.append([float(np.ravel(value)[0]) for value in predicted])
