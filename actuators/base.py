@@ -61,6 +61,8 @@ class ActuatorSpec(NamedTuple):
     """Whether a new action may begin while another is in force. It takes over the targets that they share."""
     per_task: bool = False
     """Whether each task rests by itself after an action. If not, the whole job does."""
+    has_reflex: bool = False
+    """Whether the probe can make the change by itself."""
     tried: bool = True
     """Whether a trial by the job's progress can judge it."""
 

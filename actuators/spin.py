@@ -49,6 +49,7 @@ class StopSpin(Actuator[ThreadDemand]):
         does="whether threads spin while they wait",
         taken_up="at its next parallel region",
         linger_seconds=0.25,
+        has_reflex=True,
     )
 
     def __init__(self, subject: Subject) -> None:

@@ -71,9 +71,9 @@ class ProcessTree:
         """Of the whole tree, with its exited processes."""
         return self._cpu_ticks / TICKS_PER_SECOND
 
-    def read_times(self) -> None:
+    def read_times(self, only: list[Thread] | None = None) -> None:
         """The cheap read: how long each known thread has run and waited."""
-        self._read_threads(Thread.read_times, self.threads)
+        self._read_threads(Thread.read_times, self.threads if only is None else only)
 
     def discover(self, newest_pid: int | None) -> bool:
         """Finds new tasks, if any that the node has gained may be the job's. Says whether it looked."""

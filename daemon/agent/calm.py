@@ -1,17 +1,18 @@
 """Whether a job has gone on doing the same thing, so that it can be read less often."""
 
-CALM_SECONDS = 10.0
+CALM_SECONDS = 4.0
 # A change of the CPUs in use by this many, and by this share, ends the calm.
 CHANGE_CPUS = 0.35
 CHANGE_SHARE = 0.2
 # So does a file traffic that grows or shrinks by this factor, above this floor.
 CHANGE_FACTOR = 8.0
 FLOOR_BYTES_PER_SECOND = 2**20
-MIN_SECONDS = 0.09
+# Over less time, a host that takes a CPU away for a moment would look like a change.
+MIN_SECONDS = 0.9
 
 
 class Calm:
-    """It is told the cheap totals of each poll, and of any other trouble."""
+    """It is told the totals of each sample, and of any other trouble."""
 
     def __init__(self, now: float) -> None:
         self._since = self._read_at = now

@@ -94,6 +94,7 @@ class MonitoredJob:
         self._busy: list[Thread] = []
         self._attached_when_evaluated = 0
         self._waits: dict[Thread, float] = {}
+        self._waited = False
         self._own_seconds = self.observer.own_time.seconds()
         self._polled_at = self._evaluation_due = self._poll_due = 0.0
 
@@ -114,8 +115,6 @@ class MonitoredJob:
     def next_due(self) -> float:
         control = self.control
         polling = control.permissions.acting or control.leases.live or control.answers.waiting
-        if self._young(self._poll_due) and self._calm.lasts(self._poll_due) and not self.interval_seconds:
-            polling = True  # or the end of the calm would be seen late
         poll_due = self._poll_due if polling else math.inf
         return min(self.samplers.next_due, self._evaluation_due, poll_due)
 
@@ -200,9 +199,11 @@ class MonitoredJob:
     def tick(self, now: float) -> None:
         if now < self.next_due:
             return
+        was_calm = self._calm.lasts(now)
+        if was_calm and self._stays_calm(now):
+            return
         newest_pid = self.host.node.newest_pid()
         self.sensors.read_times(now)
-        was_calm = self._calm.lasts(now)
         evaluating = (self.control.permissions.acting and self._contended(now)) or now >= self._evaluation_due
         self._note_calm(now)
         disturbed = was_calm and not self._calm.lasts(now)
@@ -228,6 +229,25 @@ class MonitoredJob:
         if evaluating:
             self._evaluate(now)
 
+    def _stays_calm(self, now: float) -> bool:
+        """Between a calm job's samples, only the waits of its busy threads are read."""
+        due = min(self.samplers.next_due, self._evaluation_due)
+        if now >= due or self._poll_seconds(now) != CALM_POLL_SECONDS:
+            return False
+        busy = [thread for thread in self._busy if thread.tid in thread.process.threads]
+        self.tree.read_times(busy)
+        most = self._most_wait_seconds(now)
+        if any(thread.wait_seconds - self._waits.get(thread, 0.0) > most for thread in busy):
+            return False
+        self._poll_due = next_tick(now, CALM_POLL_SECONDS * self._slowdown)
+        return True
+
+    def _most_wait_seconds(self, now: float) -> float:
+        """For a healthy thread, since all were last read."""
+        # On a full node trimtab itself makes a thread wait. To answer that with more work would feed it.
+        own_seconds = self.observer.own_time.seconds() - self._own_seconds
+        return CONTENDED_WAIT * (now - self._polled_at) + own_seconds
+
     def _note_calm(self, now: float) -> None:
         cpu_seconds = sum(thread.cpu_seconds for thread in self.tree.threads)
         self._calm.note(now, cpu_seconds, self.probes.progress().file_bytes)
@@ -238,21 +258,22 @@ class MonitoredJob:
         expected = self.steering.controller.rules.expects_trouble(now, self._phases.next_phase)
         if expected or self.control.answers.waiting:
             return ALERT_POLL_SECONDS
-        return CALM_POLL_SECONDS if self._calm.lasts(now) else POLL_SECONDS
+        return CALM_POLL_SECONDS if self._calm.lasts(now) and not self._waited else POLL_SECONDS
 
     def _contended(self, now: float) -> bool:
         """The fast poll: does a thread wait, for which something might be done?
 
         It decides only that the rules are asked now, and not at their next turn.
         """
-        # On a full node trimtab itself makes a thread wait. To answer that with more work would feed it.
-        own_before, self._own_seconds = self._own_seconds, self.observer.own_time.seconds()
-        most = CONTENDED_WAIT * (now - self._polled_at) + self._own_seconds - own_before
-        before = self._waits
+        most, before = self._most_wait_seconds(now), self._waits
+        self._own_seconds = self.observer.own_time.seconds()
+        waited_before, self._waited = self._waited, False
         self._waits, self._polled_at = {thread: thread.wait_seconds for thread in self.tree.threads}, now
         for thread, wait in self._waits.items():
             if wait - before.get(thread, 0.0) > most:
-                self._calm.disturb(now)
+                self._waited = True
+                if waited_before:  # once may be a passing command
+                    self._calm.disturb(now)
                 if (
                     self.steering.controller.rules.could_act
                     or self.probes.attached != self._attached_when_evaluated

@@ -80,7 +80,9 @@ class Steering:
             self._lease_probes(next_seconds)
             self.find_knobs()
             for name, actuator in controller.state.actuators.items():
-                if changes := actuator.reflex(controller.rules.armed(actuator, now)):
+                if actuator.spec.has_reflex and (
+                    changes := actuator.reflex(controller.rules.armed(actuator, now))
+                ):
                     self.send(now, events.Reflex(name, changes))
         self.send(now, events.Progressed(probes.progress() if probes.attached else None))
 

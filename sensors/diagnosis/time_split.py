@@ -37,6 +37,8 @@ MIN_INTERVAL_SECONDS = 0.15
 WORKING_DEMAND = 0.05
 # How long each kind of stretch lasts before functions are sampled.
 SAMPLED_AFTER_SECONDS = {"gil": 0.8, "turns": 1.0, "refaults": 0.8, "serial": 1.5}
+# And what share of the run, since a long healthy run gathers such moments too.
+SAMPLED_AFTER_SHARE = 0.12
 _USE = {name: index for index, name in enumerate(USES)}
 _USE_OF_CAUSE = {cause: _USE.get(cause, _USE["other"]) for cause in Cause} | {Cause.CHANNEL: _USE["input"]}
 _METRICS: list[tuple[str, Kind, str, float, str]] = [
@@ -213,7 +215,11 @@ class TimeSensor(JobSensor):
     def _profile(self, interval: Interval, demands: np.ndarray) -> None:
         profiler, asked = self._profiler, self.job.record.profile
         if not profiler.started:
-            called_for = any(self._stretches.seconds(name) >= s for name, s in SAMPLED_AFTER_SECONDS.items())
+            least = SAMPLED_AFTER_SHARE * (self._read_at - self.job.record.started_clock)
+            called_for = any(
+                self._stretches.seconds(name) >= max(seconds, least)
+                for name, seconds in SAMPLED_AFTER_SECONDS.items()
+            )
             if not asked and not called_for:
                 return
         busy = [self._threads[i] for i in np.argsort(-demands)[: interval.working_threads]]
