@@ -188,6 +188,7 @@ class Pin(Actuator[ThreadDemand]):
 
     def renew(self, now: float, changes: Sequence[Change]) -> bool:
         """Notes each new process of a family while its parent can still be told."""
+        self._tell_probes(changes, in_force=True)
         processes, grew = self.subject.tree.processes, False
         born = [process for process in processes.values() if process.id not in self._known]
         self._known = {process.id for process in processes.values()}
@@ -202,6 +203,13 @@ class Pin(Actuator[ThreadDemand]):
                     break
         return grew
 
+    def _tell_probes(self, changes: Sequence[Change], *, in_force: bool) -> None:
+        """A team whose threads each have a CPU may spin as it would if it had been started so."""
+        for process in {change.value.thread.process for change in changes}:
+            if probed := self.subject.probes.live.get(process.pid):
+                cpus = frozenset().union(*{thread.mask for thread in process.threads.values()})
+                probed.page.command("own_cpus", int(in_force and probed.header.team <= len(cpus)))
+
     def read_back(self, changes: Sequence[Change]) -> Effect | None:
         moved: list[_Placing] = [change.value for change in changes if change.target in self._in_force]
         if not moved:
@@ -211,6 +219,7 @@ class Pin(Actuator[ThreadDemand]):
         return Effect(f"Moved {names} to {cpus}", [placing.thread.key for placing in moved])
 
     def revert(self, changes: Sequence[Change]) -> list[str]:
+        self._tell_probes(changes, in_force=False)
         for change in changes:
             self._in_force.pop(change.target, None)
         return restore(_records(changes), spare={record.thread for record in self._in_force.values()})

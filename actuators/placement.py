@@ -110,6 +110,7 @@ def smallest_repair(
     for runner in runners:
         load[runner.cpu] += runner.demand
         used[runner.cpu] += runner.use
+    own = load.copy()
     for cpu in {*idle, *load}:
         if (foreign := 1 - idle.get(cpu, 0.0) - used[cpu]) > NOISE:
             load[cpu] += foreign
@@ -134,6 +135,8 @@ def smallest_repair(
             place = topology.cpus[cpu]
             remote = place.node != home.node
             unstacks = load[cpu] + runner.demand < load[runner.cpu] - NOISE / 2
+            # To flee another program is no reason to join one of the job's own threads.
+            unstacks &= own[cpu] < NOISE or own[cpu] + runner.demand < own[runner.cpu]
             unpacks = on_core[place.core] < NOISE and on_core[home.core] > 2 - 2 * NOISE and not remote
             if (unstacks or unpacks) and topology.out_of_reach(cpu, runner.cpu, runner.mask):
                 core_load, other_cache = round(on_core[place.core]), place.l3 != home.l3
@@ -145,6 +148,7 @@ def smallest_repair(
             sent.add((runner.cpu, target))
             for cpu, change in ((runner.cpu, -runner.demand), (target, runner.demand)):
                 load[cpu] += change
+                own[cpu] += change
                 on_core[topology.cpus[cpu].core] += change
             # The mask keeps its size, since programs choose their thread counts from it.
             mask = runner.mask if target in runner.mask else runner.mask - {runner.cpu} | {target}

@@ -133,7 +133,7 @@ class Header(NamedTuple):
 
 
 _HEADER = struct.Struct("".join("d" if kind is float else "Q" for kind in Header.__annotations__.values()))
-COMMANDS = ("lease", "stop_spin", "blas_threads", "agent", "vetted")
+COMMANDS = ("lease", "stop_spin", "blas_threads", "own_cpus", "agent", "vetted")
 SLOT = np.dtype([
     ("kind", "u8"), ("offset", "u8"), ("team", "u8"), ("count", "u8"), ("total_ns", "u8"), ("squares", "f8"),
     ("min_ns", "u8"), ("max_ns", "u8"), ("bytes", "u8"), ("shrunk", "u8"), ("threads", "u8"),

@@ -94,6 +94,7 @@ struct page {
 
     command lease; /* when the others lapse, in tenths of a second on CLOCK_MONOTONIC */
     command stop_spin, blas_threads;
+    command own_cpus; /* whether each thread of its team has been given a CPU of its own */
     command agent;  /* its PID: reflexes end with it */
     command vetted; /* how many OpenMP slots there were when the agent found all of them shrinkable */
 

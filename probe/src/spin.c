@@ -3,6 +3,8 @@
 #include "probe.h"
 
 #define SPINNERS 16
+/* Some microseconds. With none, barriers that are a moment apart each cost a sleep, and GROMACS is 1.6 times slower. */
+#define GOMP_BRIEF_SPINS 300
 #define OPENBLAS_LEAST_CYCLES 16 /* what OPENBLAS_THREAD_TIMEOUT=4 gives */
 
 struct word {
@@ -17,6 +19,7 @@ struct spinner {
     struct object library;
     struct word words[2];
     enum refusal refusal;
+    uint64_t throttled_spins; /* libgomp's own, while its full count stands in for it; or else 0 */
     bool ready, stopped, busy;
 };
 
@@ -40,11 +43,10 @@ static void write_word(const struct word *word, uint64_t value) {
 
 static void stop_words(void *argument) {
     struct spinner *spinner = argument;
-    for (struct word *word = spinner->words; word < spinner->words + 2 && word->place; word++)
-        if (read_word(word) != word->quiet) {
-            word->own = read_word(word);
-            write_word(word, word->quiet);
-        }
+    for (struct word *word = spinner->words; word < spinner->words + 2 && word->place; word++) {
+        word->own = read_word(word);
+        write_word(word, word->quiet);
+    }
 }
 
 static void restore_words(void *argument) {
@@ -52,6 +54,22 @@ static void restore_words(void *argument) {
     for (struct word *word = spinner->words; word < spinner->words + 2 && word->place; word++)
         if (read_word(word) == word->quiet) /* or else the library has set its own since */
             write_word(word, word->own);
+}
+
+/* libgomp hardly spins if it began with fewer CPUs than threads, even once they have been moved apart. */
+static void swap_throttle(void *argument) {
+    struct spinner *spinner = argument;
+    uint64_t own = spinner->throttled_spins;
+    STORE(spinner->throttled_spins, own ? 0 : read_word(&spinner->words[1]));
+    write_word(&spinner->words[1], own ? own : read_word(&spinner->words[0]));
+}
+
+static void set_throttle(struct spinner *spinner, bool lifted) {
+    if (lifted == (LOAD(spinner->throttled_spins) != 0) || !spinner->words[1].place || !SWAP_IF(spinner->busy, false, true))
+        return;
+    if (!LOAD(spinner->stopped) && read_word(&spinner->words[1]))
+        while_loaded(&spinner->library, swap_throttle, spinner);
+    STORE(spinner->busy, false);
 }
 
 static void add_word(struct spinner *spinner, void *place, size_t bytes, uint64_t quiet) {
@@ -70,9 +88,9 @@ void learn_gomp(struct spinner *spinner, const void *function __attribute__((unu
         spinner->refusal = COUNT_UNKNOWN;
         return;
     }
-    add_word(spinner, count, sizeof *count, 0);
+    add_word(spinner, count, sizeof *count, GOMP_BRIEF_SPINS);
     if (throttled)
-        add_word(spinner, throttled, sizeof *throttled, 0);
+        add_word(spinner, throttled, sizeof *throttled, *throttled < GOMP_BRIEF_SPINS ? *throttled : GOMP_BRIEF_SPINS);
 }
 
 void learn_openblas(struct spinner *spinner, const void *worker) {
@@ -145,15 +163,19 @@ void follow_spin(struct page *page, struct spinner *spinner, uint64_t now) {
     if (can_stop(spinner))
         check_own_waits(page, now);
     set_spin(page, spinner, spin_unwanted(page, now));
+    if (can_stop(spinner))
+        set_throttle(spinner, LOAD(page->own_cpus) && obey(page, &page->own_cpus, now));
     publish_spin(page, spinner->waiter, can_stop(spinner), is_stopped(spinner));
 }
 
 void restore_spins(void) {
-    for (struct spinner *spinner = spinners; spinner < spinners + SPINNERS; spinner++)
+    for (struct spinner *spinner = spinners; spinner < spinners + SPINNERS; spinner++) {
         if (LOAD(spinner->stopped)) {
             while_loaded(&spinner->library, restore_words, spinner);
             STORE(spinner->stopped, false);
         }
+        set_throttle(spinner, false);
+    }
     if (LOAD(attached))
         publish_spin(attached, OPENMP_TEAM | OPENBLAS_POOL | MPI_RANK, false, false);
 }

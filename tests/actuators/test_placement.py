@@ -54,6 +54,11 @@ def test_ranks_do_not_all_flee_a_busy_launcher_to_one_cpu():
     assert [(move.runner, move.cpu) for move in moves] == [(1, 1)]
 
 
+def test_a_thread_does_not_flee_a_neighbour_onto_its_teammates_cpu():
+    team = [Placeable(0, frozenset({0}), 0.3, 0.5), Placeable(1, frozenset({1}), 0.3, 0.3)]
+    assert smallest_repair(flat_machine(2), {0: 0.0, 1: 0.7}, team, [0]) == []
+
+
 def test_the_published_example():
     places = {cpu: Cpu(cpu % 20, cpu % 20 // 10, cpu % 20 // 10, cpu % 20 // 10) for cpu in range(40)}
     topology = Topology(places, [list(places)])

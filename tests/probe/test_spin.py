@@ -69,6 +69,19 @@ def test_libgomp(bench, arguments, settings):
     stops_and_comes_back(*bench.start(build(PAUSES, "-fopenmp"), *arguments, **settings), Spinner.OPENMP)
 
 
+def test_a_team_that_began_on_one_cpu_spins_once_it_has_been_spread(bench):
+    need_two_cpus()
+    process, page = bench.start("taskset", "-c", CPUS[0], build(PAUSES, "-fopenmp"))
+    until(lambda: page.header().spinners and not spins(process))
+    for cpu, thread in zip(CPUS, process.threads(), strict=False):
+        os.sched_setaffinity(thread.id, {cpu})
+    page.lease(60)
+    page.command("own_cpus", 1)
+    until(lambda: spins(process))
+    page.lease(0)
+    until(lambda: not spins(process))
+
+
 def test_a_wheels_libgomp(plain):
     need_two_cpus()
     runtime = next(Path(sklearn.__file__).parents[1].glob("scikit_learn.libs/libgomp*"))
