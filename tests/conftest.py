@@ -65,9 +65,11 @@ def _needs_two_cpus(item):
 
 
 def pytest_collection_modifyitems(items):
-    """A repair needs an idle CPU. Such tests run one at a time, after the others have run side by side."""
+    """A repair needs an idle CPU, and a system agent would record another test's Slurm jobs. Such tests run
+    one at a time, after the others have run side by side."""
+    needy = {"stacked", "crowd", "new_host", "machine", "new_site", "slurm"}
     for item in (item for item in items if not item.get_closest_marker("sharing")):
-        if {"stacked", "crowd", "new_host", "machine"} & set(item.fixturenames) or _needs_two_cpus(item):
+        if needy & set(item.fixturenames) or _needs_two_cpus(item):
             item.add_marker("alone")
 
 

@@ -33,6 +33,8 @@ _POLL_SECONDS = 0.2
 _TOGETHER_SECONDS = 2.0
 # Sent to the relay in place of a signal's number, when trimtab is about to stop.
 _STOPPING = 0
+# Likewise, when a command in its own group has stopped for want of the terminal.
+_WANTS_TERMINAL = 255
 
 
 def stat_fields(pid: int) -> list[bytes]:
@@ -78,6 +80,16 @@ def _pass_terminal(holder: int, taker: int) -> bool:
         return False
     finally:
         os.close(terminal)
+
+
+def _foreground_group() -> int | None:
+    fields = stat_fields(os.getpid())
+    return int(fields[5]) if fields else None
+
+
+def _resume_at_terminal(holder: int, command: int) -> None:
+    _pass_terminal(holder, command)
+    _send(-command, signal.SIGCONT)
 
 
 def _share(info: signal.struct_siginfo, own: int, other: int) -> None:
@@ -130,8 +142,12 @@ class JobControl:
     def stop_alike(self, number: int) -> None:
         """The command has stopped with this signal. Returns once trimtab has been continued."""
         own_group = self._has_own_group()
-        if own_group and number in _TERMINAL_USE and _pass_terminal(self._own, self._command):
-            _send(-self._command, signal.SIGCONT)
+        in_foreground = own_group and _foreground_group() in (self._own, self._command)
+        if in_foreground and number in _TERMINAL_USE:
+            try:  # the second relay must be in place first, or the next Ctrl-Z would miss this group
+                os.write(self._ask, bytes([_WANTS_TERMINAL]))
+            except OSError:
+                _resume_at_terminal(self._own, self._command)
             return
         with contextlib.suppress(OSError):
             os.write(self._ask, bytes([_STOPPING]))
@@ -186,6 +202,9 @@ class _Relay:
             os.waitpid(self._second, 0)
 
     def _answer(self, number: int) -> None:
+        if number == _WANTS_TERMINAL:
+            _resume_at_terminal(self._parent, self._command)
+            return
         if number == _STOPPING:
             self._parent_stopping = True
             return

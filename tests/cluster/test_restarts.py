@@ -13,7 +13,7 @@ from hosts import OTHER, OWNER, SERVICE, Host
 from slurm_site import SlurmSite
 from support import CPUS, ROOT, TRIMTAB, build, need, need_two_cpus, python, recorded, require, until
 
-from trimtab.core.records import Action, Ending, Task
+from trimtab.core.records import Action, Ending, Gap, Task
 from trimtab.daemon.transport import unix
 
 RELEASED = "4136493"
@@ -161,10 +161,8 @@ def test_a_key_is_rotated_while_a_job_runs(new_host, site):
     node.run(TRIMTAB, "set", "last", "interval=0.5", user=OWNER)
     (node.folder / "end").touch()
     assert "not stored" not in job.communicate(timeout=60)[1]
-    until(lambda: any(ending.exact for ending in recorded(Ending, node.state)))
-    # The agent also records the jobs of other tests' Slurms, from whenever it finds them.
-    (own,) = (run for run in node.json("runs") if run["mode"] == "run")
-    assert (node.json("report", own["id"])["gaps"], node.audit(kind="key")) == ([], [])
+    until(lambda: recorded(Ending, node.state))
+    assert (recorded(Gap, node.state), node.audit(kind="key")) == ([], [])
 
 
 @pytest.mark.sharing

@@ -163,7 +163,6 @@ def test_the_site_can_act_but_never_outside_an_allocation_and_labels_cannot_be_f
     assert {task["rank"] for task in report["tasks"] if task["name"] == "sleep" and not task["tid"]} == {0, 1}
 
 
-@pytest.mark.sharing
 def test_with_no_service_a_steps_ranks_share_one_private_agent(node):
     job = ["sh", "-c", "until [ -e stop ]; do sleep 0.5; done"]
     step = node.start("srun", "--ntasks=2", TRIMTAB, "run", *job, user=OWNER, stderr=subprocess.PIPE)
@@ -177,7 +176,6 @@ def test_with_no_service_a_steps_ranks_share_one_private_agent(node):
     assert report["efficiency"]["cpus"] == 2
 
 
-@pytest.mark.sharing
 def test_an_experiment_runs_as_an_array_that_keeps_each_blocks_order(node):
     node.serve("aggregator", "--metrics", "off")
     node.serve("agent")
