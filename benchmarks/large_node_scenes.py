@@ -54,9 +54,9 @@ def play(number: int, name: str, scene: Scene) -> bool:
     (group := CGROUPS / f"scene{number}").mkdir()
     for file, value in scene.cgroup.items():
         (group / file).write_text(value)
-    # With a receipt, the job waits for trimtab to load.
-    line = f"echo $$ > {group}/cgroup.procs; exec {TRIMTAB} run --receipt=receipt -- {scene.command}"
-    done = subprocess.run(["sh", "-c", line], capture_output=True, text=True)
+    # Trimtab is slow here. So it stays out of the job's cgroup, and a receipt makes the job wait for it.
+    job = ["sh", "-c", f"echo $$ > {group}/cgroup.procs; exec {scene.command}"]
+    done = subprocess.run([TRIMTAB, "run", "--receipt=receipt", "--", *job], stdout=subprocess.PIPE)
     cpus = sorted(map(int, done.stdout.split()))
     with open_run("last") as run:
         report = run.report
@@ -65,7 +65,8 @@ def play(number: int, name: str, scene: Scene) -> bool:
     undone = all(action["undone_at"] is not None for action in report["actions"])
     right = found and undone and scene.placed(cpus)
     print(f"{name}: {'right' if right else 'WRONG'}; {kinds} on CPUs {cpus}", flush=True)
-    print(*(f"    {said}" for said in done.stderr.splitlines()), sep="\n", flush=True)
+    for record in (*report["findings"], *report["actions"]):
+        print(f"    {record['at']:.0f} s: {record['text']}", flush=True)
     return right
 
 
