@@ -7,5 +7,5 @@ from pathlib import Path
 TEST = Path(__file__).resolve().parent.parent / "tests/cluster/test_accounting.py"
 
 if __name__ == "__main__":
-    command = [sys.executable, "-m", "pytest", "-q", "-s", str(TEST), "-k", "no_short_shell_job"]
+    command = [sys.executable, "-m", "pytest", "-qs", "--idle-wait=0", str(TEST), "-k", "no_short_shell_job"]
     os.execve(sys.executable, command, {"SHORT_JOBS": "200", "CI": "1"} | dict(os.environ))

@@ -74,6 +74,7 @@ class JobTable:
         self.jobs: dict[str, MonitoredJob] = {}
         self.closing: list[_Closing] = []
         self.batcher = Batcher(uplink, self.jobs.values(), events)
+        self._arrivals: list[tuple[str, Member]] = []
         self._clients: dict[str, _Client] = {}
         self._endings: dict[str, list[Ending]] = {}
         """Of the ranks that have left each shared job."""
@@ -205,10 +206,18 @@ class JobTable:
         )
 
     def take_arrivals(self, now: float) -> None:
-        if self._allocations:
-            for key, member in self._allocations.arrivals(now, self._host.node.newest_pid):
+        self._scan()
+        arrivals, self._arrivals = self._arrivals, []
+        for key, member in arrivals:
+            if self._allocations and key in self._allocations.live:  # or else it has ended since
                 self._add_member(clock.now(), key, member)
+            self._scan()
         self._take_pages(now)
+
+    def _scan(self) -> None:
+        """Call between jobs, since a starved agent's round of them can outlast a short job."""
+        if self._allocations:
+            self._arrivals += self._allocations.arrivals(clock.now(), self._host.node.newest_pid)
 
     def _take_pages(self, now: float) -> None:
         for arrival in self._page_listener.collect() if self._page_listener else ():
@@ -253,6 +262,7 @@ class JobTable:
 
     def tick(self, now: float) -> None:
         for key, monitored in list(self.jobs.items()):
+            self._scan()
             now = clock.now()  # on a loaded node, the jobs before it may have taken seconds
             try:
                 monitored.tick(now)
