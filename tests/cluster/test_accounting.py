@@ -131,7 +131,8 @@ def test_no_short_shell_job_is_dropped_on_a_loaded_node(new_site, spawn):
     began = time.monotonic()
     slurm.submit(SHELL_JOB, f"--array=1-{count}", "-w", "node1", "-o", "/dev/null")
     slurm.wait(60 + 2 * count)
-    until(lambda: not slurm.head.json("jobs"), every=0.5)
+    # A starved agent may be some jobs behind.
+    until(lambda: len(slurm.head.json("runs")) >= count and not slurm.head.json("jobs"), 60, every=0.5)
     whole = [
         run.job.batch_job_id
         for run in open_each(run_paths(slurm.head.state / "runs"), pytest.fail)
