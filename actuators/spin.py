@@ -12,7 +12,7 @@ from .base import Actuator, ActuatorSpec, Change, Effect, Refusals, Request, Sub
 from .override import Override, Ranks
 
 # The rules take a reflex over as soon as they see the crowding. One that lasts this long becomes an
-# action even without them. Trimtab's own start-up sets off shorter ones in a job that fills its CPUs.
+# action even without them. Any passing command can set off a shorter one.
 LASTING_SECONDS = 2.0
 _BY_RULES, _BY_USER = "rules", "user"
 _NAMES = {Spinner.OPENMP: "OpenMP's", Spinner.OPENBLAS: "OpenBLAS's", Spinner.MPI: "MPI's"}

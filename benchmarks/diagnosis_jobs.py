@@ -92,7 +92,7 @@ SLOW = {
         "yield",
     ),
     "a team on one CPU": Job(
-        "OMP_NUM_THREADS=2 RUN taskset -c $CPU ./loop 300", "stacked", r"^(?!.*taskset)."
+        "OMP_NUM_THREADS=2 RUN taskset -c $CPU ./loop 15000", "stacked", r"^(?!.*taskset)."
     ),
     "nested teams": Job("OMP_MAX_ACTIVE_LEVELS=2 RUN ./nested 5000", "nested_teams", "ACTIVE_LEVELS=1"),
     "the GIL": Job("RUN $PY $J/gil.py threads", "gil", "processes", "fewer CPUs|more threads"),
@@ -109,6 +109,9 @@ SLOW = {
     "a receive with no send": hung(f"RUN {MPI} -np 2 ./ranks receive", "every rank", idle=False),
     "a skipped collective": hung(f"RUN {MPI} -np 2 ./ranks skip", "every rank", idle=False),
     "uneven ranks": Job(f"RUN {MPI} -np 2 ./ranks uneven 8", "straggler imbalance", "work"),
+    "a rank that sleeps while the other polls": Job(
+        f"RUN {MPI} -np 2 ./ranks late 12", "straggler", "rank 1", "deadlock|every rank"
+    ),
     "reading small files": Job(f"{EVICT} RUN $PY $J/small_files.py files data", "many_small_files", "pack"),
     "writing small files": Job("RUN $PY $J/small.py many_outputs", "many_small_files", "pack"),
     "serial HTTP calls": Job("RUN $PY $J/http_calls.py 1", "network_wait", "at once", idle=True),
@@ -156,7 +159,6 @@ HEALTHY = {
     "an OpenMP loop": Job("RUN ./loop 25000"),
     "one level of teams": Job("OMP_MAX_ACTIVE_LEVELS=1 RUN ./nested 30000"),
     "even ranks": Job(f"RUN {MPI} -np 2 ./ranks even 3"),
-    "a rank that waits for a sleeping one": Job(f"RUN {MPI} -np 2 ./ranks late 12"),
     "Python in processes": Job("RUN $PY $J/gil.py processes"),
     "threads that release the GIL": Job("RUN $PY $J/small.py threads_without_gil"),
     "NumPy's products": Job("RUN $PY $J/small.py numpy_products"),

@@ -18,6 +18,8 @@ MIN_ADVISED_SHARE = 0.1
 MIN_SAVED_SHARE = 0.05
 MIN_SAVED_SECONDS = 0.2
 
+HARMLESS_WORKERS_PER_CPU = 2
+
 TOO_MANY_THREADS = ("teams_too_large", "spinning", "blas_too_large", "oversubscribed")
 CROWDING = (*TOO_MANY_THREADS, "contended", "throttled")
 STACKING = ("stacked", "stacked_across_numa")
@@ -74,7 +76,9 @@ def _with_cost(finding: Finding, run: RunTotals) -> Finding:
     wait, busy = run.total("wait"), run.total("cpu")
     if finding.cost_seconds is not None:
         return finding
-    if finding.kind in (*CROWDING, *STACKING) and wait:
+    if _is_harmless(finding, run):
+        cost = 0.0
+    elif finding.kind in (*CROWDING, *STACKING) and wait:
         cost = min(finding.seconds, run.wall_seconds * wait / max(wait + busy, run.wall_seconds))
         # Where other programs and its own threads both crowd it, each has its part of the wait.
         foreign, surplus = number(finding, "foreign"), number(finding, "asked") - len(run.job.cpus)
@@ -113,6 +117,13 @@ def _is_the_jobs(finding: Finding, run: RunTotals) -> bool:
     return used > 0.5 or run.total("major_faults") > 100 * run.wall_seconds
 
 
+def _is_harmless(finding: Finding, run: RunTotals) -> bool:
+    """A few too many workers of one thread each wait their turns, and keep the CPUs at useful work."""
+    serial_workers = number(finding, "team") == 1 and not number(finding, "ranks") > 1
+    few = 1 < number(finding, "workers") <= HARMLESS_WORKERS_PER_CPU * len(run.job.cpus)
+    return finding.kind == "oversubscribed" and serial_workers and few
+
+
 def all_findings(run: RunTotals) -> tuple[list[Finding], list[str]]:
     """Copies of the rules' findings, with the detectors'; and a sentence for each detector that failed."""
     findings = [replace(_with_cost(finding, run)) for finding in run.findings if _is_the_jobs(finding, run)]
@@ -135,6 +146,7 @@ def diagnose(run: RunTotals) -> Diagnosis:
 
     findings.sort(key=rank)
     lasting = [f for f in findings if f.fatal or _extent(f, run) >= MIN_ADVISED_SHARE * run.wall_seconds]
+    lasting = [finding for finding in lasting if not _is_harmless(finding, run)]
     causes = [finding for finding in lasting if not _is_explained(finding, lasting, run)] or lasting
     if any(finding.kind not in SYMPTOMS for finding in causes):
         causes = [finding for finding in causes if finding.kind not in SYMPTOMS]

@@ -50,14 +50,15 @@ def _hung(run: RunTotals, stalls: list[Stall], *, after_kill: bool) -> Finding:
         advice = (
             "make every rank reach the same collectives in the same order, and give each receive its send"
         )
+    elif any("full pipe" in clause for clause in waits):
+        advice = (
+            "read what is written to the pipe before waiting for the writer (in Python, use communicate(),"
+            " or get a queue's items before join())"
+        )
     elif any(stall.forked for stall in stalls):
         advice = (
             "a lock that is held during a fork stays held in the child: start workers before any thread, or"
             " without fork (in Python, multiprocessing.set_start_method('spawn'))"
-        )
-    elif any("full pipe" in clause for clause in waits):
-        advice = (
-            "read what is written to the pipe before waiting for the writer (in Python, use communicate())"
         )
     else:
         advice = "break the deadlock; while it runs, `trimtab stacks` shows where each thread waits"

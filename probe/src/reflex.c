@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define STREAK 2           /* checks in a row, so that a passing neighbour changes nothing */
+#define LONE_STREAK 6      /* the same where only one of the two threads waits, as it does beside trimtab itself */
 #define LINGER_NS 200000000
 
 uint64_t crowded_until;
@@ -64,12 +65,13 @@ static void set_off(struct page *page, uint64_t now) {
 void check_waits(struct page *page, struct waits *waits, uint32_t leader, uint32_t worker) {
     int saved = errno;
     uint64_t now = now_ns(), worker_had_run = waits->worker.ran_ns, most = settings()->reflex_percent;
-    bool crowded = waiting(&waits->worker, worker, now) > most;
-    bool own = waits == &own_waits;
-    if (own || waits->worker.ran_ns != worker_had_run)
-        crowded |= waiting(&waits->leader, leader, now) > most;
+    bool worker_waits = waiting(&waits->worker, worker, now) > most, own = waits == &own_waits;
+    bool leader_waits = (own || waits->worker.ran_ns != worker_had_run) && waiting(&waits->leader, leader, now) > most;
+    bool crowded = worker_waits || leader_waits, both = leader_waits && (worker_waits || !worker);
     waits->streak = crowded ? waits->streak + 1 : 0;
-    if (armed(page) && (waits->streak >= STREAK || (crowded && now < LOAD(crowded_until))))
+    /* Until the agent has loaded, that loading is the likeliest thing in one thread's way. */
+    bool lasting = both ? waits->streak >= STREAK : waits->streak >= LONE_STREAK && LOAD(page->agent);
+    if (armed(page) && (lasting || (crowded && now < LOAD(crowded_until))))
         set_off(page, now);
     errno = saved;
 }

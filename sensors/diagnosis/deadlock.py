@@ -109,7 +109,7 @@ def who_waits(waiters: Sequence[Waiter]) -> list[str]:
             else:
                 held = "that it holds itself" if holder == waiter.tid else f"that thread {holder} holds"
             mutexes.append(f"thread {waiter.tid} of {waiter.name} waits for a mutex {held}{where}")
-        elif waiter.main and waiter.wait:
+        elif waiter.wait and (waiter.main or "full pipe" in waiter.wait.what):
             what = "a child to end" if waiter.wait[:2] == SIGNAL_WAIT[:2] else waiter.wait.what
             groups[waiter.name, f"for {what}{where}"].append(waiter)
     clauses = [

@@ -74,6 +74,7 @@ class TimeSensor(JobSensor):
         self._files_opened = self._nested_regions = 0
         self._opened_lately: deque[int] = deque(maxlen=4)
         self._stepped = False
+        self._ticks = job.node.stat().total
         self._cpus, self._cpus_due = 1.0, 0.0
         if not job.from_start:  # what came before is no part of this record
             self._read_at = clock.now() - MIN_INTERVAL_SECONDS
@@ -129,6 +130,7 @@ class TimeSensor(JobSensor):
         kept = self._kept
         ran, waited = np.fmax(totals[:, :2] - kept[:, :2], 0).T
         kept[:, :2] = np.fmax(totals[:, :2], kept[:, :2])
+        waited = waited + ran * self._stolen_per_second()
         # The kernel counts a wait for a CPU only when it ends, so what looked like sleep may be owed back.
         balance = np.minimum(now - self._born, seconds) - ran - waited + kept[:, _OWED]
         asleep, kept[:, _OWED] = np.maximum(balance, 0), np.minimum(balance, 0)
@@ -176,6 +178,11 @@ class TimeSensor(JobSensor):
         if self.job.from_start or self._stepped:
             self._profile(interval, demands)
         self._stepped = True
+
+    def _stolen_per_second(self) -> float:
+        """What the hypervisor took, for each second of CPU time. A thread's own counts leave it out."""
+        before, self._ticks = self._ticks, self.job.node.stat().total
+        return max(self._ticks.steal - before.steal, 0) / max(self._ticks.busy - before.busy, 1)
 
     def _usable_cpus(self, now: float) -> float:
         """Those that its threads may run on, within its quota."""

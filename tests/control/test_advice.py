@@ -68,6 +68,10 @@ def test_a_pool_with_no_variable_or_one_that_ignored_it_is_changed_by_hand():
     assert (boost.set, "n_jobs=1" in boost.by_hand[0]) == ({}, True)
 
 
+def test_a_few_too_many_workers_of_one_thread_do_no_harm():
+    assert MadeUp(crowded("oversubscribed", workers=4, team=1, asked=4), name="python3").advised == []
+
+
 @pytest.mark.parametrize(("name", "words"), [("python3", "n_jobs=2"), ("make", "-j2"), ("app", "at most 2")])
 def test_too_many_workers_of_one_thread(name, words):
     run = MadeUp(crowded("oversubscribed", workers=8, team=1, asked=8), name=name, loaded=NUMPY)
