@@ -31,8 +31,8 @@ def pytest_addoption(parser):
 
 def _cpus_are_idle():
     """Time that a hypervisor has taken counts as busy."""
-    shares = psutil.cpu_times_percent(0.1, percpu=True)
-    return all(shares[cpu].idle + shares[cpu].iowait >= 80 for cpu in CPUS)
+    busy = psutil.cpu_percent(0.1, percpu=True)
+    return all(busy[cpu] <= 20 for cpu in CPUS)
 
 
 @pytest.fixture(autouse=True)

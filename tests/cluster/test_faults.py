@@ -130,9 +130,10 @@ def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     (node,), settings = cluster.nodes, site / "small.yaml"
     settings.write_text(f"agent: {{spool_mib: 0.1}}\nadmins: [{OWNER}]")  # who may record so often
     cluster.agent(0, "--config", settings)
-    job = node.start(TRIMTAB, "run", "--tolerance", 0, "--interval", 0.02, *IDLE, user=OWNER)
+    as_rank = ["env", "PMI_RANK=0", *IDLE]  # whose frames come often
+    job = node.start(TRIMTAB, "run", "--tolerance", 0, "--interval", 0.02, *as_rank, user=OWNER)
     until(lambda: sum(path.stat().st_blocks for path in node.state.glob("spool/*/*/[!.]*")) * 512 > 84000, 40)
-    time.sleep(2.5)
+    time.sleep(4)
     cluster.aggregator()
     until(lambda: cluster.head.json("jobs"))
     time.sleep(2.5)

@@ -59,7 +59,7 @@ def read(spawn):
 
 def test_energy_is_a_goal_for_tune_and_a_response_of_its_experiment():
     serve([Device(milliwatts=200_000), Device(milliwatts=100_000)])
-    options = ["--json", "--goal=energy", "--runs=13", "--factor=pause=0.8,0.1"]
+    options = ["--json", "--goal=energy", "--runs=21", "--factor=pause=0.8,0.1"]
     found = json.loads(trimtab("tune", *options, "sleep", "{pause}").stdout)
     assert (found["goal"], found["argv"]) == ("energy", ["sleep", "0.1"])
     assert 300 * 0.8 <= found["baseline_joules"] > found["joules"] >= 300 * 0.1
