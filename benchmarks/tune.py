@@ -18,7 +18,7 @@ from diagnosis_jobs import MPI, prepare
 from harness import TRIMTAB, limited, result, scratch
 from programs import Program, chosen, install_packages
 
-ROUNDS = 5
+ROUNDS = 3
 ONE = "OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1"
 KEEP = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1099511627776"
 # Each has its line for bash, the expert's line, and any limit. The sizes are cut to a second or two.

@@ -56,8 +56,9 @@ def test_lammps():
     assert thermo(repaired.stdout) == thermo(healthy.stdout)
     assert f"Ranks 0 and 1 shared CPU {CPUS[0]} while CPU {CPUS[1]} sat idle." in repaired.stderr
     assert f"Moved rank 1 to CPU {CPUS[1]} at" in repaired.stderr
-    assert "Next time: mpirun --bind-to core, without taskset" in repaired.stderr
+    assert "Next time: mpirun --bind-to core " in repaired.stderr
     report = trimtab_json("report", "last")
+    assert "taskset" not in report["next"]["argv"]
     action = report["actions"][0]
     assert (action["actuator"], action["tasks"][0].split(":")[:2]) == ("pin", ["rank1", "lmp"])
     (decision,) = (decision for decision in report["decisions"] if decision["id"] == action["decision"])
