@@ -59,8 +59,8 @@ def test_lammps():
     assert "Next time: mpirun --bind-to core " in repaired.stderr
     report = trimtab_json("report", "last")
     assert "taskset" not in report["next"]["argv"]
-    action = report["actions"][0]
-    assert (action["actuator"], action["tasks"][0].split(":")[:2]) == ("pin", ["rank1", "lmp"])
+    action = next(action for action in report["actions"] if action["actuator"] == "pin")
+    assert action["tasks"][0].split(":")[:2] == ["rank1", "lmp"]
     (decision,) = (decision for decision in report["decisions"] if decision["id"] == action["decision"])
     assert decision["inputs"]["wait"] > 0.2 < decision["memberships"]["wait"]["high"]
 
