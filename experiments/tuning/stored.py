@@ -71,9 +71,13 @@ class Tuned(msgspec.Struct, kw_only=True):
     baseline_joules: float | None = None
     joules: float | None = None
 
+    @property
+    def goal_adjective(self) -> str:
+        return "energy-efficient" if self.goal == "energy" else "fast"
+
     def gain_words(self) -> str:
-        how = "energy-efficient" if self.goal == "energy" else "fast"
-        return f"{self.speedup:.2f}× as {how} (95% interval {self.low:.2f} to {self.high:.2f})"
+        interval = f"95% interval {self.low:.2f} to {self.high:.2f}"
+        return f"{self.speedup:.2f}× as {self.goal_adjective} ({interval})"
 
 
 def digest(*words: str) -> str:

@@ -88,7 +88,7 @@ def _no_winner_lines(findings: Findings) -> Iterator[str]:
     conclusion = findings.conclusion
     yield f"Nothing clearly beats the command as it is, which takes {findings.tuned.baseline_seconds:.3g} s."
     if speedup := conclusion.speedup:
-        how = "energy-efficient" if findings.tuned.goal == "energy" else "fast"
+        how = findings.tuned.goal_adjective
         yield (
             f"The best candidate, {label(conclusion.finalist)}, was {speedup.value:.2f}× as {how} in"
             f" {speedup.pairs} fresh pairs of runs (95% interval {speedup.low:.2f} to {speedup.high:.2f})."
