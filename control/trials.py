@@ -2,7 +2,7 @@
 
 1. The first windows with it on are compared with those just before it. If the job has clearly been lifted out
    of a collapse, the action is kept and never switched off. A reflex leaves no time before it, so one off
-   window stands in for those.
+   window stands in for those. Pairs that each look like a collapse add their windows to this check.
 2. Otherwise on and off windows are paired, in random order, which cancels drift. Student's t on
    the logarithms of the pairs' ratios gives the interval. It is checked for a gain only twice, so
    that a useless action passes less than one time in twenty.
@@ -27,6 +27,8 @@ FIRST_WINDOWS = 5
 EARLY_WINDOWS = 2
 # Earlier ones may be from before the trouble began.
 BEFORE_WINDOWS = 4
+# A single one is mostly the program's start, which would pass for a collapse.
+MIN_BEFORE_WINDOWS = 2
 COLLAPSE_GAIN = 2.0
 # Before and after are not randomised, so their interval must clear 1 by this much.
 MARGIN = 1.3
@@ -141,6 +143,8 @@ class Trial:
 
         Without any, only an off window can show a loss, so an `urgent` trial has one early, at any cost.
         """
+        if urgent and len(before) < MIN_BEFORE_WINDOWS:
+            before = []
         self._needs_before = urgent and not before
         self._relief: list[float] | None = None
         """The off windows that follow a suspected loss."""
@@ -154,7 +158,8 @@ class Trial:
         self._schedule: list[bool] = []
         """What remains of the current pair."""
         self._pair: dict[bool, float] = {}
-        self._differences: list[float] = []
+        self._paired: list[tuple[float, float]] = []
+        """The on and the off window of each finished pair."""
 
     def observe(self, mark: ProgressReading) -> None:
         if self.result or (rate := self._meter.read(mark)) is None:
@@ -184,6 +189,10 @@ class Trial:
         if rate > float("-inf"):
             self._before = [rate]
             self._compare_with_before()
+
+    @property
+    def _differences(self) -> list[float]:
+        return [on - off for on, off in self._paired]
 
     @property
     def _checking_loss(self) -> bool:
@@ -231,8 +240,10 @@ class Trial:
         after, before = self._first, self._before
         if len(after) >= EARLY_WINDOWS and before and fmean(before) - fmean(after) > log(MARGIN):
             self._suspect_loss()
-        if len(after) < 3 or not before:
-            return
+        if len(after) >= 3 and before:
+            self._check_collapse(after, before)
+
+    def _check_collapse(self, after: Sequence[float], before: Sequence[float]) -> None:
         spread = max(variance(after), variance(before) if len(before) > 1 else 0, MIN_BEFORE_SD**2)
         error = sqrt(spread / len(before) + variance(after) / len(after))
         gain = _gain(fmean(after) - fmean(before), error, max(len(after) + len(before) - 2, 3))
@@ -246,8 +257,11 @@ class Trial:
             return
         difference = min(on - off, log(100))
         self._budget.spent += 1.5 * self._meter.seconds * max(1 - exp(-difference), 0)
-        self._differences.append(difference)
-        if (pairs := len(self._differences)) < MIN_LOSS_PAIRS:
+        self._paired.append((on, on - difference))
+        if fmean(self._differences) >= log(COLLAPSE_GAIN):
+            ons, offs = zip(*self._paired, strict=True)
+            self._check_collapse([*self._first, *ons], [*self._before, *offs])
+        if self.result or (pairs := len(self._differences)) < MIN_LOSS_PAIRS:
             return
         mean, error = fmean(self._differences), sqrt(variance(self._differences) / pairs)
         clear = abs(mean) > EARLY_STRICTNESS * student_t(pairs - 1) * error

@@ -119,7 +119,7 @@ outputs:
     when: wait is high and own_cpu_busy is full and spare_cpu is idle and quota_use is not full
     hold: 0.15              # two of the 100 ms polls
     rehold: 0.01            # one, where it has helped before
-    cooldown: 2
+    cooldown: 0.5           # brief, since MPI_Init can put back a mask that it saved before the move
     actuator: pin
     finding: $sharers shared $cpus while $idle_cpus sat idle.
     advice: $cure

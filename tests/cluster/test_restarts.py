@@ -28,11 +28,14 @@ while not os.path.exists("end"):
     os.rename("size.draft", "size")
     time.sleep(0.05)
 """
+# With two workers, Linux at times finds a placement in which their spinning costs little.
 POOL = """
-import os, numpy as np
-x = np.random.default_rng(0).random((1500, 300))
-while not os.path.exists("end"):
-    np.linalg.solve(x.T @ x, x.T @ x[:, 0])
+import multiprocessing, os, numpy as np
+def work(seed):
+    x = np.random.default_rng(seed).random((700, 700))
+    while not os.path.exists("end"):
+        x @ x[0]
+multiprocessing.Pool(8).map(work, range(8), 1)
 """
 # Starts a service as systemd does, with the descriptors that it has stored.
 WITH_STORE = """
@@ -123,7 +126,7 @@ def test_after_an_agents_restart_settings_and_probes_come_back(slurm):
 def test_an_unwrapped_job_with_a_crowded_pool_is_repaired_and_its_saving_counts(slurm):
     need_two_cpus()
     head = slurm.head
-    command = " ".join(["OPENBLAS_NUM_THREADS=2", sys.executable, "pool.py &"] * 2) + " wait"
+    command = f"OPENBLAS_NUM_THREADS=2 {sys.executable} pool.py"
     (head.folder / "pool.py").write_text(POOL)
     job = slurm.submit(command, "-c2", "--mem=1000", "-w", "node1")
     until(lambda: head.json("jobs"), 60)
@@ -131,7 +134,7 @@ def test_an_unwrapped_job_with_a_crowded_pool_is_repaired_and_its_saving_counts(
     until(lambda: any((action.gain_low or 0) > 1 for action in recorded(Action, head.state)), 60, every=0.3)
     (head.folder / "end").touch()
     (row,) = until(lambda: head.json("usage", user=OWNER), 60)
-    print(row, recorded(Action, head.state))
+    print("ACT", [(a.at,a.text,a.gain,a.gain_low,a.undone_at,a.undone_because) for a in recorded(Action, head.state)])
     assert row["saved_cpu_seconds"] > 0
     assert head.json("usage", user=OTHER) == []
 

@@ -2,20 +2,26 @@
 
 import os
 import subprocess
-import sys
 import time
 
 import pytest
-from support import CPUS, EXAMPLES, MPIRUN, build, need, need_two_cpus, python, trimtab, trimtab_json
+from support import CPUS, MPIRUN, build, need, need_two_cpus, python, trimtab, trimtab_json
 
 FORKS = """
 import ctypes, os
 ctypes.CDLL("libgomp.so.1")
 child = os.fork()
-total = sum(i * i % 7 for i in range(6_000_000))
+total = sum(i * i % 7 for i in range(20_000_000))
 if child:
     os.wait()
     print(total)
+"""
+POOL = """
+import multiprocessing, numpy as np
+def work(seed):
+    x = np.random.default_rng(seed).random((700, 700))
+    return sum((x @ x[0])[0] for _ in range(2500))
+print(round(sum(multiprocessing.Pool(4).map(work, range(4), 1))))
 """
 
 
@@ -23,12 +29,13 @@ def sums(steps):
     return [build("sums.c", "-fopenmp"), steps]
 
 
-# The kinds that it may be found as, its variables, and its command.
+# The kinds that it may be found as, its variables, and its command. Each must outlast trimtab's loading
+# by a second or more, also on a fast machine.
 JOBS = {
     "a full BLAS pool in each worker": (
         {"blas_too_large", "spinning", "oversubscribed"},
         {},
-        lambda: [sys.executable, EXAMPLES / "pool.py", 16],
+        lambda: python(POOL),
     ),
     "workers forked after OpenMP bound their parent": (
         {"stacked"},
