@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CODE := actuators analysis clients control core daemon experiments probe reports rules sensors store
 
-.PHONY: demo test lint bench corpus large-node clean
+.PHONY: demo test lint dist bench corpus large-node clean
 
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/demo.py
@@ -18,6 +18,19 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+# Wheels, and .deb and .rpm files for this machine's architecture. docs/install.md lists what it needs.
+RELEASE ?= 1
+VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+dist: export PATH := $(CURDIR)/$(BIN):$(PATH)
+dist: .venv/dev.stamp
+	rm -rf dist build/packages
+	python -m build --quiet --sdist
+	packages/wheel.sh dist/*.tar.gz x86_64 dist
+	packages/wheel.sh dist/*.tar.gz aarch64 dist
+	packages/stage.sh dist/*$$(uname -m).whl build/packages
+	packages/deb.sh build/packages $(VERSION)-$(RELEASE) dist
+	packages/rpm.sh build/packages $(VERSION)-$(RELEASE) dist
 
 # One at a time, with nothing else running: make bench ONLY="engine repair"
 BENCHMARKS := scale large_store models scaling steering statistics_speed reduction fan_in phases history engine probe_cost files agent_cost gpu_cost diagnosis_cost experiment_bias repair faulty neighbour healthy tune soak

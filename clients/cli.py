@@ -125,6 +125,8 @@ def main() -> None:
         )
     except UserError as error:
         say(f"trimtab: {error}")
+    except ModuleNotFoundError as error:
+        say(f"trimtab: this needs {error.name}, which trimtab-node leaves out; install the package trimtab")
     except MemoryError:
         say("trimtab: there is not enough memory for this input; split it, or allow more (see `ulimit -v`)")
     except click.Abort:

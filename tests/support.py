@@ -27,6 +27,7 @@ MPIRUN = [
     "mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader",
     "--mca", "oob_tcp_if_include", "lo",
 ]  # fmt: skip
+UNTRACKED = (".*", "build", "dist", "*.so", "*.egg-info")
 SPIN = "while True: pass"
 
 
@@ -124,6 +125,14 @@ def build(source, *flags, compiler="gcc", name=None):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return target
+
+
+def packaging_script(script):
+    """Runs lines of bash with $packages, in a copy of the source, and the tools of this environment."""
+    source = shutil.copytree(ROOT, Path("source").absolute(), ignore=shutil.ignore_patterns(*UNTRACKED))
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = {"PATH": path, "packages": str(source / "packages")}
+    subprocess.run(["bash", "-ec", script], check=True, env=os.environ | variables)
 
 
 def actions():

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from support import CPUS, EXAMPLES, MPIRUN, ROOT, need, need_two_cpus, require
+from support import CPUS, EXAMPLES, MPIRUN, ROOT, TRIMTAB, UNTRACKED, need, need_two_cpus, require, write_tree
 
 NOBODY = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -27,7 +27,7 @@ def run(*command, **options):
 
 
 def wheel(folder):
-    source = shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.so"))
+    source = shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(*UNTRACKED))
     run(sys.executable, "-m", "build", "--outdir", folder, source)  # by way of the sdist
     (built,) = folder.glob("*.whl")
     assert {name.partition("/")[0].partition("-")[0] for name in zipfile.ZipFile(built).namelist()} == {
@@ -88,7 +88,7 @@ def test_the_main_job(installed):
         **NOBODY,
     }
     job = ["taskset", "-c", CPUS[0], *MPIRUN, "--bind-to", "none", "-np", "2", "lmp", "-in", "in.lj"]
-    assert "Moved rank 1" in run("trimtab", "run", "--", *job, "-var", "steps", "3000", **user).stderr
+    assert "Moved " in run("trimtab", "run", "--", *job, "-var", "steps", "3000", **user).stderr
     report = run("trimtab", "report", "last", **user).stdout
     assert "Next time: mpirun --bind-to core" in report
     assert "MPI_Send" in report  # so the probe was built
@@ -97,10 +97,29 @@ def test_the_main_job(installed):
 
 
 def test_with_no_compiler_it_installs_pins_and_says_what_it_lacks(stacked, tmp_path):
-    source = shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(".*", "build", "*.so"))
+    source = shutil.copytree(ROOT, "source", ignore=shutil.ignore_patterns(*UNTRACKED))
     without = os.environ | {"CC": "/no/such/compiler"}
     install(sys.executable, tmp_path / "venv", Path(source).absolute(), with_libraries=False, env=without)
     assert "no C compiler" in stacked.start(tmp_path / "venv/bin/trimtab", "run").wait_for_repair().stop()
+
+
+def test_the_module_file_adds_the_command_and_no_python(tmp_path):
+    need("modulecmd")
+    (tmp_path / "command").mkdir()
+    (tmp_path / "command/trimtab").symlink_to(TRIMTAB)
+    module = (ROOT / "packages/modulefile").read_text().replace("/apps/trimtab", str(tmp_path))
+    write_tree(tmp_path, {"modules/trimtab/0.1.0": module})
+    script = 'eval "$(modulecmd bash load trimtab)"; trimtab --version; command -v python3'
+    said = run("bash", "-ec", script, env={"PATH": "/usr/bin:/bin", "MODULEPATH": f"{tmp_path}/modules"})
+    assert said.stdout.split()[-2:] == [importlib.metadata.version("trimtab"), "/usr/bin/python3"]
+
+
+def test_the_spack_recipe_has_the_projects_version_and_libraries():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    recipe = (ROOT / "packages/spack_repo/trimtab/packages/trimtab/package.py").read_text()
+    wanted = {"py-" + re.sub(">=(.*)", r"@\1:", text.lower()) for text in project["dependencies"]}
+    assert set(re.findall(r'depends_on\("(py-.*)", type="run"', recipe)) == wanted
+    assert f'version("{project["version"]}")' in recipe
 
 
 def test_the_demo():

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import zmq
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 
 # Loading scikit-learn takes a second of CPU time, which a private aggregator would take from its job.
 PRIVATE_THOROUGH_SECONDS = 120.0
+NEVER_SECONDS = 1e12  # a run stores it, and JSON has no infinity
 COMMIT_THREADS = 8
 
 
@@ -52,6 +54,8 @@ class Aggregator:
 
         committers = stack.enter_context(ThreadPoolExecutor(COMMIT_THREADS))
         thorough_after = PRIVATE_THOROUGH_SECONDS if spec.private else 0.0
+        if not find_spec("sklearn"):  # a compute node's package leaves it out
+            thorough_after = NEVER_SECONDS
         index, reader = spec.index_file and Index(spec.runs, spec.index_file), new_thread()
         self._ingest = Ingest(
             index or spec.runs, live, new_thread(), new_thread(), thorough_after, self._audit, committers.map

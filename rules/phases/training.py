@@ -42,7 +42,7 @@ def train(runs: Sequence[Floats]) -> tuple[Hmm, int]:
         fitted = _best_fit(values, lengths)
         shares = fitted.predict_proba(values, lengths).mean(axis=0)
         ForwardFilter(model := _with_general_states(fitted, shares))
-    except (ValueError, ArithmeticError) as error:
+    except (ValueError, ArithmeticError, ModuleNotFoundError) as error:
         raise CannotLearnError(f"the fit failed ({error})") from None
     return model, len(shares)
 

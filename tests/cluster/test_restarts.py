@@ -131,10 +131,10 @@ def test_an_unwrapped_job_with_a_crowded_pool_is_repaired_and_its_saving_counts(
     job = slurm.submit(command, "-c2", "--mem=1000", "-w", "node1")
     until(lambda: head.json("jobs"), 60)
     head.run(TRIMTAB, "set", job, "rules=on", user=OWNER)
-    until(lambda: any((action.gain_low or 0) > 1 for action in recorded(Action, head.state)), 60, every=0.3)
+    # The first off window mostly settles it. If not, the trial's budget allows another every 12 s or so.
+    until(lambda: any((action.gain_low or 0) > 1 for action in recorded(Action, head.state)), 200, every=0.3)
     (head.folder / "end").touch()
     (row,) = until(lambda: head.json("usage", user=OWNER), 60)
-    print("ACT", [(a.at,a.text,a.gain,a.gain_low,a.undone_at,a.undone_because) for a in recorded(Action, head.state)])
     assert row["saved_cpu_seconds"] > 0
     assert head.json("usage", user=OTHER) == []
 

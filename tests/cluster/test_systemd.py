@@ -1,90 +1,47 @@
-"""The shipped units, installed as docs/deployment.md says, in a container that boots under systemd-nspawn."""
+"""The shipped units, installed from source and from the .deb, in a container that boots under systemd."""
 
 import json
 import os
 import re
-import signal
-import subprocess
-import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
-from support import CPUS, ROOT, need, need_two_cpus, require, until, write_tree
+from support import CPUS, need, packaging_script, require, until
 
 UNITS = ("trimtab-agent", "trimtab-aggregator")
 LAUNCHER = "#!/opt/trimtab/bin/python\nfrom trimtab.clients.cli import main\nmain()\n"
 SPINNERS = "taskset -pc {cpu} $$; spin() {{ while :; do :; done; }}; spin & echo $$ $! > /tmp/pids; spin"
+STACKED, APART = [str(CPUS[0])] * 2, list(map(str, CPUS))
 
 
-@pytest.fixture
-def machine(tmp_path, spawn):
-    """Runs a shell command in the booted container."""
-    need("systemd-nspawn", "nsenter", "/lib/systemd/systemd")
-    need_two_cpus()
-    require(os.geteuid() == 0, "root, to boot a container")
-    require(
-        Path("/usr/bin/python3").resolve().name == "python{}.{}".format(*sys.version_info),
-        "Debian's Python version",
-    )
-    # This machine's /usr, read-only, with an /etc in which no service is enabled.
-    tree = tmp_path / "tree"
-    files = {"os-release": Path("/etc/os-release").read_text(), "machine-id": "1" * 32 + "\n"}
-    files |= {
-        "passwd": "root:x:0:0::/root:\nnobody:x:65534:65534::/:\n",
-        "group": "root:x:0:\nnogroup:x:65534:\n",
-    }
-    write_tree(tree / "etc", files)
-    for folder in ("usr", "opt/bin", "var/log", "etc/systemd/system"):
-        (tree / folder).mkdir(parents=True)
-    for link in filter(Path.is_symlink, map(Path, ("/bin", "/sbin", "/lib", "/lib64"))):
-        (tree / link.name).symlink_to(link.readlink())
-    binds = [
-        "/usr",
-        f"{tree}/opt/bin:/usr/local/bin",
-        f"{ROOT}:/opt/source/trimtab",
-        f"{sysconfig.get_path('purelib')}:/opt/libraries",
-    ]
-    boot = [
-        "systemd-nspawn",
-        "-qD",
-        tree,
-        "--private-network",
-        "--register=no",
-        "--keep-unit",
-        "--console=passive",
-    ]
-    nspawn = spawn([*boot, *(f"--bind-ro={bind}" for bind in binds), "-b", "--", "--unit=basic.target"])
-    init = until(lambda: [child for child in nspawn.children() if child.name() == "systemd"])[0]
-
-    def run(script, status=0):
-        enter = ["nsenter", f"-t{init.pid}", "-a", "env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]
-        done = subprocess.run([*enter, "sh", "-ec", script], capture_output=True, text=True, timeout=60)
-        assert status in (None, done.returncode), done.stderr + run(
-            "journalctl -u 'trimtab*' | tail -40", None
-        )
-        return done.stdout
-
-    until(lambda: run("systemctl is-system-running", None).strip() in ("running", "degraded"), 60)
-    run("python3 -m venv --without-pip /opt/trimtab")
-    (next(tree.glob("opt/trimtab/lib/*/site-packages")) / "shared.pth").write_text(
-        "/opt/libraries\n/opt/source\n"
-    )
-    (tree / "opt/bin/trimtab").write_text(LAUNCHER)
-    (tree / "opt/bin/trimtab").chmod(0o755)
-    yield run
-    print(run("journalctl -u 'trimtab*' -u job | tail -40; ps -ef", None))
-    init.send_signal(signal.SIGRTMIN + 14)  # power off at once
-    nspawn.wait(30)
-
-
-def test_the_units_start_repair_another_users_job_and_undo_after_a_kill(machine):
-    machine("/opt/source/trimtab/systemd/install.sh; trimtab keys make --system $(uname -n | cut -d. -f1)")
+def start_services(machine):
+    machine("trimtab keys make --system $(uname -n | cut -d. -f1)")
     machine(
         r"sed -i 's/# listen: /listen: /; s/# connect: tcp:..head/connect: tcp:\/\/127.0.0.1/'"
         r" /etc/trimtab/trimtab.yaml"
     )
     machine("systemctl enable --now trimtab-aggregator trimtab-agent")
+
+
+def start_stacked_job(machine):
+    machine(f"echo '{SPINNERS.format(cpu=CPUS[0])}' > /opt/spinners")
+    machine("systemd-run --unit job --uid nobody -E HOME=/tmp/home trimtab run sh /opt/spinners")
+
+
+def masks(machine):
+    script = "for pid in $(cat /tmp/pids); do sed -n 's/Cpus_allowed_list://p' /proc/$pid/status; done"
+    return machine(script, None).split()
+
+
+def install_from_source(machine):
+    machine("python3 -m venv --without-pip /opt/trimtab")
+    machine("cd /opt/trimtab/lib/*/site-packages; printf '/opt/%s\\n' libraries source > shared.pth")
+    machine(f"printf '{LAUNCHER}' | install /dev/stdin /usr/local/bin/trimtab")
+    machine("/opt/source/trimtab/systemd/install.sh")
+
+
+def test_the_units_start_repair_another_users_job_and_undo_after_a_kill(machine):
+    install_from_source(machine)
+    start_services(machine)
     for unit in UNITS:
         assert (
             float(re.search(r"level for .*: ([\d.]+)", machine(f"systemd-analyze security {unit}"))[1]) <= 2.5
@@ -95,13 +52,8 @@ def test_the_units_start_repair_another_users_job_and_undo_after_a_kill(machine)
     checks = {check["name"]: check["ok"] for check in json.loads(machine("trimtab doctor --json"))}
     assert (checks["other users' pinning"], checks["other users' time slices"]) == (True, False)
 
-    def masks():
-        script = "for pid in $(cat /tmp/pids); do sed -n 's/Cpus_allowed_list://p' /proc/$pid/status; done"
-        return machine(script, None).split()
-
-    machine(f"echo '{SPINNERS.format(cpu=CPUS[0])}' > /opt/spinners")
-    machine("systemd-run --unit job --uid nobody -E HOME=/tmp/home trimtab run sh /opt/spinners")
-    until(lambda: masks() == list(map(str, CPUS)))
+    start_stacked_job(machine)
+    until(lambda: masks(machine) == APART)
     assert machine(f"stat -c %U /proc/{state['MainPID']}") == "trimtab\n"
     until(lambda: '"owner": "nobody"' in machine("cat /var/lib/trimtab/audit.log"))
 
@@ -114,9 +66,68 @@ def test_the_units_start_repair_another_users_job_and_undo_after_a_kill(machine)
     assert machine("systemctl show trimtab-agent -P MainPID").strip() == state["MainPID"]
 
     machine(f"kill -9 {state['MainPID']}")
-    until(lambda: masks() == [str(CPUS[0])] * 2)
+    until(lambda: masks(machine) == STACKED)
     until(lambda: "undid 1 leases" in machine("journalctl -u trimtab-agent"))
     until(lambda: machine("systemctl is-active trimtab-agent", None) == "active\n")
     machine("systemctl stop job; trimtab run sleep 1; trimtab report last")
     machine("systemctl stop trimtab-agent trimtab-aggregator")
     assert machine(f"systemctl show {' '.join(UNITS)} -P Result").split() == ["success"] * 2
+
+
+@pytest.fixture
+def debs():
+    """Two releases of both packages, in the folder that the container sees as /opt/shared."""
+    need("gcc", "dpkg-deb", "systemd-nspawn")
+    require(os.geteuid() == 0, "root, to boot a container")
+    packaging_script("""
+        mkdir -p shared/1 shared/2
+        $packages/wheel.sh ./source $(uname -m) .
+        $packages/stage.sh *.whl staged
+        for release in 1 2; do $packages/deb.sh staged 0.1.0-$release shared/$release; done
+        rm -r staged
+    """)
+
+
+def test_the_deb_is_installed_upgraded_in_mid_job_rolled_back_and_removed(debs, machine):
+    def as_user(command, status=0):
+        return machine(f"cd /tmp; HOME=/tmp/own setpriv --reuid nobody {command} 2>&1", status)
+
+    def agent():
+        return machine("systemctl show trimtab-agent -P MainPID").strip()
+
+    # A compute node's package is enough for a run and its report, and says what else needs.
+    machine("dpkg --force-unsafe-io -i /opt/shared/1/trimtab-node_*")
+    assert int(machine("dpkg-query -Wf '${Installed-Size}' trimtab-node")) * 1024 < 120e6
+    start_stacked_job(machine)
+    until(lambda: masks(machine) == APART)
+    machine("systemctl stop job; rm /tmp/pids")
+    assert "took" in as_user("trimtab run --profile -- python3 -c 'sum(range(10**8))'")
+    assert "failed" not in as_user("trimtab report last")
+    assert "install the package trimtab" in as_user("trimtab report last --html run.html", 2)
+
+    machine("dpkg --force-unsafe-io -i /opt/shared/1/trimtab_*")
+    as_user("trimtab report last --html run.html")
+    start_services(machine)
+    settings = machine("cat /etc/trimtab/trimtab.yaml")
+    for release in (2, 1):
+        start_stacked_job(machine)
+        until(lambda: masks(machine) == APART)
+        before = agent()
+        machine(f"dpkg --force-unsafe-io -i /opt/shared/{release}/*")
+        assert machine("dpkg-query -Wf '${Version}' trimtab") == f"0.1.0-{release}"
+        assert (machine(f"systemctl is-active {' '.join(UNITS)}"), agent() != before) == (
+            "active\n" * 2,
+            True,
+        )
+        assert masks(machine) == STACKED  # it still runs, with its own settings
+        assert machine("cat /etc/trimtab/trimtab.yaml") == settings
+        machine("systemctl stop job; rm /tmp/pids")
+    until(lambda: len(json.loads(machine("trimtab runs --json", None) or "[]")) == 2, every=0.5)
+
+    start_stacked_job(machine)
+    until(lambda: masks(machine) == APART)
+    machine("dpkg --purge trimtab trimtab-node")
+    assert masks(machine) == STACKED
+    machine("test ! -e /opt/trimtab")
+    assert machine("find /usr/bin /usr/lib/systemd /etc/systemd -name 'trimtab*'") == ""
+    assert machine("find /var/lib/trimtab/runs -name '*.trimtab' | wc -l") == "3\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import sklearn
-from support import build, need, python, require, trimtab, until
+from support import build, need, packaging_script, python, require, trimtab, until
 
 from trimtab.probe import preload
 
@@ -65,6 +65,16 @@ int main(void) {
     assert plain.run(build(source, "-pthread", *old, *loader)) == "hello\n"
     assert plain.pages()[0].header().files_used == 1
     assert plain.run(build(HELLO, *old, *loader)) == "hello\n", "with no libpthread"
+
+
+def test_the_wheel_for_aarch64_has_a_probe_that_works_in_an_emulator(plain):
+    need("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    packaging_script("$packages/wheel.sh ./source aarch64 .; python -m zipfile -e *aarch64.whl wheel")
+    program = build("sums.c", "-fopenmp", compiler="aarch64-linux-gnu-gcc")
+    probe = Path("wheel/trimtab/probe/_preload.so").absolute()
+    emulated = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_PRELOAD={probe}", program, "5"]
+    assert plain.run(*emulated, LD_PRELOAD="") == subprocess.check_output([build("sums.c"), "5"], text=True)
+    assert plain.pages()[0].slots["calls"].sum() == 5
 
 
 def test_it_stays_out_of_musl(plain):

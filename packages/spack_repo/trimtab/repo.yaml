@@ -1,0 +1,3 @@
+repo:
+  namespace: trimtab
+  api: v2.0
