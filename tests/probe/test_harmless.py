@@ -74,7 +74,7 @@ def test_the_wheel_for_aarch64_has_a_probe_that_works_in_an_emulator(plain):
     probe = Path("wheel/trimtab/probe/_preload.so").absolute()
     emulated = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_PRELOAD={probe}", program, "5"]
     assert plain.run(*emulated, LD_PRELOAD="") == subprocess.check_output([build("sums.c"), "5"], text=True)
-    assert plain.pages()[0].slots["calls"].sum() == 5
+    assert plain.pages()[0].slots["count"].sum() == 5
 
 
 def test_it_stays_out_of_musl(plain):
