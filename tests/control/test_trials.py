@@ -51,6 +51,27 @@ def test_a_reflex_is_judged_with_no_time_before_it(gain, result):
     assert trial.gain.low < gain < trial.gain.high
 
 
+def scripted(before, rate_of):
+    """An urgent trial of a job whose rate is `rate_of(on, off_windows)`, counting those that have begun."""
+    mark, off_windows = ProgressReading(0, 0, 0), 0
+    trial = Trial(mark, list(map(log, before)), LossBudget(0), random.Random(0), urgent=True)
+    while not trial.result and mark.time < 300:
+        was_on, done = trial.on, mark.amount + rate_of(trial.on, off_windows) / 10
+        trial.observe(mark := ProgressReading(mark.time + 0.1, done, int(done)))
+        off_windows += was_on and not trial.on
+    return trial, off_windows
+
+
+def test_a_programs_slow_start_does_not_pass_for_a_collapse():
+    trial, _ = scripted([100], lambda *_: 2000)
+    assert trial.result == "no gain"
+
+
+def test_one_lucky_off_window_costs_a_collapsed_job_only_a_few_more():
+    trial, off_windows = scripted([], lambda on, count: 8000 if on else 5000 if count == 1 else 1000)
+    assert (trial.result, off_windows <= 4) == ("keep", True)
+
+
 def test_a_modest_gain_is_found_within_the_budget_and_its_interval_holds():
     outcomes = [simulate(1.4, seed, noise=0.1) for seed in range(200)]
     assert sum(trial.result == "keep" for trial, _, _ in outcomes) >= 195
