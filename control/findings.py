@@ -22,7 +22,7 @@ HARMLESS_WORKERS_PER_CPU = 2
 
 TOO_MANY_THREADS = ("teams_too_large", "spinning", "blas_too_large", "oversubscribed")
 CROWDING = (*TOO_MANY_THREADS, "contended", "throttled")
-STACKING = ("stacked", "stacked_across_numa")
+STACKING = ("stacked", "stacked_across_numa", "confined")
 SYMPTOMS = ("cpu_wait", "kernel_time", "mpi_time", "unused_cpus", "remote_memory")
 """These give way to any other cause, which either explains them or has a measured cost."""
 # For each kind, the rules' input that says what share of the time was lost while it held.

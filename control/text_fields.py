@@ -54,7 +54,7 @@ def text_fields(
     busy = [i for i, share in enumerate(signals.column("demand").tolist()) if share > NOISE]
     sharers = [threads[i] for i in sorted(firing.union(i for i in busy if signals.cpus[i] in cpus))]
     waiting = any(signals.column("wait")[i] > NOISE / 2 for i in firing)
-    strangers = waiting and len(sharers) <= len(cpus)
+    strangers = waiting and len(sharers) <= len(cpus) and signals.number("confined_threads") < 0.5
     working = [threads[i] for i in busy]
     foreign = signals.number("foreign_cpus")
     others = f", of which other programs used {foreign:.1f}" if foreign >= MIN_NAMED_FOREIGN_CPUS else ""

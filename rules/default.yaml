@@ -68,6 +68,10 @@ inputs:
     range: [0, 16384]
     missing: 0
     terms: {some: {trapezoid: [0.25, 0.45, 16384, 16384]}}
+  confined_threads:
+    range: [0, 16384]
+    missing: 0
+    terms: {some: {trapezoid: [0.5, 0.9, 16384, 16384]}}
   foreign_cpus:
     range: [0, 16384]
     terms: {some: {trapezoid: [0.3, 0.6, 16384, 16384]}}
@@ -138,6 +142,13 @@ outputs:
     advice: $cure
     unless: stacked
 
+  confined:                 # stacked on a busy machine, where no move would help
+    when: confined_threads is some and demand is some and spare_cpu is not idle and remote_spare_cpu is not idle
+    hold: 1
+    finding: Its threads had to share $cpus, though it was given $given. The others were busy too.
+    advice: $cure
+    unless: [stacked, stacked_across_numa]
+
   packed_cores:
     when: spare_core is idle and wait is not high
     hold: 1
@@ -166,6 +177,7 @@ outputs:
     actuator: threads
     finding: Its OpenMP teams were too large; they asked for $crowd.
     advice: $cure
+    unless: confined
 
   spinning:
     when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
@@ -177,7 +189,7 @@ outputs:
     actuator: spin
     finding: Its threads spun while they waited for each other; it ran $crowd.
     advice: $cure
-    unless: teams_too_large
+    unless: [teams_too_large, confined]
 
   blas_too_large:
     when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
@@ -189,6 +201,7 @@ outputs:
     actuator: blas
     finding: Its BLAS pools were too large; it ran $crowd.
     advice: $cure
+    unless: confined
 
   competing:
     when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and
@@ -227,7 +240,7 @@ outputs:
     scope: job
     finding: The job left CPUs unused; it kept about $runnable_threads of its $given_count busy.
     advice: $cure
-    unless: [stacked, stacked_across_numa, packed_cores, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
+    unless: [stacked, stacked_across_numa, confined, packed_cores, oversubscribed, io_wait, teams_too_large, spinning, blas_too_large, contended]
 
   throttled:
     when: throttled_share is high

@@ -1,8 +1,10 @@
 """How many threads each of a job's processes asks for, and how many there is room for."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from heapq import nlargest
 from math import floor
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,8 @@ from .signals import Signals
 ROUNDING = 0.45
 # A BLAS pool is in use if its threads run or wait this much. They also spin for a moment after each call.
 POOL_DEMAND = 0.6
+# The name that probe/src/openblas.c gives its thread. On crowded CPUs its waits would pass for work.
+PROBE_THREAD = b"trimtab-probe"
 
 
 class BusyProcess(NamedTuple):
@@ -30,6 +34,14 @@ class BusyProcess(NamedTuple):
     asked: float
 
 
+def _workers(member: BusyProcess, active: Collection[int]) -> list[Thread]:
+    """Its active threads, and any that its team was shrunk away from. Idle helpers worked longer ago."""
+    threads = member.process.threads.values()
+    workers = [thread for thread in threads if thread.tid in active]
+    asleep = (thread for thread in threads if thread.tid not in active)
+    return workers + nlargest(round(member.asked) - len(workers), asleep, key=attrgetter("active_at"))
+
+
 class ThreadDemand:
     """A job's busy processes, with the threads that each asks for and has room for."""
 
@@ -39,7 +51,9 @@ class ThreadDemand:
         demand = np.nan_to_num(signals.column("demand"))
         active: defaultdict[Process, dict[int, float]] = defaultdict(dict)
         for i in np.flatnonzero(demand > 0.02).tolist():
-            active[threads[i].process][threads[i].tid] = float(demand[i])
+            if (thread := threads[i]).stat.name != PROBE_THREAD:
+                active[thread.process][thread.tid] = float(demand[i])
+                thread.active_at = signals.end
         self.members: list[BusyProcess] = []
         for process, demands in active.items():
             if (total := sum(demands.values())) > NOISE:
@@ -55,11 +69,18 @@ class ThreadDemand:
                     )
                 )
         self.asked = sum(member.asked for member in self.members)
-        # A sleeping thread's mask counts too: the team may have been shrunk away from it.
-        masks = {thread.mask for member in self.members for thread in member.process.threads.values()}
+        masks = {
+            thread.mask for member in self.members for thread in _workers(member, active[member.process])
+        }
         self.reach = frozenset().union(*masks) & signals.given or signals.given
+        usable = float(np.fmin(min(self.asked, len(signals.given)), signals.number("cgroup_quota")))
         signals.learn(
-            {"asked_threads": self.asked, "reachable_cpus": len(self.reach), "foreign_cpus": self._foreign()}
+            {
+                "asked_threads": self.asked,
+                "reachable_cpus": len(self.reach),
+                "confined_threads": max(usable - len(self.reach), 0),
+                "foreign_cpus": self._foreign(),
+            }
         )
 
     def _foreign(self) -> float:

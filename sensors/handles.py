@@ -43,14 +43,16 @@ class Thread:
     """One thread's latest times and details."""
 
     __slots__ = (
-        "_cpu_at_details", "_demand_at_details", "_schedstat", "_stat", "cpu_seconds", "details",
-        "key", "mask", "process", "stat", "tid", "wait_seconds",
+        "_cpu_at_details", "_demand_at_details", "_schedstat", "_stat", "active_at", "cpu_seconds",
+        "details", "key", "mask", "process", "stat", "tid", "wait_seconds",
     )  # fmt: skip
 
     def __init__(self, process: "Process", tid: int) -> None:
         self.process, self.tid = process, tid
         self.mask: frozenset[int] = frozenset()
         self.cpu_seconds, self.wait_seconds = 0.0, nan
+        self.active_at = 0.0
+        """When the rules last saw it at work."""
         folder = f"/proc/{process.pid}/task/{tid}"
         self._stat = os.open(f"{folder}/stat", os.O_RDONLY)
         self._schedstat: int | None = None

@@ -19,6 +19,7 @@ def for_unused_cpus(finding: Finding, run: RunTotals) -> Cure:
 CURES: dict[str, Callable[[Finding, RunTotals], Cure]] = {
     "stacked": for_mask,
     "stacked_across_numa": for_mask,
+    "confined": for_mask,
     "packed_cores": for_mask,
     "narrow_ranks": for_narrow_ranks,
     "teams_too_large": for_crowding,

@@ -100,7 +100,7 @@ def _starved(run: RunTotals, uses: list[GpuUse]) -> Iterator[Finding]:
     )  # fmt: skip
 
 
-_WAITS_WITH_CURES = ("stacked", "stacked_across_numa", "oversubscribed", "contended", "throttled")
+_WAITS_WITH_CURES = ("stacked", "stacked_across_numa", "confined", "oversubscribed", "contended", "throttled")
 _CAUSES = {
     "cpu_wait": ("its threads waited for a CPU", "give the processes that feed the GPU more CPUs"),
     "workers": (

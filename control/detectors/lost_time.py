@@ -22,7 +22,7 @@ HUGE_PAGES = "glibc.malloc.hugetlb=1"
 # Keeping freed memory has been seen to raise a job's peak by 1.6 times.
 KEEP_MEMORY_ROOM = 2.0
 _CROWDING = ("teams_too_large", "spinning", "blas_too_large", "oversubscribed", "contended")
-_BINDING = ("stacked", "stacked_across_numa", "narrow_ranks", "throttled")
+_BINDING = ("stacked", "stacked_across_numa", "confined", "narrow_ranks", "throttled")
 
 
 def stretches_of(run: RunTotals) -> dict[str, Stretch]:

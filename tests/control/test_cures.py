@@ -67,6 +67,24 @@ def bare_seconds(argv, environment):
     return time.perf_counter() - begun
 
 
+def test_a_mask_is_named_though_a_neighbour_holds_the_other_cpu():
+    need_two_cpus()
+    need("gcc")
+    given, places = (
+        ["--cpus", f"{CPUS[0]},{CPUS[1]}"],
+        {"OMP_NUM_THREADS": "2", "OMP_PLACES": f"{{{CPUS[0]}}}"},
+    )
+    with subprocess.Popen(["taskset", "-c", str(CPUS[1]), "sh", "-c", "while :; do :; done"]) as neighbour:
+        try:
+            done = trimtab("run", *given, "--", *sums(400), env=os.environ | places)
+        finally:
+            neighbour.kill()
+    report = trimtab_json("report", "last")
+    assert report["findings"][0]["kind"] == "confined", done.stderr
+    assert f"The mask came from OMP_PLACES={{{CPUS[0]}}}." in done.stderr
+    assert report["next"]["set"]["OMP_PROC_BIND"] == "spread"
+
+
 @pytest.mark.parametrize(("kinds", "variables", "command"), JOBS.values(), ids=JOBS)
 def test_the_advice_cures_it(kinds, variables, command):
     need_two_cpus()

@@ -161,6 +161,13 @@ def test_threads_packed_on_siblings_get_whole_cores(monkeypatch, cpus):
 
 
 @pytest.mark.parametrize("cpus", SIZES)
+def test_stacked_threads_on_a_busy_node_are_found_despite_an_unbound_idle_helper(monkeypatch, cpus):
+    kernel = Kernel(monkeypatch, node_of(cpus), [0, 0], neighbours=range(1, cpus))
+    kernel.threads[0].process.threads[9] = Task(tid=9, mask=kernel.given, active_at=0.0)
+    assert (kernel.run(2).found, kernel.actions) == ({"confined"}, [])
+
+
+@pytest.mark.parametrize("cpus", SIZES)
 def test_one_neighbour_is_found_on_a_full_node_but_trimtab_is_none(monkeypatch, cpus):
     assert Kernel(monkeypatch, node_of(cpus), range(cpus), neighbours=[3]).run(2).found == {"contended"}
     assert Kernel(monkeypatch, node_of(cpus), range(cpus), [3], trimtab_cpus=0.5).run(2).found == set()
