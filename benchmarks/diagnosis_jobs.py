@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import CPUS
+from harness import CPUS, EXAMPLES
 from programs import INSTALLED, install_environment, install_packages
 
 PACKAGES = {"gfortran", "libopenmpi-dev", "r-base-core"}
@@ -95,7 +95,7 @@ SLOW = {
         "OMP_NUM_THREADS=2 RUN taskset -c $CPU ./loop 15000", "stacked", r"^(?!.*taskset)."
     ),
     "nested teams": Job("OMP_MAX_ACTIVE_LEVELS=2 RUN ./nested 5000", "nested_teams", "ACTIVE_LEVELS=1"),
-    "the GIL": Job("RUN $PY $J/gil.py threads", "gil", "processes", "fewer CPUs|more threads"),
+    "the GIL": Job(f"RUN $PY {EXAMPLES}/gil.py threads", "gil", "processes", "fewer CPUs|more threads"),
     "a leak": Job("RUN $PY $J/leak.py leak", "out_of_memory", "free it", limit="memory 600M", idle=True),
     "a spike past the limit": Job("RUN $PY $J/spike.py", "out_of_memory", "1000M", limit="memory 500M"),
     "a lock held across a fork": hung("RUN $PY $J/hang.py lock", "spawn"),
@@ -159,7 +159,7 @@ HEALTHY = {
     "an OpenMP loop": Job("RUN ./loop 25000"),
     "one level of teams": Job("OMP_MAX_ACTIVE_LEVELS=1 RUN ./nested 30000"),
     "even ranks": Job(f"RUN {MPI} -np 2 ./ranks even 3"),
-    "Python in processes": Job("RUN $PY $J/gil.py processes"),
+    "Python in processes": Job(f"RUN $PY {EXAMPLES}/gil.py processes"),
     "threads that release the GIL": Job("RUN $PY $J/small.py threads_without_gil"),
     "NumPy's products": Job("RUN $PY $J/small.py numpy_products"),
     "a pool with one thread each": Job("OPENBLAS_NUM_THREADS=1 RUN $PY $J/pool_blas.py 2 300"),

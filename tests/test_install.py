@@ -125,9 +125,11 @@ def test_the_spack_recipe_has_the_projects_version_and_libraries():
 def test_the_demo():
     need_two_cpus()
     done = run(sys.executable, EXAMPLES / "demo.py")
-    assert "The same answer" in done.stdout
+    assert done.stdout.count("The same answer") == 2
     assert "Moved thread" in done.stderr
-    assert done.stderr.count("Next time") == 1
+    assert "Next time: OMP_PLACES=" in done.stderr
+    assert "holding the GIL" in done.stderr
+    assert "trimtab: tuned" in done.stderr, done.stdout
 
 
 def test_every_library_that_the_source_imports_is_declared():
