@@ -40,7 +40,7 @@ from ...store.format import Source
 from ...store.nodes import qualified
 from ...store.reader import Run
 from ...store.writer import RunWriter
-from ..reduction.planner import Due, Planner
+from ..reduction.planner import Due, Planner, Review
 from .live import LiveJob
 from .rank_rules import RankRules
 from .slurm import Attempt
@@ -88,7 +88,7 @@ class OpenRun:
         self.sessions: dict[str, str] = {}
         """By prefix, for the nodes on which it still runs."""
         self.hosts: set[str] = set()
-        self.reviewing = self._reviewed = False
+        self.reviewing = False
         self.priors: PriorRuns | None = None
         self.learned: PhaseModel | None = None
         self.age = 0.0
@@ -171,9 +171,10 @@ class OpenRun:
 
     def leave(self, part: NodePart) -> None:
         del self.sessions[part.source.prefix]
-        # A run too short for one window still gets its classes. That is quick, and loads nothing.
-        if not self.sessions and not self._reviewed:
-            self.conclude(self._review(self._planner.take(final=True), thorough=False, final=True))
+        # Its ranks are judged to the end, and a run too short for one window still gets its classes.
+        # That is quick, and loads nothing.
+        if not self.sessions and not self.reviewing:
+            self.conclude(self._review(self._planner.review_ending, self._planner.take(final=True)))
         self._planner.remove(part.source.prefix)
 
     def add(
@@ -201,18 +202,18 @@ class OpenRun:
         """Work for another thread, if a new window is complete. Give its result to `conclude`."""
         if self.reviewing or not (due := self._planner.take()):
             return None
-        self.reviewing = self._reviewed = True
-        return partial(self._review, due, thorough=thorough, final=False)
+        self.reviewing = True
+        return partial(self._review, partial(self._planner.review, thorough=thorough), due)
 
     def conclude(self, result: ReviewResult) -> None:
         self.reviewing = False
         self._note(result.records)
         self.writer.add_records(result.records)
 
-    def _review(self, due: Due, *, thorough: bool, final: bool) -> ReviewResult:
+    def _review(self, review_scopes: Callable[[Due], dict[str, Review]], due: Due) -> ReviewResult:
         result = ReviewResult([], [])
         try:
-            reviews = self._planner.review(due, thorough=thorough, final=final)
+            reviews = review_scopes(due)
             for review in reviews.values():
                 result.records.extend(filter(None, [review.grouping]))
                 result.messages.extend(review.plans.items())

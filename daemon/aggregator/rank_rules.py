@@ -52,7 +52,7 @@ class RankRules:
     @np.errstate(all="ignore")
     def review(self, reviews: Mapping[str, Review]) -> list[AnyRecord]:
         """Gives the findings and decisions that have changed."""
-        if (review := reviews.get("process")) is None or self._rules is None:
+        if (review := reviews.get("process")) is None or self._rules is None or len(self._ranks) < 2:
             return []
         if len(rows := self._rank_rows(review.window)) < 2:
             return []

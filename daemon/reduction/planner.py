@@ -173,3 +173,12 @@ class Planner:
                     self._scopes[name] = _Scope(name, self._job)
                 reviews[name] = self._scopes[name].review(window, thorough, final)
         return reviews
+
+    @np.errstate(all="ignore")
+    def review_ending(self, due: Due) -> dict[str, Review]:
+        """A scope that has its classes keeps them, since a job's last moments are not typical."""
+        kept = {
+            name: Review(line_up(*due.pop(name)), {}, None, self._scopes[name].classes.outliers)
+            for name in due.keys() & self._scopes.keys()
+        }
+        return kept | self.review(due, thorough=False, final=True)

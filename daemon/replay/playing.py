@@ -65,21 +65,25 @@ def _on_the_ranks(
     planner, rank_rules, waiting = Planner(run.job.key), RankRules(run.job, on_evaluation), list(bases)
     for task in ranks:
         rank_rules.note(task)
-    reviewed = False
+    present: set[str] = set()
     for source, frames, last in run.arrivals():
+        present.add(source.prefix)
         try:
             for stream, frame in frames:
                 if stream >= STREAMS_PER_JOB:
                     planner.add(source.prefix, source.zero, stream, frame)
         except ValueError as error:
             raise UserError(f"{run.path} cannot be read as a run ({error}); copy it again") from None
-        # As when it was live: a node's last batch brings a review only if the run would otherwise have none.
-        final = last and run.ending is not None
-        if not (final and reviewed) and (due := planner.take(final=final)):
-            now, reviewed = max(float(times[-1]) for _, times in due.values()), True
+        # As when it was live: a node's last batch brings a review only if no other node is left.
+        if final := last and run.ending is not None:
+            present.remove(source.prefix)
+        if not (final and present) and (due := planner.take(final=final)):
+            now = max(float(times[-1]) for _, times in due.values())
             while waiting and waiting[0][0] < now:
                 rank_rules.note(Rules("", now, msgspec.to_builtins(waiting.pop(0)[1])))
-            thorough = now >= run.job.thorough_after and not final
-            yield from rank_rules.review(planner.review(due, thorough=thorough, final=final))
+            thorough = now >= run.job.thorough_after
+            yield from rank_rules.review(
+                planner.review_ending(due) if final else planner.review(due, thorough=thorough)
+            )
         if final:
             planner.remove(source.prefix)

@@ -27,7 +27,7 @@ RULES = msgspec.to_builtins(load_rules(SHIPPED))
 RANKS = np.arange(32)
 
 
-def play(series, frames=3, tolerances=None):
+def play(series, frames=3, tolerances=None, last_ticks=10):
     """Four nodes of eight ranks. `series` gives each metric's values for a time, one for each rank."""
     ingest, random, sent = Ingest(Path("runs"), Live()), np.random.default_rng(0), []
     reducers = {f"node{i + 1}".encode(): Reducer(1, tolerances or {}) for i in range(4)}
@@ -38,7 +38,7 @@ def play(series, frames=3, tolerances=None):
                 ingest.receive(0, peer, Hello(PROTOCOL_VERSION, peer.decode(), peer.decode()))
                 tasks = [Task(f"p{pid}.1", pid, None, "app", 8 * i + pid) for pid in pids]
                 records = [new_job("a1", rules=RULES), *tasks]
-            for time in range(10 * frame + 1, 10 * frame + 11):
+            for time in range(10 * frame + 1, 10 * frame + 1 + (last_ticks if frame == frames - 1 else 10)):
                 known = {"process_user": 1.0, "process_system": 0.0} | series(time)
                 for sensor, letter in (("processes", "p"), ("probe", "p"), ("threads", "t")):
                     columns = [np.broadcast_to(known.get(m.name, nan), 32) for m in SENSORS[sensor].metrics]
@@ -91,6 +91,11 @@ def test_findings(values, kinds, words):
     assert words in "".join(finding["text"] for finding in report["findings"][:1])
     assert len(report["advice"]) == len(kinds[:1])
     assert {to for to, message in sent if isinstance(message, Found)} == ({b"node1"} if kinds else set())
+
+
+def test_a_straggler_is_found_in_the_ticks_after_the_last_whole_window():
+    report, _ = play(lambda time: {"mpi_time": where(29, 0.02 if time > 10 else 0.5, 0.5)}, 2, last_ticks=8)
+    assert "Rank 29 held" in report["findings"][0]["text"]
 
 
 def test_a_coarse_recording_invents_no_straggler():
