@@ -100,11 +100,10 @@ def _extent(finding: Finding, run: RunTotals) -> float:
 
 def _is_explained(finding: Finding, others: Sequence[Finding], run: RunTotals) -> bool:
     """One of the rules' findings does not explain another that lasted over twice as long."""
+    extent = min(_extent(finding, run), run.wall_seconds)
     return any(
         finding.kind in other.explains
-        or (
-            other.kind in finding.unless and (other.fatal or 2 * _extent(other, run) >= _extent(finding, run))
-        )
+        or (other.kind in finding.unless and (other.fatal or 2 * _extent(other, run) >= extent))
         for other in others
     )
 

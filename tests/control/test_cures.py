@@ -76,7 +76,7 @@ def test_a_mask_is_named_though_a_neighbour_holds_the_other_cpu():
     )
     with subprocess.Popen(["taskset", "-c", str(CPUS[1]), "sh", "-c", "while :; do :; done"]) as neighbour:
         try:
-            done = trimtab("run", *given, "--", *sums(400), env=os.environ | places)
+            done = trimtab("run", *given, "--", *sums(600), env=os.environ | places)
         finally:
             neighbour.kill()
     report = trimtab_json("report", "last")
