@@ -40,7 +40,7 @@ def _sources(experiment: Experiment) -> Iterator[Path]:
                 f" experiment again"
             )
         yield from (path for top in found for path in (top, *top.rglob("*")))
-    for trial in (trial for trial in plan(spec) if trial.block == 1):
+    for trial in (trial for trial in plan(spec) if trial.block == 1 or spec.design == "adaptive"):
         commands = commands_of(spec, trial, Path("/"))
         words = [word for command in (*commands.build, commands.run, commands.check) for word in command]
         if "make" in words:
@@ -77,6 +77,7 @@ def _problems(experiment: Experiment) -> Iterator[str | None]:
     used = {name for word in (spec.check.command if spec.check else ()) for name in placeholders(word)}
     used = used.union(*(method.placeholders() for method in spec.methods.values())).difference(BUILT_IN)
     yield from (f"'{name}' is no factor" for name in sorted(used.union(spec.given).difference(spec.factors)))
+    first_block = 0 if spec.design == "adaptive" else 1  # tune's watched run is in no round
     for path in experiment.folder.glob("results/[0-9]*.json"):
         try:
             result = msgspec.json.decode(path.read_bytes(), type=Result)
@@ -85,7 +86,7 @@ def _problems(experiment: Experiment) -> Iterator[str | None]:
         if not (
             result
             and path.stem == str(result.trial)
-            and 1 <= result.block <= spec.blocks
+            and first_block <= result.block <= spec.blocks
             and result.setting.keys() == spec.factors.keys()
             and all(level in spec.factors[name].levels for name, level in result.setting.items())
             and (result.status != "ok" or TIME in result.values)
