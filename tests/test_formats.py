@@ -26,9 +26,12 @@ from trimtab.core.keys import allowed_keys, read_secret
 from trimtab.core.messages import decode
 from trimtab.core.records import AnyRecord
 from trimtab.daemon.aggregator.history import route_models
+from trimtab.daemon.aggregator.live import Live
+from trimtab.daemon.aggregator.notices import Notices
 from trimtab.daemon.transport.spool import Spool
 from trimtab.experiments.packs import unpack
 from trimtab.experiments.profiling import load_profile
+from trimtab.experiments.tuning.stored import read_tuned
 from trimtab.reports.run.files import describe_files
 from trimtab.rules.model import RuleBase
 from trimtab.rules.patterns.routes import Predictor
@@ -64,11 +67,13 @@ def run_file():
     return path
 
 
-def test_a_runs_records(run_file):
+@pytest.mark.parametrize(("sample", "count"), [("run.trimtab", 48), ("hung.trimtab", 70)])
+def test_a_runs_records(sample, count):
+    (run_file := Path(sample)).write_bytes(unzipped(sample))
     kinds = {kind.__struct_config__.tag: kind for kind in get_args(AnyRecord)}
     with closing(sqlite3.connect(run_file)) as db:
         stored = db.execute("SELECT record, key, body FROM records").fetchall()
-    assert len(stored) == 48
+    assert len(stored) == count
     with Run(run_file) as run:
         for tag, key, body in stored:
             assert whole({record.key: record for record in run.records(kinds[tag])}[key], body)
@@ -79,6 +84,37 @@ def test_a_runs_report_and_samples(run_file):
     report = json.loads(printed("report", run_file, "--json"))
     assert (report["wall_seconds"], report["exit_code"], report["actions"][0]["gain"]) == (3.168, 0, 1.9)
     assert printed("export", run_file) == unzipped("run.csv").decode()
+
+
+def test_a_hung_runs_diagnosis():
+    Path("hung.trimtab").write_bytes(unzipped("hung.trimtab"))
+    report = json.loads(printed("report", "hung.trimtab", "--json"))
+    assert {finding["kind"] for finding in report["findings"]} >= {"hung", "child_killed"}
+    assert (report["functions"][0]["name"], report["memory"]["peak_bytes"]) == ("work", 17408000)
+
+
+def test_the_records_of_slurm_and_of_devices():
+    lines = (SAMPLES / "cluster-records.jsonl").read_text().splitlines()
+    assert [whole(msgspec.json.decode(line, type=AnyRecord), line) for line in lines] == [True] * 5
+
+
+def test_the_sums_of_expired_runs():
+    shutil.copytree(SAMPLES / "expired", "home/expired")
+    (row,) = json.loads(printed("usage", "--by", "account", "--json"))
+    names = ("key", "allocated_cpu_seconds", "cpu_seconds", "wasted_gpu_seconds", "energy_joules")
+    assert [row[name] for name in names] == ["physics", 200, 50, 75, 16000]
+
+
+def test_the_notices_that_were_sent():
+    assert whole(Notices(SAMPLES / "notices.json", Live())._sent, (SAMPLES / "notices.json").read_text())
+
+
+def test_a_result_of_tune_and_its_study(tmp_path):
+    assert whole(read_tuned(SAMPLES / "tuned.json"), (SAMPLES / "tuned.json").read_text())
+    study = unpack(SAMPLES / "tune.tar.gz", tmp_path)
+    assert whole(study.head, Path("experiment.json").read_text())
+    results = study.results()
+    assert [whole(r, Path(f"results/{r.trial}.json").read_text()) for r in results] == [True] * 10
 
 
 def test_a_frames_file():
