@@ -189,7 +189,7 @@ outputs:
     actuator: spin
     finding: Its threads spun while they waited for each other; it ran $crowd.
     advice: $cure
-    unless: [teams_too_large, confined]
+    unless: [teams_too_large, blas_too_large, confined]
 
   blas_too_large:
     when: wait is high and (crowding is high or excess_threads is some) and spare_cpu is not idle and

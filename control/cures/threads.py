@@ -150,7 +150,7 @@ def for_crowding(finding: Finding, run: RunTotals) -> Cure:
         cure = _fewer_threads(finding, run, environment)
         if workers > given + 1:  # one more is often a parent that shares the work
             cure.by_hand += _fewer_workers(finding, run, environment).by_hand
-    elif workers > 1:
+    elif workers > max(quota if limited else given, 1):
         cure = _fewer_workers(finding, run, environment)
     else:
         cure = Cure()

@@ -8,6 +8,7 @@ from functools import partial
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from ...actuators.base import Subject
 from ...actuators.journal import Journal
@@ -355,6 +356,9 @@ class MonitoredJob:
                     wall_seconds=self.outbox.at(now), cpu_seconds=round(self.sensors.cpu_seconds, 3)
                 )
                 ending.totals["peak_resident_bytes"] = self.sensors.peak_resident_bytes
+            elif (sampled := self.sensors.cpu_seconds) > 1.1 * ending.cpu_seconds + 0.1:
+                # wait4 misses descendants that have not ended yet, as when mpirun is interrupted.
+                ending = replace(ending, cpu_seconds=round(sampled, 3), exact=False)
             self._phases.close(ending.wall_seconds)
             if ending.exit_code == 0:
                 self._contract.close(self._measures(ending.wall_seconds, ending.cpu_seconds))

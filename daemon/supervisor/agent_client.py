@@ -45,6 +45,10 @@ def undo_when_abandoned(key: str, pair: Collection[int]) -> None:
     paths.sweep(paths.runtime_folder())
 
 
+def _has_status(record: AnyRecord) -> bool:
+    return isinstance(record, Ending) and record.exit_code is not None
+
+
 class AgentClient:
     """If the agent dies or hangs, this undoes its leases from the journal."""
 
@@ -186,7 +190,7 @@ class AgentClient:
         if (
             finished
             and not self.failure
-            and (ending is None or ending in finished.records)
+            and (ending is None or any(_has_status(record) for record in finished.records))
             and (finished.stored or not private)
         ):
             return finished.records, finished.stored

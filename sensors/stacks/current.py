@@ -20,10 +20,12 @@ from .unwind import REGISTERS, StackCopy, Unwinder
 
 MAX_PROCESSES = 256
 MAX_THREADS_EACH = 16
-SAMPLE_HERTZ, SAMPLE_SECONDS, PATIENCE_SECONDS = 200, 0.01, 0.2
+# An ordinary user gets no sample of a thread that is in the kernel, as a yielding rank mostly is.
+SAMPLE_HERTZ, SAMPLE_SECONDS, PATIENCE_SECONDS = 2000, 0.01, 0.2
 STACK_BYTES = 2**16
 # A call that ends by calling another leaves no frame of its own, as Open MPI's MPI_Finalize does.
 _MPI_FUNCTION = re.compile(r"(?:P?MPI_(?=[A-Z][a-z])|ompi_mpi_|p?mpi_(?=\w+_$))(\w+?)_?")
+_PROBE = re.compile(r"/probe/(_preload[^/]*\.so|src/\w+\.[ch])$")
 
 
 def mpi_call(probed: Probed) -> str:
@@ -84,7 +86,8 @@ class StackReader:
             self.refusals[f"Only the first {MAX_PROCESSES} processes of a node are shown."] = None
         frames = resolve({place for _, places in self._native for place in places})
         for stack, places in self._native:
-            stack.frames = _up_to_mpi([frame for place in reversed(places) for frame in frames[place]])
+            whole = [frame for place in reversed(places) for frame in frames[place]]
+            stack.frames = _up_to_mpi([frame for frame in whole if not _PROBE.search(frame.file)])
             if stack.rank is not None and (call := mpi_call_in(stack.frames)):
                 stack.state = f"waits in {call}"
         if self._waits.denied:

@@ -129,7 +129,7 @@ def resolve(places: Iterable[CodeAddress]) -> dict[CodeAddress, list[Frame]]:
         unnamed = decode(f"[{Path(path).name.strip('[]')}]") if path else "[code made at run time]"
         for offset in offsets:
             address, name = symbols.get(offset, (0, None))
-            frame = Frame(name or unnamed, decode(path), None, own=own and name is not None)
+            frame = Frame(name or unnamed, decode(path), None, own=own and name not in (None, "_start"))
             found[CodeAddress(path, offset)] = lines.get(address) or [frame]
     mangled = sorted(
         {frame.name for frames in found.values() for frame in frames if frame.name[:2] in ("_Z", "_R")}

@@ -115,6 +115,23 @@ print(sum(os.times()[:4]))
     assert report["totals_exact"]
 
 
+def test_the_time_of_a_child_that_outlives_the_command_counts():
+    code = """
+import os, time
+reader, writer = os.pipe()
+if os.fork():
+    os.close(writer)
+    os.read(reader, 1)
+else:
+    while time.process_time() < 2.5: pass
+    os.close(writer)
+    time.sleep(1)
+"""
+    trimtab("run", sys.executable, "-S", "-c", code)
+    report = trimtab_json("report", "last")
+    assert (1 < report["cpu_seconds"] < 3, report["totals_exact"]) == (True, False)
+
+
 def test_nothing_is_left_behind():
     trimtab("run", "true")
     left = {path.name[:6] for path in Path(os.environ["XDG_RUNTIME_DIR"]).rglob("*") if not path.is_dir()}

@@ -78,6 +78,11 @@ def test_too_many_workers_of_one_thread(name, words):
     assert (run.next.set, words in run.next.by_hand[0]) == ({}, True)
 
 
+def test_workers_that_fit_are_not_told_to_be_fewer():
+    run = MadeUp(crowded(workers=2, team=1, asked=2.9), name="python3", loaded=NUMPY)
+    assert run.next.by_hand == []
+
+
 @pytest.mark.parametrize("jobs", ["-j", "-j 16", "-j16", "--jobs=16"])
 def test_make_is_given_as_many_jobs_as_cpus(jobs):
     run = MadeUp(crowded("oversubscribed", workers=16, team=1, asked=16), argv=f"make {jobs} all".split())
