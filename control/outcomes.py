@@ -1,5 +1,6 @@
 """Whether each action helped: by a trial of one at a time, and meanwhile by how the job's waiting changed."""
 
+import math
 import random
 from collections.abc import Callable
 from typing import NamedTuple
@@ -49,7 +50,7 @@ class Outcomes:
         self._interrupted: list[Lease] = []
         """Their trials gave way to a later action's, and begin again after it."""
         self._settling: list[_Settling] = []
-        self._wait_seconds = 0.0
+        self._wait_seconds, self._paused_until = 0.0, -math.inf
         self._back_offs: dict[tuple[str, str], tuple[float, float]] = {}
         """For each phase and actuator, until when it rests and for how long."""
 
@@ -61,6 +62,10 @@ class Outcomes:
     def paused(self) -> bool:
         """Whether a trial has an action switched off, so that its trouble shows again."""
         return self._running is not None and not self._running.trial.on
+
+    def paused_since(self, start: float) -> bool:
+        """Whether it has had one off at any time since then."""
+        return self.paused or self._paused_until > start
 
     @property
     def measuring(self) -> bool:
@@ -135,6 +140,8 @@ class Outcomes:
             return None
         trial, lease, metric, phase = self._running
         action, known = lease.action, trial.gain
+        if not trial.on:
+            self._paused_until = now
         if self._log.phase == phase or metric == "files":
             trial.observe(self._log.latest(metric))
         else:

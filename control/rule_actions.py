@@ -101,8 +101,11 @@ class RuleActions:
         for lease in list(life.leases.live.values()):
             if lease.actuator.spec.scope == event.scope and not lease.by_user and not lease.exploring:
                 self._renew(now, lease, event)
+        # Signals from an off window show the trouble that the action on trial has already mended.
+        if life.outcomes.paused_since(evaluation.signals.start):
+            return
         # A hint would disturb a trial's window, and can wait for its end.
-        if life.outcomes.paused or (event.scope == "file" and life.outcomes.measuring):
+        if event.scope == "file" and life.outcomes.measuring:
             return
         for name in evaluation.firing:
             actuator = life.actuators.get(outputs[name].actuator or "")

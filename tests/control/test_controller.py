@@ -72,6 +72,19 @@ def test_a_loss_goes_at_once_and_is_not_tried_again_in_this_run_or_the_next():
     assert [[action.actuator for action in run.actions] for run in (sim, later)] == [["spin"], ["pin"]]
 
 
+def test_what_an_off_window_shows_begins_no_action_once_the_window_is_over():
+    sim = SimulatedJob()
+    play(sim, 1, steady(1.3))
+    while not sim.control.outcomes.paused:
+        play(sim, 0.1, steady(1.3), spin=RANKS)
+    while sim.control.outcomes.paused:
+        sim.tick(0.1, 3000)
+    sim.evaluate(since=sim.now - 0.5, spin=RANKS, threads=RANKS)
+    assert not sim.holds("threads")
+    play(sim, 0.6, steady(1.3), spin=RANKS, threads=RANKS)
+    assert sim.holds("threads")
+
+
 def test_a_trial_that_a_later_action_interrupted_is_taken_up_again():
     sim = SimulatedJob()
     play(sim, 1, steady(0.5))
