@@ -14,7 +14,7 @@ from .detectors.gpus import energy_joules, gpu_seconds
 from .findings import Diagnosis, diagnose, saved_seconds
 
 # In the time that these cost, the job's threads spin or poll, and so look busy.
-SPINNING = ("spinning", "teams_too_large", "blas_too_large", "straggler", "slow_node", "imbalance")
+SPINNING = ("spinning", "teams_too_large", "blas_too_large", "straggler", "slow_node", "imbalance", "hung")
 IDLE, NO_WASTE = "unused_cpus", "none"
 # Shorter jobs are mostly start-up.
 MIN_COMPARED_SECONDS = 1.0
