@@ -58,11 +58,12 @@ def _grouped(data: Data, layout: FactorLayout) -> bool:
 
 def _waited(data: Data) -> int:
     """By trimtab's own metrics, where the table has them."""
-    waited = np.zeros(len(data), bool)
-    if data.has("job_wait") and data.has("job_cpu"):
-        wait = data.numbers("job_wait")
-        waited |= wait > WAITING_SHARE * (wait + data.numbers("job_cpu"))
     if data.has("total_involuntary_switches") and data.has("cpu_seconds"):
         # Every process is preempted a few times as it starts.
-        waited |= data.numbers("total_involuntary_switches") > 20 + PREEMPTIONS * data.numbers("cpu_seconds")
-    return int(waited.sum())
+        usual = 20 + PREEMPTIONS * data.numbers("cpu_seconds")
+        return int((data.numbers("total_involuntary_switches") > usual).sum())
+    # Second best, since in a watched run that fills the machine the job also waits for trimtab.
+    if data.has("job_wait") and data.has("job_cpu"):
+        wait = data.numbers("job_wait")
+        return int((wait > WAITING_SHARE * (wait + data.numbers("job_cpu"))).sum())
+    return 0

@@ -76,6 +76,12 @@ def test_a_slower_setting_in_noisy_runs_gets_the_blocks_that_would_tell(ask):
     assert ask("anova", "e")["terms"] == found["anova"]["terms"]
 
 
+def test_waits_in_the_watched_runs_are_no_fault_of_the_timed_ones(ask):
+    timed = {"total_involuntary_switches": 9, "cpu_seconds": 1}
+    made_up("{flag: [a, b]}", lambda block, _: 1 + block / 100, job_wait=1, job_cpu=1, **timed)
+    assert "waited" not in ask("experiment", "report", "e", text=True)
+
+
 def test_settings_that_are_shown_to_be_alike(ask):
     seconds = {"a": (10, 10.2, 9.9), "b": (10.1, 10, 10.1)}
     made_up("{flag: [a, b]}", lambda block, s: seconds[s["flag"]][block - 1], job_wait=0.01, job_cpu=1)
