@@ -15,7 +15,7 @@ from ..handles import Process, Thread
 from ..probed import Probed
 from ..waits import Wait, WaitReader, peek
 from . import native, python
-from .symbols import CodeAddress, places_of, resolve
+from .symbols import PROBE_FILE, CodeAddress, places_of, resolve
 from .unwind import REGISTERS, StackCopy, Unwinder
 
 MAX_PROCESSES = 256
@@ -25,7 +25,6 @@ SAMPLE_HERTZ, SAMPLE_SECONDS, PATIENCE_SECONDS = 2000, 0.01, 0.2
 STACK_BYTES = 2**16
 # A call that ends by calling another leaves no frame of its own, as Open MPI's MPI_Finalize does.
 _MPI_FUNCTION = re.compile(r"(?:P?MPI_(?=[A-Z][a-z])|ompi_mpi_|p?mpi_(?=\w+_$))(\w+?)_?")
-_PROBE = re.compile(r"/probe/(_preload[^/]*\.so|src/\w+\.[ch])$")
 
 
 def mpi_call(probed: Probed) -> str:
@@ -87,7 +86,7 @@ class StackReader:
         frames = resolve({place for _, places in self._native for place in places})
         for stack, places in self._native:
             whole = [frame for place in reversed(places) for frame in frames[place]]
-            stack.frames = _up_to_mpi([frame for frame in whole if not _PROBE.search(frame.file)])
+            stack.frames = _up_to_mpi([frame for frame in whole if not PROBE_FILE.search(frame.file)])
             if stack.rank is not None and (call := mpi_call_in(stack.frames)):
                 stack.state = f"waits in {call}"
         if self._waits.denied:

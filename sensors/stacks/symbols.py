@@ -25,8 +25,9 @@ _SYMBOL = np.dtype(
     [("name", "u4"), ("info", "u1"), ("other", "u1"), ("section", "u2"), ("value", "u8"), ("size", "u8")]
 )
 _FUNCTION, _INDIRECT_FUNCTION = 2, 10
+PROBE_FILE = re.compile(r"/probe/(_preload[^/]*\.so|src/\w+\.[ch])$")
 _INSTALLED = re.compile(
-    r"^/(usr|lib|lib64|bin|sbin|nix)/|/(site|dist)-packages/|/lib(64)?/python\d|/trimtab/"
+    r"^/(usr|lib|lib64|bin|sbin|nix)/|/(site|dist)-packages/|/lib(64)?/python\d|" + PROBE_FILE.pattern
 )
 _PLACE = re.compile(r"(.*):(\d+)(?: \(discriminator \d+\))?")
 
