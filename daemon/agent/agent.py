@@ -155,9 +155,8 @@ class Agent:
                 jobs[job_id].recording.reducer.restart()
             case PriorRuns(job=job_id) if job_id in jobs:
                 jobs[job_id].use_prior_runs(message)
-            case Found(job=job_id, findings=findings) if job_id in jobs:
-                for finding in findings:
-                    jobs[job_id].outbox.keep(finding)
+            case Found():
+                self._job_table.keep_findings(message)
             case Welcome() | Ack() | Rejoin() | Refused():
                 if isinstance(message, Welcome) and self.uplink.current is self.uplink.own:
                     self._job_table.batcher.welcomed(message)

@@ -15,8 +15,8 @@ import msgspec
 from ...control.detectors.memory import LAUNCHER_BYTES
 from ...core import clock
 from ...core.errors import UserError
-from ...core.messages import Alert, Command, Finish, Finished
-from ...core.records import AnyRecord, Ending, Job, Memory, Note
+from ...core.messages import Alert, Command, Finish, Finished, Found
+from ...core.records import AnyRecord, Ending, Finding, Job, Memory, Note
 from ...probe.page import Arrival, PageListener
 from ...rules.model import RuleBase
 from ...sensors.schedulers.scan import Member
@@ -61,6 +61,7 @@ class _Closing(NamedTuple):
     records: list[AnyRecord]
     sequence: int
     deadline: float
+    ended_job: str = ""
 
 
 class JobTable:
@@ -327,7 +328,17 @@ class JobTable:
         for client in clients:
             del self._clients[client.job.key]
         callers = [client.caller for client in clients]
-        self.closing.append(_Closing(callers, monitored.outbox.summary(), sequence, now + STORE_SECONDS))
+        self.closing.append(_Closing(callers, monitored.outbox.summary(), sequence, now + STORE_SECONDS, key))
+
+    def keep_findings(self, found: Found) -> None:
+        """The aggregator's, for the job's summary. Its last ones come after the job has ended."""
+        if monitored := self.jobs.get(found.job):
+            for finding in found.findings:
+                monitored.outbox.keep(finding)
+        keys = {finding.key for finding in found.findings}
+        for entry in (entry for entry in self.closing if entry.ended_job == found.job):
+            others = [r for r in entry.records if not (isinstance(r, Finding) and r.key in keys)]
+            entry.records[:] = [*others, *found.findings]
 
     def _alerts(self, now: float) -> Iterator[tuple[Caller, Alert]]:
         """Of the ranks that share a job, only the first is told."""

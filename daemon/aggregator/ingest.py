@@ -115,6 +115,8 @@ class Ingest:
         self._unreviewed: dict[OpenRun, bool] = {}
         """Those with new frames, in turn, each with whether its review may be thorough."""
         self._review: tuple[OpenRun, Future[ReviewResult], float] | None = None
+        self._last_findings: Outgoing = []
+        """Those of jobs that have just ended. They go before the acknowledgement that ends the wait."""
         self._pace = Throttle(REVIEW_SHARE, REVIEW_BURST_SECONDS)
         self.next_due = math.inf
         self.failure: str | None = None
@@ -234,7 +236,7 @@ class Ingest:
 
     def _leave(self, session: Session, job_id: str) -> OpenRun:
         part = session.parts.pop(job_id)
-        part.run.leave(part)
+        self._last_findings += [(session.peer, found) for found in part.run.leave(part)]
         self._quota.remove(part)
         if not part.run.sessions:
             self._unstored[job_id] = self.runs.pop(job_id)
@@ -321,7 +323,7 @@ class Ingest:
         return outgoing
 
     def _reviewed(self, now: float) -> Outgoing:
-        outgoing: Outgoing = []
+        outgoing, self._last_findings = self._last_findings, []
         while self._review or (self._unreviewed and self._pace.allows(now, None)):
             if self._review is None:
                 run = next(iter(self._unreviewed))

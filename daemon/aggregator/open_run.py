@@ -169,13 +169,16 @@ class OpenRun:
         self._planner.remove(part.source.prefix)
         self.writer.add_records([Note("turns", TOOK_TURNS)])
 
-    def leave(self, part: NodePart) -> None:
+    def leave(self, part: NodePart) -> list[Found]:
+        """Gives the last findings, for the summary of the node that leaves."""
         del self.sessions[part.source.prefix]
+        result = ReviewResult([], [])
         # Its ranks are judged to the end, and a run too short for one window still gets its classes.
         # That is quick, and loads nothing.
         if not self.sessions and not self.reviewing:
-            self.conclude(self._review(self._planner.review_ending, self._planner.take(final=True)))
+            self.conclude(result := self._review(self._planner.review_ending, self._planner.take(final=True)))
         self._planner.remove(part.source.prefix)
+        return [message for _, message in result.messages if isinstance(message, Found)]
 
     def add(
         self, part: NodePart, sequence: int, frames: Frames, records: Iterable[AnyRecord], *, decode: bool

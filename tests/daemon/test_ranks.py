@@ -57,7 +57,7 @@ def play(series, frames=3, tolerances=None, last_ticks=10):
         ingest.receive(
             frames, peer, Batch(frames + 1, [], [("a1", Ending(wall_seconds=10 * frames, cpu_seconds=1))])
         )
-    ingest.tick(frames, everything=True)
+    sent += ingest.tick(frames, everything=True)
     with find_run(Path("runs"), "a1") as run:
         return full_report(run), sent
 
@@ -90,12 +90,17 @@ def test_findings(values, kinds, words):
     assert [finding["kind"] for finding in report["findings"]] == kinds
     assert words in "".join(finding["text"] for finding in report["findings"][:1])
     assert len(report["advice"]) == len(kinds[:1])
-    assert {to for to, message in sent if isinstance(message, Found)} == ({b"node1"} if kinds else set())
+    told = {to for to, message in sent if isinstance(message, Found)}
+    assert (b"node1" in told, told <= {b"node1", b"node4"}) == (bool(kinds), True), "node4 leaves last"
 
 
 def test_a_straggler_is_found_in_the_ticks_after_the_last_whole_window():
-    report, _ = play(lambda time: {"mpi_time": where(29, 0.02 if time > 10 else 0.5, 0.5)}, 2, last_ticks=8)
+    report, sent = play(
+        lambda time: {"mpi_time": where(29, 0.02 if time > 10 else 0.5, 0.5)}, 2, last_ticks=8
+    )
     assert "Rank 29 held" in report["findings"][0]["text"]
+    kinds = [type(message).__name__ for to, message in sent if to == b"node4"]
+    assert kinds[-2:] == ["Found", "Ack"], "in time for the summary"
 
 
 def test_a_coarse_recording_invents_no_straggler():
