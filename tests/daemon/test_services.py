@@ -82,9 +82,14 @@ def test_a_stopped_or_killed_agent_leaves_no_change(services, stacked, how):
 
 def test_a_new_agent_undoes_what_a_dead_one_left(services, stacked):
     stacked.run().wait_for_repair()
-    services.agent.suspend()
-    stacked.process.kill()
-    services.agent.kill()
+    # Any of them that outlived another would undo the change, run's monitor too.
+    monitors = [child for child in stacked.process.children() if child.pid not in stacked.pids]
+    doomed = [services.agent, stacked.process, *monitors]
+    for process in doomed:
+        process.suspend()
+    until(lambda: all(process.status() == "stopped" for process in doomed))
+    for process in reversed(doomed):
+        process.kill()
     services.agent.wait()
     assert stacked.masks != stacked.home
     services.start_agent()
