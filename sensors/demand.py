@@ -74,16 +74,25 @@ class ThreadDemand:
         }
         self.reach = frozenset().union(*masks) & signals.given or signals.given
         usable = float(np.fmin(min(self.asked, len(signals.given)), signals.number("cgroup_quota")))
+        unexplained = self._unexplained_cpus()
+        passing = min(self._passing_cpus(), unexplained)
+        self.asked += passing
         signals.learn(
             {
                 "asked_threads": self.asked,
                 "reachable_cpus": len(self.reach),
                 "confined_threads": max(usable - len(self.reach), 0),
-                "foreign_cpus": self._foreign(),
+                "foreign_cpus": unexplained - passing,
             }
         )
 
-    def _foreign(self) -> float:
+    def _passing_cpus(self) -> float:
+        """What the job's tasks used that have ended, or that came and went unseen."""
+        present = float(np.nansum(self.signals.column("cpu")))
+        return float(np.fmax(self.signals.number("whole_job_cpus") - present, 0))
+
+    def _unexplained_cpus(self) -> float:
+        """Those within reach that neither the job's present threads nor trimtab kept busy."""
         signals = self.signals
         busy = sum(1 - signals.idle.get(cpu, 1.0) for cpu in self.reach)
         trimtabs = float(np.fmax(signals.number("trimtab_cpus"), 0))

@@ -1,6 +1,6 @@
 """Builds the rules' signals from a job's tree and its node, over the time since the last evaluation."""
 
-from math import exp
+from math import exp, nan
 
 import numpy as np
 
@@ -36,7 +36,8 @@ class Observer:
         self._cpuset_due = self._blocked_at = 0.0
         self.given = frozenset(job.cpus)
         self.own_time = OwnTime(job.helpers)
-        self._own_seconds = 0.0
+        self._own_seconds = self._job_seconds = 0.0
+        self._members: tuple[list[str], int] = [], 0
 
     def reread_cpus(self) -> None:
         """The job's CPUs have changed."""
@@ -59,7 +60,9 @@ class Observer:
             self.given = cpus & (self._cgroup.cpuset() or cpus) or cpus
         rates = self._rates.update(now, keys, totals)
         idle = self._idle_shares()
+        self.own_time.find_children()
         own_before, self._own_seconds = self._own_seconds, self.own_time.seconds()
+        whole_seconds = self._seconds_if_tasks_ended(keys, cpu_seconds)
         if start is None or not keys:
             return None
         mean_use = cpu_seconds / (now - self._job.started_clock) / len(self.given)
@@ -77,9 +80,20 @@ class Observer:
                 "blocked_share": self._blocked[1],
                 "mean_use": mean_use,
                 "trimtab_cpus": (self._own_seconds - own_before) / (now - start),
+                "whole_job_cpus": whole_seconds / (now - start),
             },
             runnable=[thread.runnable for thread in self._tree.threads],
         )
+
+    def _seconds_if_tasks_ended(self, keys: list[str], cpu_seconds: float) -> float:
+        """The job's CPU time since the last call, or NaN if its present threads account for all of that.
+
+        It is counted in whole ticks, so their own times are better whenever they will do.
+        """
+        reaped_ticks = sum(process.stat.children_ticks for process in self._tree.processes.values())
+        members, self._members = self._members, (keys, reaped_ticks)
+        before, self._job_seconds = self._job_seconds, cpu_seconds
+        return nan if members == self._members else cpu_seconds - before
 
     def _idle_shares(self) -> dict[int, float]:
         before = self._ticks

@@ -25,6 +25,16 @@ print(round(sum(multiprocessing.Pool(4).map(work, range(4), 1))))
 """
 
 
+# Runs its arguments beside two streams of children, each of which lives for some milliseconds.
+SPAWNS = """
+stream() { while :; do awk 'BEGIN { while (i < 200000) i++ }'; done; }
+stream & first=$!
+stream & second=$!
+"$@"
+kill $first $second
+"""
+
+
 def sums(steps):
     return [build("sums.c", "-fopenmp"), steps]
 
@@ -83,6 +93,14 @@ def test_a_mask_is_named_though_a_neighbour_holds_the_other_cpu():
     assert report["findings"][0]["kind"] == "confined", done.stderr
     assert f"The mask came from OMP_PLACES={{{CPUS[0]}}}." in done.stderr
     assert report["next"]["set"]["OMP_PROC_BIND"] == "spread"
+
+
+def test_its_own_brief_children_are_not_other_programs():
+    need_two_cpus()
+    need("gcc")
+    slow, report = observed(["sh", "-c", SPAWNS, "sh", *sums(250)], os.environ | {"OMP_NUM_THREADS": "2"})
+    assert report["findings"][0]["kind"] in {"spinning", "oversubscribed"}, slow.stderr
+    assert "ther programs" not in slow.stderr
 
 
 @pytest.mark.parametrize(("kinds", "variables", "command"), JOBS.values(), ids=JOBS)
