@@ -43,7 +43,7 @@ def tried(actuator, low, high, finding="spinning", at=1.0, **fields):
 
 
 class MadeUp:
-    def __init__(self, *records, env=None, loaded=(), name="app", status=0, ticks=100, **job):
+    def __init__(self, *records, env=None, loaded=(), name="app", status=0, ticks=100, seconds=WALL, **job):
         self.job = new_job("a1", **{"probe": "on"} | job)
         self.records = [
             Task("p1", 1, None, name, environment=env or {}),
@@ -51,7 +51,7 @@ class MadeUp:
             Libraries(name, list(loaded)),
             Volume("v", 1000, 100, WALL, ticks),
             Ending(
-                wall_seconds=WALL, cpu_seconds=WALL, exit_code=status, signal=9 if status == 137 else None
+                wall_seconds=seconds, cpu_seconds=WALL, exit_code=status, signal=9 if status == 137 else None
             ),
             *records,
         ]

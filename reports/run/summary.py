@@ -14,6 +14,8 @@ from .diagnosis import hottest_line, memory_line
 MAX_LISTED = 8
 # The rules need about this long to see most trouble.
 MIN_WATCHED_SECONDS = 1.0
+# And this long to see the rest.
+WELL_WATCHED_SECONDS = 3.0
 
 
 class Sentence(NamedTuple):
@@ -97,7 +99,10 @@ def _nothing_found(run: RunTotals) -> Sentence:
         return Sentence("plain", f"Trimtab saw no cause for how it ended, and changed {_nothing(run)}.")
     if run.wall_seconds < MIN_WATCHED_SECONDS:
         return Sentence("plain", f"It was too short for trouble to show. Changed {_nothing(run)}.")
-    return Sentence("good", f"Found nothing wrong, and changed {_nothing(run)}.")
+    text = f"Found nothing wrong, and changed {_nothing(run)}."
+    if run.wall_seconds < WELL_WATCHED_SECONDS:
+        return Sentence("plain", f"{text} Some faults show only in a longer run.")
+    return Sentence("good", text)
 
 
 def _action_lines(run: RunTotals, diagnosis: Diagnosis) -> Iterator[Sentence]:

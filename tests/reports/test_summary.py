@@ -18,6 +18,11 @@ def test_nothing_wrong_needs_a_run_that_was_watched_and_ended_well():
         assert "nothing wrong" not in run.text
 
 
+def test_a_short_run_is_not_given_a_clean_bill():
+    assert "only in a longer run" in MadeUp(seconds=2).text
+    assert "longer run" not in MadeUp().text
+
+
 def test_it_leads_with_the_cause_the_cost_and_the_cure():
     assert MadeUp(held("io_wait", advice="read less", blocked_share=0.4)).text.splitlines()[1:] == [
         "It was io_wait. That cost about 8.0 s.",
