@@ -3,7 +3,6 @@ so the launcher, bin/trimtab, reads it first and hands it on in variables."""
 
 import os
 import signal
-import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -26,10 +25,3 @@ def ignored_signals() -> Collection[int]:
     ignored = {number for number in signal.valid_signals() if signal.getsignal(number) == signal.SIG_IGN}
     mask = int(os.environ.get("TRIMTAB_GIVEN", "").partition(" ")[2] or "0", 16)
     return ignored - {number for number in _IGNORED_BY_PYTHON if not mask >> (number - 1) & 1}
-
-
-def own_command() -> list[str]:
-    """Starts trimtab again, in an environment whose PYTHONHOME and PYTHONPATH may be a job's."""
-    if launcher := os.environ.get("TRIMTAB_LAUNCHER"):
-        return [launcher]
-    return [sys.executable, "-P", "-m", "trimtab.clients"]

@@ -115,21 +115,8 @@ class Header(NamedTuple):
     files_opened: int
 
     @property
-    def spin_state(self) -> State:
-        declined = self.spin_refusal and not self.spinners
-        return State.ON if self.stopped else State.DECLINED if declined else State.OFF
-
-    @property
     def blas_state(self) -> State:
         return State.ON if self.limited else State.DECLINED if self.blas_declined else State.OFF
-
-    @property
-    def spin_threads(self) -> int:
-        return 0
-
-    @property
-    def stack_bytes(self) -> int:
-        return 0
 
 
 _HEADER = struct.Struct("".join("d" if kind is float else "Q" for kind in Header.__annotations__.values()))

@@ -15,12 +15,6 @@ from .procfs import parse_pressure, parse_vmstat
 _V1_NO_LIMIT = 2**62
 
 
-def pids_folders(pid: int) -> list[Path]:
-    """Where the limits on a process's number of tasks may be."""
-    found = locate(read_once(f"/proc/{pid}/cgroup") or b"", read_once("/proc/self/mountinfo") or b"")
-    return [Path("/", folder) for folder in found["pids"].folders] if "pids" in found else []
-
-
 class Cgroup:
     """Follows a process if it moves to another cgroup."""
 

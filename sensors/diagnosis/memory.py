@@ -40,7 +40,7 @@ class MemorySensor(JobSensor):
         self._peak, self._tracker, self._pace = MemoryPeak(), GrowthTracker(), RecordPace()
         self._last_moments = LastMoments()
         self._cgroup: MemoryCgroup | None = None
-        self._cgroup_peak = self._cgroup_kills = self._cache_bytes = 0
+        self._cgroup_peak = self._cgroup_kills = 0
         self._limit_due = self._exits_seen_at = 0.0
         self._kills: list[Kill] = []
         self._kills_sent = 0
