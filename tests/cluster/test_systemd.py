@@ -3,9 +3,13 @@
 import json
 import os
 import re
+import time
 
 import pytest
+from stores import store_job
 from support import CPUS, need, packaging_script, require, until
+
+from trimtab.core.settings import WEEKDAYS
 
 UNITS = ("trimtab-agent", "trimtab-aggregator")
 LAUNCHER = "#!/opt/trimtab/bin/python\nfrom trimtab.clients.cli import main\nmain()\n"
@@ -74,10 +78,23 @@ def test_the_units_start_repair_another_users_job_and_undo_after_a_kill(machine)
     assert machine(f"systemctl show {' '.join(UNITS)} -P Result").split() == ["success"] * 2
 
 
+def mailed_digest(machine):
+    """Of a job that idled for a day, from the installed aggregator to a mail server in the container."""
+    store_job(1, folder="shared/runs", seconds=90000, used=0, age=100000)
+    machine("install -o trimtab /opt/shared/runs/* /var/lib/trimtab/runs")
+    machine("systemd-run --unit mail -E PYTHONPATH=/opt/libraries python3 -um aiosmtpd -nl 127.0.0.1:25")
+    until(lambda: machine("ss -Hltn sport = 25"))
+    now = time.gmtime()
+    notify = f"notify: {{mail: '127.0.0.1:25', digest: {WEEKDAYS[now.tm_wday]}}}"
+    machine(f'sed -i "s/# notify:/{notify}/" /etc/trimtab/trimtab.yaml')
+    machine(f"systemctl set-environment TZ=NOON{now.tm_hour - 12:+}; systemctl restart trimtab-aggregator")
+    return until(lambda: re.search(r"(?s)MESSAGE FOLLOWS.*END MESSAGE", machine("journalctl -u mail")), 60)[0]
+
+
 @pytest.fixture
 def debs():
     """Two releases of both packages, in the folder that the container sees as /opt/shared."""
-    need("gcc", "dpkg-deb", "systemd-nspawn")
+    need("gcc", "ss", "dpkg-deb", "systemd-nspawn")
     require(os.geteuid() == 0, "root, to boot a container")
     packaging_script("""
         mkdir -p shared/1 shared/2
@@ -123,6 +140,7 @@ def test_the_deb_is_installed_upgraded_in_mid_job_rolled_back_and_removed(debs, 
         assert machine("cat /etc/trimtab/trimtab.yaml") == settings
         machine("systemctl stop job; rm /tmp/pids")
     until(lambda: len(json.loads(machine("trimtab runs --json", None) or "[]")) == 2, every=0.5)
+    assert "Subject: Your jobs wasted 50.0 core-hours this week" in mailed_digest(machine)
 
     start_stacked_job(machine)
     until(lambda: masks(machine) == APART)
@@ -130,4 +148,4 @@ def test_the_deb_is_installed_upgraded_in_mid_job_rolled_back_and_removed(debs, 
     assert masks(machine) == STACKED
     machine("test ! -e /opt/trimtab")
     assert machine("find /usr/bin /usr/lib/systemd /etc/systemd -name 'trimtab*'") == ""
-    assert machine("find /var/lib/trimtab/runs -name '*.trimtab' | wc -l") == "3\n"
+    assert machine("find /var/lib/trimtab/runs -name '*.trimtab' | wc -l") == "4\n"
