@@ -66,6 +66,8 @@ def make_initrd(version: str) -> None:
 
 
 def main() -> int:
+    if JOBS.is_relative_to("/tmp"):
+        sys.exit("The guest has a /tmp of its own, so move this checkout elsewhere.")
     install_packages({"busybox-static", "cpio", "kmod", "numactl", "qemu-system-x86"})
     with scratch():
         image = unpack_kernel()
