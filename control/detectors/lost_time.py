@@ -37,7 +37,9 @@ def stretches_of(run: RunTotals) -> dict[str, Stretch]:
 
 
 def _costly(run: RunTotals, stretch: Stretch, share: float) -> bool:
-    return stretch.lost_seconds >= max(share * run.wall_seconds, MIN_LOST_SECONDS)
+    """A short run cannot lose much, so less will do if it lost time through most of its length."""
+    least_seconds = MIN_LOST_SECONDS / 2 if stretch.seconds > run.wall_seconds / 2 else MIN_LOST_SECONDS
+    return stretch.lost_seconds >= max(share * run.wall_seconds, least_seconds)
 
 
 def _gil(run: RunTotals, stretch: Stretch) -> Finding | None:

@@ -52,6 +52,8 @@ class _Counts:
     system_ticks: int = 0
     faults: int = 0
     largest_pages: int = 0
+    watch_huge_faults: bool = False
+    """Set while it has them, since the kernel's time alone does not always show that."""
     faulted_bytes: float = 0.0
     uncredited_seconds: float = 0.0
     uncredited_bytes: float = 0.0
@@ -78,10 +80,13 @@ class Faults:
             counts.system_ticks, counts.faults = stat.system_ticks, counts.faults + faults
             counts.largest_pages = max(counts.largest_pages, stat.resident_pages)
             spent, size = faults * fault_seconds() if faults else 0.0, faults * PAGE_BYTES
-            if in_kernel - spent > seconds / 10 and faults and counts.largest_pages * PAGE_BYTES > 2**25:
+            may_be_huge = counts.watch_huge_faults or in_kernel - spent > seconds / 10
+            if may_be_huge and faults and counts.largest_pages * PAGE_BYTES > 2**25:
                 # Huge pages are counted only for the whole node.
+                counting = self._huge_faults is not None
                 huge_faults = self._new_huge_faults() if huge_faults is None else huge_faults
                 huge = min(huge_faults, faults)
+                counts.watch_huge_faults = huge > 0 or not counting
                 huge_faults -= huge
                 spent, size = spent + huge * HUGE_FAULT_SECONDS, size + huge * HUGE_PAGE_BYTES
             spent = min(spent, in_kernel)

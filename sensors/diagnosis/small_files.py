@@ -14,7 +14,10 @@ from .sleepers import Inspector
 
 SMALL_BYTES = 2**18
 MIN_CALLS_A_SECOND = 200
-GLANCES, GLANCE_SECONDS = 8, 0.002
+# A file that is being created is open for as little as a tenth of the time.
+GLANCES, GLANCE_SECONDS = 24, 0.001
+# This many rounds of them in a row may catch no file at all by chance.
+EMPTY_ROUNDS = 3
 # A new file takes the lowest free descriptor, which is seldom past these.
 MAX_DESCRIPTORS = 64
 MAX_KEPT = 256
@@ -31,6 +34,7 @@ class SmallFiles:
         self._inspector = Inspector()
         self._counts: dict[Process, tuple[float, float]] = {}
         self._found_lately = False
+        self._empty_rounds = 0
 
     def update(self, age: float, seconds: float, processes: Iterable[Process]) -> float | None:
         """The bytes that were moved in the last `seconds`, if it seems that they were of small files."""
@@ -62,10 +66,9 @@ class SmallFiles:
             for path, size in files.items()
             if size <= SMALL_BYTES and not path.endswith(_CODE) and not all(path in other for other in seen)
         }
-        new = passing.keys() - self.sizes.keys()
-        self._found_lately = len(new) > 0 or (
-            self._found_lately and not any(seen) and len(self.sizes) > GLANCES
-        )
+        self._empty_rounds = 0 if any(seen) else self._empty_rounds + 1
+        unlucky = self._found_lately and 0 < self._empty_rounds <= EMPTY_ROUNDS
+        self._found_lately = unlucky or bool(passing.keys() - self.sizes.keys())
         if len(self.sizes) < MAX_KEPT:
             self.sizes = self.sizes | passing
 

@@ -26,9 +26,9 @@ from trimtab.sensors.diagnosis.stretches import Interval, Stretches
 MIB = 2**20
 
 
-def run_of(*records, exit_code=0, running=False, scheduler=None, **totals):
+def run_of(*records, exit_code=0, running=False, scheduler=None, wall=20, **totals):
     job = new_job("a1", cpus=[0, 1, 2, 3], scheduler=scheduler)
-    ending = Ending(wall_seconds=20, cpu_seconds=20, exit_code=exit_code, totals=totals)
+    ending = Ending(wall_seconds=wall, cpu_seconds=wall, exit_code=exit_code, totals=totals)
     return RunTotals.of_records(job, [*records, Volume("", 1, 1, 20, 100), ending], running=running)
 
 
@@ -52,6 +52,12 @@ ALONE = {"demand": 1, "running": 1, "working_threads": 1, "working_processes": 1
 GIL = ALONE | {"working_threads": 4, "gil_load": 3}
 CALLS = {"network_load": 1, "requests": 1, "replied": True, "peer": "db:5432"}
 FILES = {"storage_load": 0.8, "demand": 0.2, "small_files": 1000}
+
+
+def test_a_small_loss_is_named_only_if_it_lasted_through_a_short_run():
+    refaults = spent((1, ALONE | {"refault_seconds": 0.4, "refaulted_bytes": 2**30}))
+    assert "page_faults" in said(run_of(refaults, wall=1.5))[0]
+    assert "page_faults" not in said(run_of(refaults, wall=2.5))[0]
 
 
 @pytest.mark.parametrize(
