@@ -4,6 +4,7 @@ Each `trimtab run` or `trimtab watch` is a client of one job. That is its own, u
 scheduler's job that the service has found, or is one rank of a step whose ranks share a private agent.
 """
 
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -41,6 +42,9 @@ ADOPTION_SECONDS = 10.0
 MAX_EARLY_PAGES = 4096
 # By then a job's ranks and knobs are known.
 RESTORE_SECONDS = 1.0
+# An ended job's parts refer to each other. Python's collector counts objects and not their arrays' bytes, so
+# left to itself it lets a hundred such jobs pile up.
+COLLECTION_SECONDS = 30.0
 JOB_ENDED = "the job ended"
 SPOOLED = "The agent holds the run, and will store it once the aggregator can."
 _OF_THE_CGROUP = ("oom_kills", "memory_limit_bytes")
@@ -90,6 +94,7 @@ class JobTable:
         """When each job that an earlier agent had is to get its settings back."""
         self._page_store = PageStore(Notifier(service=spec.service))
         self._pages += [(0.0, arrival) for arrival in self._page_store.restored()]
+        self._collection_due = clock.now() + COLLECTION_SECONDS
 
     @property
     def next_due(self) -> float:
@@ -329,6 +334,9 @@ class JobTable:
             del self._clients[client.job.key]
         callers = [client.caller for client in clients]
         self.closing.append(_Closing(callers, monitored.outbox.summary(), sequence, now + STORE_SECONDS, key))
+        if self.spec.service and now >= self._collection_due:
+            self._collection_due = now + COLLECTION_SECONDS
+            gc.collect()
 
     def keep_findings(self, found: Found) -> None:
         """The aggregator's, for the job's summary. Its last ones come after the job has ended."""
