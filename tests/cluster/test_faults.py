@@ -9,6 +9,7 @@ from hosts import OTHER, OWNER, SERVICE, masks
 from support import CPUS, TRIMTAB, build, need, until
 
 from trimtab.core.records import Gap, Volume
+from trimtab.daemon.agent.batcher import MAX_FRAME_SECONDS
 from trimtab.sensors.catalogue import SENSORS
 from trimtab.store.folder import find_run
 
@@ -133,7 +134,7 @@ def test_past_the_spools_bound_the_gap_is_recorded(new_host, site):
     as_rank = ["env", "PMI_RANK=0", *IDLE]  # whose frames come often
     job = node.start(TRIMTAB, "run", "--tolerance", 0, "--interval", 0.02, *as_rank, user=OWNER)
     until(lambda: sum(path.stat().st_blocks for path in node.state.glob("spool/*/*/[!.]*")) * 512 > 84000, 40)
-    time.sleep(4)
+    time.sleep(MAX_FRAME_SECONDS + 2)  # samples are dropped only when their frame is due
     cluster.aggregator()
     until(lambda: cluster.head.json("jobs"))
     time.sleep(2.5)
