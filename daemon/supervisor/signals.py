@@ -181,6 +181,8 @@ class _Relay:
         self._second: int | None = None
         self._parent_stopping = False
         self._woke_parent = False
+        self._awaits_continue = False
+        """From trimtab's stop until a SIGCONT has come through."""
 
     def run(self) -> None:
         seconds = _FIRST_POLL_SECONDS
@@ -206,12 +208,17 @@ class _Relay:
             _resume_at_terminal(self._parent, self._command)
             return
         if number == _STOPPING:
-            self._parent_stopping = True
+            self._parent_stopping = self._awaits_continue = True
             return
         if number == signal.SIGCONT:
             self._parent_stopping = False
         copy = signal.sigtimedwait([number], _COPY_SECONDS)
-        if copy and copy.si_pid != self._parent:
+        if number == signal.SIGCONT and (copy or not self._was_cancelled(number)):
+            self._awaits_continue = False
+        if copy and self._has_cancelled_fg(copy):
+            self._parent_stopping = self._awaits_continue = False
+            _resume_at_terminal(self._parent, self._command)
+        elif copy and copy.si_pid != self._parent:
             if self._has_left and _group_of(copy.si_pid) != self._command:
                 if number == signal.SIGCONT and copy.si_pid != os.getpid():  # as from `fg`
                     _pass_terminal(self._parent, self._command)
@@ -220,6 +227,11 @@ class _Relay:
             self._woke_parent = False
         elif not self._was_cancelled(number):
             _send(self._command, number)
+
+    def _has_cancelled_fg(self, copy: signal.struct_siginfo) -> bool:
+        """A starved second relay may pass Ctrl-Z on after `fg`, and so discard that pending SIGCONT."""
+        echo = copy.si_signo == signal.SIGTSTP and copy.si_pid == self._second
+        return echo and self._awaits_continue and _foreground_group() == self._parent
 
     @staticmethod
     def _was_cancelled(number: int) -> bool:
