@@ -62,8 +62,9 @@ class RunWriter:
         with transaction(self.path) as db:
             for source, sequence, frames, records in self._batches:
                 fresh = db.execute(_ADVANCE, (*source, sequence)).rowcount
-                if fresh and any(isinstance(record, Job) for record in records):
-                    # A node on which the job had ended runs it again.
+                if fresh and any(isinstance(record, Job) and record.mode == "batch" for record in records):
+                    # A node on which a scheduler's job had ended runs it again. Any other job's ending is
+                    # final, though `run` may have written it before its dead agent's first batch is stored.
                     db.execute("DELETE FROM records WHERE record = 'ending' AND key = ?", [source.prefix])
                 if fresh and frames:
                     data = msgspec.msgpack.encode(frames)
